@@ -1,0 +1,1 @@
+"""The base classes of agents, general learners, and a module or folder for each game."""

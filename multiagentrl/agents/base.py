@@ -1,0 +1,114 @@
+"""What every agent has, and the easy form: one agent in one game, with ordinary values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from multiagentrl.common import seeds
+from multiagentrl.common.pictures import Layer
+from multiagentrl.common.terms import Actions, AgentId, Phase
+
+
+class Agent:
+    """The constructor takes only the agent's own options; the controller then sets the attributes."""
+
+    learns: ClassVar[bool] = True  # False promises that no game changes how the next is played
+    parallel: ClassVar[int | None] = None  # the most games in flight that suit it by default
+
+    team: str
+    enemy_ids: Sequence[AgentId]
+    actions: Actions | None  # all of the team's actions
+    constants: Mapping[str, Any]
+    map_width: int | None
+    map_height: int | None
+    seed: int  # the experiment's
+    phase: Phase = Phase.LEARN
+    progress: float = 0.0  # how much of the learn phase is over, from 0 to 1
+
+    def get_policy(self) -> Any:
+        """What it has learned: any value that could be sent as a state."""
+        return None
+
+    def set_policy(self, policy: Any) -> None:
+        """Take back what `get_policy` gave."""
+        raise NotImplementedError(f"{type(self).__name__} has get_policy but no set_policy")
+
+    def get_checkpoint(self) -> Any:
+        """Everything needed to go on learning. Called between games, with none in flight."""
+        return self.get_policy()
+
+    def set_checkpoint(self, checkpoint: Any) -> None:
+        self.set_policy(checkpoint)
+
+
+@dataclass(slots=True)
+class Transition:
+    """From one of an agent's decisions to its next, or to its end."""
+
+    state: Any
+    action: Any  # the one that was executed
+    reward: float  # all that was paid in between
+    next_state: Any
+    next_legal_actions: Any
+    terminated: bool  # nothing follows
+    truncated: bool  # a time limit cut the game off, so `next_state` still has a value
+
+
+class BaseControllerAgent(Agent, ABC):
+    """Plays one agent id, one game at a time. Only `act` must be written."""
+
+    agent_id: AgentId
+    ally_ids: Sequence[AgentId]
+    game_number: int
+    _rng: np.random.Generator | None = None
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """Keyed by seed, phase, game and agent. Made on first use, since most games need none."""
+        if self._rng is None:
+            self._rng = seeds.generator(self.seed, self.phase, self.game_number, self.agent_id)
+        return self._rng
+
+    @rng.setter
+    def rng(self, generator: np.random.Generator | None) -> None:
+        self._rng = generator
+
+    @abstractmethod
+    def act(self, state: Any, legal_actions: Any, explore: bool) -> Any:
+        """Choose one of `legal_actions`. `explore` is False in test games."""
+
+    def learn(self, state: Any, action: Any, reward: float) -> None:
+        """`action` earned `reward` and led to `state`. Never called in test games."""
+
+    def observe(self, transition: Transition) -> None:
+        """Override this instead of `learn` to see the whole transition."""
+        self.learn(transition.next_state, transition.action, transition.reward)
+
+    def start_game(self) -> None:
+        """Called once before each game."""
+
+    def finish_game(self) -> None:
+        """Called once after each game, when its last transition has been learned."""
+
+    def figures(self) -> Mapping[str, float]:
+        """Its own measurements of the game just finished, for `figures.csv` and the report."""
+        return {}
+
+    # Asked for only when someone is watching or recording.
+
+    def thought(self) -> str:
+        """Why it chose its last action."""
+        return ""
+
+    def overlay(self) -> Sequence[Layer]:
+        """What it believes, to draw over the board."""
+        return ()
+
+    def closing_thought(self) -> str:
+        return ""
+
+    def final_report(self) -> str:
+        return ""

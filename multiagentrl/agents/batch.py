@@ -1,0 +1,113 @@
+"""The fast form of an agent: a whole team in many games, with arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from multiagentrl.agents.base import Agent
+from multiagentrl.common import seeds
+from multiagentrl.common.pictures import Layer
+from multiagentrl.common.terms import AgentId, Array
+
+
+@dataclass(slots=True)
+class Rows:
+    """Says which game and agent each row belongs to. No seat appears twice."""
+
+    games: Array
+    slots: Array  # a game keeps its slot, below `slot_count`, until it ends
+    members: Array  # the agent's place in `agent_ids`
+    seats: Array  # slot * len(agent_ids) + member: an index for what is remembered within a game
+    steps: Array  # how many actions the agent had taken in this game before `states`
+
+    def __len__(self) -> int:
+        return len(self.seats)
+
+
+@dataclass(slots=True)
+class Decisions(Rows):
+    """States that await an action."""
+
+    states: Array  # records or rows from a BatchSimulator, else objects
+    legal: Array  # flags, with a column for each of `actions`; no columns if actions are continuous
+    keys: Array  # 64 bits for each row, keyed by seed, phase, game and agent
+
+    def random(self, stream: int = 0) -> Array:
+        """A number in [0, 1) for each row, whichever games run beside it. Streams go up to 255."""
+        return np.asarray((seeds.scramble(self.keys, (self.steps << 8) + stream) >> 11) * 2.0**-53)
+
+
+@dataclass(slots=True)
+class Transitions(Rows):
+    """Columns of `Transition`s. Actions are places in `actions`, or arrays if continuous."""
+
+    states: Array
+    legal: Array
+    actions: Array
+    rewards: Array
+    next_states: Array
+    next_legal: Array
+    terminated: Array
+    truncated: Array
+
+
+class BatchAgent(Agent, ABC):
+    """Plays every agent of a team, in all games in flight. Only `act` must be written."""
+
+    agent_ids: Sequence[AgentId]
+    slot_count: int
+    rng: np.random.Generator  # keyed by seed, phase, block of games and team, so it needs no saving
+
+    @property
+    def seat_count(self) -> int:
+        return self.slot_count * len(self.agent_ids)
+
+    def prepare(self) -> None:
+        """Called once, when the attributes are set and before any `set_policy`.
+
+        Raise `UsageError` here if the agent cannot play this simulator.
+        """
+
+    def start_games(self, slots: Array) -> None:
+        """New games begin in `slots`: forget what was remembered there."""
+
+    def perceive(self, decisions: Decisions) -> Array:
+        """Turn states into what `act` and `learn` get as states, such as features or beliefs.
+
+        Called once for each decision, and while learning for each final state. The rows of the
+        result must keep one shape and dtype.
+        """
+        return decisions.states
+
+    @abstractmethod
+    def act(self, decisions: Decisions, explore: bool) -> Array:
+        """For each row, an action's place in `actions`, or its array if actions are continuous."""
+
+    def learn(self, transitions: Transitions) -> None:
+        """Runs before these agents act again. Never called in test games."""
+
+    def finish_games(self, slots: Array) -> Mapping[str, Array] | None:
+        """These games are over and learned from.
+
+        May return its own measurements of them by name, each with a row for each slot and a
+        column for each agent, or anything that broadcasts to that. NaN stands for no value.
+        """
+        return None
+
+    # Asked for only when someone is watching or recording.
+
+    def thought(self, seat: int) -> str:
+        """Why it chose its last action there."""
+        return ""
+
+    def overlay(self, seat: int) -> Sequence[Layer]:
+        """What it believes, to draw over the board."""
+        return ()
+
+    def closing_thought(self, seat: int) -> str:
+        return ""
+
+    def final_report(self, seat: int) -> str:
+        return ""

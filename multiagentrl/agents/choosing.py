@@ -1,0 +1,29 @@
+"""Choosing among legal actions, for many rows at once, and how much to explore."""
+
+import numpy as np
+
+from multiagentrl.common.terms import Array
+
+
+def draw(weights: Array, uniform: Array) -> Array:
+    """For each row a column, with a chance in proportion to its weight. Flags are weights too."""
+    totals = weights.cumsum(axis=1)
+    return np.asarray((totals > (uniform * totals[:, -1])[:, None]).argmax(axis=1))
+
+
+def best(values: Array, legal: Array) -> Array:
+    """Flags for the legal actions of highest value."""
+    masked = np.where(legal, values, -np.inf)
+    return np.asarray(legal & (masked == masked.max(axis=1, keepdims=True)))
+
+
+def epsilon_greedy(values: Array, legal: Array, epsilon: float) -> Array:
+    """Each action's chance when a share `epsilon` of choices is random and ties are even."""
+    greedy = best(values, legal)
+    greedy_share = greedy / greedy.sum(axis=1, keepdims=True)
+    return np.asarray((1 - epsilon) * greedy_share + epsilon * legal / legal.sum(axis=1, keepdims=True))
+
+
+def anneal(start: float, end: float, progress: float, span: float = 1.0) -> float:
+    """Go straight from `start` to `end` over the first `span` of the learn phase."""
+    return start + (end - start) * min(1.0, progress / span) if span else end

@@ -1,0 +1,21 @@
+"""The built-in simulators and agents, as import paths so that only those in use are loaded."""
+
+from typing import NamedTuple
+
+
+class BuiltInGame(NamedTuple):
+    simulator: str
+    agents: str  # a mapping: team -> name -> import path
+
+
+GAMES = {
+    "pacman": BuiltInGame("multiagentrl.simulators.pacman:PacMan", "multiagentrl.agents.pacman:AGENTS"),
+}
+
+GENERAL_AGENTS = {
+    "random": "multiagentrl.agents.random:RandomAgent",
+    "q-learning": "multiagentrl.agents.tabular:QLearning",
+    "sarsa": "multiagentrl.agents.tabular:Sarsa",
+    "linear-q": "multiagentrl.agents.linear:LinearQ",
+    "policy-gradient": "multiagentrl.agents.policy_gradient:PolicyGradient",
+}

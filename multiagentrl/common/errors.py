@@ -1,0 +1,62 @@
+"""The errors that users are meant to read. Anything else is a fault and keeps its traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MultiagentError(Exception):
+    """`code` names the kind on the wire."""
+
+    code = "failed"
+
+
+class UsageError(MultiagentError, ValueError):
+    """A bad name, option or file, found before anything runs."""
+
+    code = "usage"
+
+
+class ProtocolError(MultiagentError):
+    """A message that is malformed, or comes at the wrong time."""
+
+    code = "protocol"
+
+
+class SimulatorError(MultiagentError):
+    """A simulator broke the rules of its interface."""
+
+    code = "simulator"
+
+
+class AgentError(MultiagentError):
+    """An agent raised, or chose an illegal action."""
+
+    code = "agent"
+
+
+class LinkError(MultiagentError):
+    """The other process cannot be reached, or has stopped answering."""
+
+    code = "link"
+
+
+class StoppedError(MultiagentError):
+    """The experiment was stopped on request before its end."""
+
+    code = "stopped"
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> str:
+    """Words for a name that is not among `known`, with the nearest match."""
+    names = sorted(map(str, known))
+    by_lower_case = {known_name.lower(): known_name for known_name in names}
+    nearest = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    choices = f" Choose from: {', '.join(names[:30])}." if names else " There are none to choose from."
+    return f"unknown {kind} {name!r:.100}.{hint}{choices}"
+
+
+def require(condition: object, message: str) -> None:
+    """Refuse a bad option."""
+    if not condition:
+        raise UsageError(message)

@@ -1,0 +1,49 @@
+"""How a simulator or an agent describes a board, for the terminal and the browser alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multiagentrl.common.terms import Array
+
+Shape: TypeAlias = Literal[
+    "wall", "tile", "disc", "ring", "specks", "diamond", "arrow", "chomper", "ghost", "monster", "glyph"
+]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Things of one kind. `cells` holds (x, y) pairs, with (0, 0) at the bottom left."""
+
+    name: str
+    cells: ArrayLike
+    shape: Shape = "disc"
+    color: str = "#4c8dff"
+    glyph: str = ""  # the character in a terminal; a layer with none is left out there
+    size: float = 1.0  # as a share of a cell
+    heading: float = 0.0  # degrees, anticlockwise from east
+    strengths: ArrayLike | None = None  # each cell's opacity from 0 to 1, as for a heat map
+
+    def plain(self) -> dict[str, Any]:
+        strengths = None if self.strengths is None else np.asarray(self.strengths, np.float16)
+        cells = np.asarray(self.cells, np.float32).reshape(-1, 2)
+        return vars(self) | {"cells": cells, "strengths": strengths}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A board. Later layers are drawn over earlier ones."""
+
+    width: int
+    height: int
+    layers: Sequence[Layer]
+    caption: str = ""
+
+    def plain(self) -> dict[str, Any]:
+        return vars(self) | {"layers": [layer.plain() for layer in self.layers]}
+
+
+Picture: TypeAlias = Grid | Array | str  # an array is an RGB image, as Gymnasium renders

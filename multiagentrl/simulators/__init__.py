@@ -1,0 +1,1 @@
+"""Game rules only: no messages and no agents."""

@@ -1,0 +1,91 @@
+"""What every simulator declares, and the easy form: one game, ordinary values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from multiagentrl.common.pictures import Picture
+from multiagentrl.common.terms import Actions, AgentId, Outcome, Phase
+
+
+class Rules:
+    """What does not change during an experiment. Set these on the class or in the constructor.
+
+    The constructor's parameters are the simulator's options. It runs more than once when games
+    are played side by side, so it should be cheap.
+    """
+
+    teams: Mapping[AgentId, str] = {0: "agent"}  # every agent that may ever play, with its team
+    actions: Actions | None = None  # None: each step lists its own legal actions
+    allow_illegal = False  # whether the rules say what an illegal action does
+    constants: Mapping[str, Any] = {}  # sent once; every agent may read them
+    map_width: int | None = None
+    map_height: int | None = None
+    notices: Collection[str] = ()  # shown once before the games
+
+    game = ""  # the built-in game whose agents can play this simulator
+    default_agents: Mapping[str, str] = {}  # by team
+    learn_games = 1000
+    test_games = 100
+    max_test_games: int | None = None  # for a fixed list of worlds
+    parallel = 64  # games in flight, unless the user or an agent asks otherwise
+    max_parallel: int | None = None  # 1 if two instances would disturb each other
+
+    def actions_of(self, team: str) -> Actions | None:
+        """Override this when teams have different actions."""
+        return self.actions
+
+    def close(self) -> None:
+        """Release whatever the constructor opened."""
+
+
+@dataclass
+class Game:
+    """Which game to set up. Draw its world from `rng`, or hand `seed` to another generator."""
+
+    phase: Phase
+    number: int
+    seed: int
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+
+@dataclass(slots=True)
+class Step:
+    """What `reset` and `step` report.
+
+    The agents in `states` act next. For one that finishes in this step, it is its final state.
+    `terminated` (by the rules) and `truncated` (by a time limit) end the game when True; a
+    collection of agent ids takes only those out, and they come back by appearing in `states`.
+    """
+
+    states: Mapping[AgentId, Any]
+    rewards: Mapping[AgentId, float] | None = None  # for anyone, on turn or not
+    legal_actions: Mapping[AgentId, Collection[Any]] | None = None  # default: all of `actions`
+    terminated: bool | Collection[AgentId] = False
+    truncated: bool | Collection[AgentId] = False
+    outcomes: Mapping[AgentId, Outcome | str] | None = None  # for those that finish: won or lost
+    executed: Mapping[AgentId, Any] | None = None  # where the rules replaced a chosen action
+    absent: Collection[AgentId] = ()  # from `reset`: agents that join later, or never
+
+
+class Simulator(Rules, ABC):
+    """Plays one game at a time."""
+
+    @abstractmethod
+    def reset(self, game: Game) -> Step:
+        """Set up a new game."""
+
+    @abstractmethod
+    def step(self, actions: Mapping[AgentId, Any]) -> Step:
+        """Execute an action for each agent that was due."""
+
+    def picture(self) -> Picture | None:
+        """The game as an onlooker sees it. Asked for only when someone watches or records."""
+        return None

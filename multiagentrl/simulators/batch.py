@@ -1,0 +1,62 @@
+"""The fast form of a simulator: many games, held in arrays."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from multiagentrl.common.pictures import Picture
+from multiagentrl.common.terms import Array
+from multiagentrl.simulators.base import Rules
+
+
+@dataclass(slots=True)
+class BatchStep:
+    """What `step` reports, with a row for each slot stepped and a column for each agent."""
+
+    rewards: Array
+    terminated: Array  # one flag for each game, or one for each agent; a game ends with its last agent
+    truncated: Array
+    outcomes: Array | None = None  # `Outcome.code`, read for the agents that finish
+    executed: Array | None = None  # the actions, where the rules may have replaced some
+
+
+class BatchSimulator(Rules, ABC):
+    """Plays a game in each of its slots.
+
+    Agents are numbered by their place in `teams`, and actions by their place in `actions`.
+    """
+
+    parallel = 1024
+
+    @abstractmethod
+    def state_dtype(self, team: str) -> np.dtype[Any]:
+        """One agent's state: named fields, or a plain array as in `np.dtype((np.float32, 4))`."""
+
+    @abstractmethod
+    def allocate(self, slots: int) -> None:
+        """Make room for this many games. Called once, before any `reset`."""
+
+    @abstractmethod
+    def reset(self, slots: Array, seeds: Array) -> None:
+        """Start a game in each of `slots`. Its world should depend on its seed alone."""
+
+    def due(self, slots: Array) -> Array:
+        """Who acts next: a row of flags for each slot. By default everyone does."""
+        return np.ones((len(slots), len(self.teams)), bool)
+
+    @abstractmethod
+    def observe(self, team: str, slots: Array, agents: Array) -> tuple[Array, Array | None]:
+        """The state of each (slot, agent) pair, and its row of legal-action flags (None: all).
+
+        Called once for each decision, and once more for an agent's final state.
+        """
+
+    @abstractmethod
+    def step(self, slots: Array, actions: Array) -> BatchStep:
+        """Execute `actions[i, agent]` in `slots[i]`, for the agents that were due."""
+
+    def picture(self, slot: int) -> Picture | None:
+        """The game as an onlooker sees it. Asked for only when someone watches or records."""
+        return None
