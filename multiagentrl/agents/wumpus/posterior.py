@@ -1,0 +1,134 @@
+"""The exact posterior over the cave's size, its pits, its wumpus and its gold.
+
+Given the size, the other three are independent. Arrays are indexed [x, y], which stands either for
+a square or for the size of cave that has that square as its far corner.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from multiagentrl.agents.wumpus.notebook import Notebook
+from multiagentrl.agents.wumpus.pits import Clues, PitSolver
+from multiagentrl.common.terms import Array
+from multiagentrl.simulators.wumpus.rules import PIT_CHANCE, TOURNAMENT_SIZES, Square, neighbours
+
+# The prior is the tournament's mix, and a little for every other size, since files hold those too.
+ODD_SIZE_WEIGHT = 0.01  # beside 1 for each of the tournament's sizes
+ODD_SIDE = 10  # the longest side imagined, until the explorer gets near it
+BEYOND_SEEN = 3
+
+
+class Caves(NamedTuple):
+    """Imagined caves, as flags indexed [x, y, cave]."""
+
+    floor: Array
+    pits: Array
+    wumpus: Array
+
+
+class _Case(NamedTuple):
+    """Sizes that agree on which squares around the visited ones exist, and so share their clues."""
+
+    sizes: tuple[slice, slice]
+    clues: Clues
+    likelihood: float
+
+
+class Posterior:
+    """What to believe, given the notes as they are now."""
+
+    def __init__(self, notes: Notebook) -> None:
+        self.notes, self.solver = notes, PitSolver()
+        self.shape = (
+            min(notes.max_width, max(ODD_SIDE, notes.seen_width + BEYOND_SEEN)),
+            min(notes.max_height, max(ODD_SIDE, notes.seen_height + BEYOND_SEEN)),
+        )
+        self.unvisited = ~self.flags(notes.visits)
+        # Where the wumpus may be, dead or alive.
+        self.lairs = ~self.flags(notes.wumpus_free) if notes.suspects is None else self.flags(notes.suspects)
+        self._cases = [case for case in self._split_sizes() if case.likelihood > 0]
+
+        # Bayes' rule: each size's prior, times how well it explains the pits, the gold and the wumpus.
+        pits_fit = np.zeros(self.shape)
+        for case in self._cases:
+            pits_fit[case.sizes] = case.likelihood
+        places = np.maximum(_count_by_size(np.ones(self.shape)) - 1, 1)  # all but the start
+        gold_places = 1 if notes.has_gold else _count_by_size(self.unvisited)
+        wumpus_places = _count_by_size(self.lairs)
+        weights = self._prior() * pits_fit * (gold_places / places) * (wumpus_places / places)
+        self.sizes: Array = weights / weights.sum()
+        self._wumpus_share = 1 / np.maximum(wumpus_places, 1)
+
+    def flags(self, squares: Iterable[Square]) -> Array:
+        width, height = self.shape
+        flags = np.zeros(self.shape, bool)
+        for x, y in squares:
+            if 0 <= x < width and 0 <= y < height:
+                flags[x, y] = True
+        return flags
+
+    def _prior(self) -> Array:
+        prior = np.full(self.shape, ODD_SIZE_WEIGHT)
+        for width, height in TOURNAMENT_SIZES:
+            if width <= self.shape[0] and height <= self.shape[1]:
+                prior[width - 1, height - 1] += 1
+        return prior
+
+    def _split_sizes(self) -> Iterator[_Case]:
+        """The breezes depend only on whether there is one more column, and one more row, than seen."""
+        notes = self.notes
+        unexplained = [set(neighbours(square)) - notes.pit_free for square in notes.breezy]
+        for width, columns in _ends_or_goes_on(notes.seen_width, self.shape[0]):
+            for height, rows in _ends_or_goes_on(notes.seen_height, self.shape[1]):
+                clues = frozenset(_within(squares, width, height) for squares in unexplained)
+                all_clear = (1 - PIT_CHANCE) ** len(_within(notes.pit_free, width, height))
+                yield _Case((columns, rows), clues, all_clear * self.solver.likelihood(clues))
+
+    def exists(self, square: Square) -> float:
+        """The chance that the cave reaches as far as `square`."""
+        return float(self.sizes[square[0] :, square[1] :].sum())
+
+    def danger(self, square: Square, *, wumpus: bool = True) -> float:
+        """The chance of dying on a step towards `square`. Without `wumpus`, only pits count."""
+        survival = np.ones(self.shape)  # by size
+        if square not in self.notes.pit_free:
+            for case in self._cases:
+                survival[case.sizes] = 1 - self.solver.chance(square, case.clues)
+        if wumpus and self.notes.wumpus_threatens(square):
+            survival *= 1 - self._wumpus_share
+        return float((self.sizes * (1 - survival))[square[0] :, square[1] :].sum())
+
+    def imagine(self, count: int, rng: np.random.Generator) -> Caves:
+        """Fair draws from the posterior."""
+        last_x, last_y = np.unravel_index(
+            rng.choice(self.sizes.size, count, p=self.sizes.ravel()), self.shape
+        )
+        x, y, _ = np.indices((*self.shape, 1), sparse=True)
+        floor = (x <= last_x) & (y <= last_y)
+
+        pits = floor & ~self.flags(self.notes.pit_free)[..., None] & (rng.random(floor.shape) < PIT_CHANCE)
+        for case in self._cases:
+            in_case = np.zeros(self.shape, bool)
+            in_case[case.sizes] = True
+            self.solver.impose(case.clues, pits, np.flatnonzero(in_case[last_x, last_y]), rng)
+
+        lots = rng.random(floor.shape) * (floor & self.lairs[..., None])
+        return Caves(floor, pits, lots == lots.max(axis=(0, 1)))
+
+
+def _ends_or_goes_on(seen: int, most: int) -> Iterator[tuple[int, slice]]:
+    """For one side: how far the squares around the visited ones go, and the sizes for which they do."""
+    yield seen, slice(seen - 1, seen)
+    if seen < most:
+        yield seen + 1, slice(seen, None)
+
+
+def _within(squares: Iterable[Square], width: int, height: int) -> frozenset[Square]:
+    return frozenset((x, y) for x, y in squares if 0 <= x < width and 0 <= y < height)
+
+
+def _count_by_size(flags: Array) -> Array:
+    """For each size, how many of the flagged squares it holds."""
+    return np.asarray(flags.cumsum(axis=0).cumsum(axis=1))
