@@ -12,7 +12,7 @@ from multiagentrl.simulators.base import Game, Simulator, Step
 
 Cell: TypeAlias = tuple[int, int]  # column and row, from the bottom left
 
-VACUUM = 0
+VACUUM: AgentId = 0
 MOVES = {"MoveUp": (0, 1), "MoveDown": (0, -1), "MoveLeft": (-1, 0), "MoveRight": (1, 0)}
 CLEANING_REWARD = 10
 MOVE_COST = 1
@@ -57,14 +57,14 @@ class VacuumWorld(Simulator):
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         self.steps += 1
         self.bumped = done = False
-        match actions[VACUUM]:
-            case "Suck":
+        match actions[VACUUM]:  # any value at all, so its type is checked first
+            case str("Suck"):
                 reward = CLEANING_REWARD if self.dirt[self.position] else 0
                 self.dirt[self.position] = False
             case str(move) if move in MOVES:
                 reward = -MOVE_COST
                 self._move(move)
-            case "NoOp":
+            case str("NoOp"):
                 reward, done = 0, True
             case _:
                 reward = -UNKNOWN_ACTION_COST

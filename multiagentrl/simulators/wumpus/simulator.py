@@ -10,7 +10,7 @@ from multiagentrl.common.terms import AgentId, Outcome, Phase
 from multiagentrl.simulators.base import Game, Simulator, Step
 from multiagentrl.simulators.wumpus import files, rules
 
-EXPLORER = 0
+EXPLORER: AgentId = 0
 HEADING_GLYPHS = {(1, 0): ">", (0, 1): "^", (-1, 0): "<", (0, -1): "v"}
 
 
