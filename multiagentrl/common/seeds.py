@@ -39,3 +39,8 @@ def scramble(keys: Array, counters: Array | int) -> Array:
     bits = (bits ^ (bits >> 30)) * _ODD_CONSTANTS[1]
     bits = (bits ^ (bits >> 27)) * _ODD_CONSTANTS[2]
     return np.asarray(bits ^ (bits >> 31))
+
+
+def to_unit(bits: Array) -> Array:
+    """Random bits as numbers in [0, 1)."""
+    return np.asarray((bits >> 11).view(np.int64) * 2.0**-53)

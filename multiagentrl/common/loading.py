@@ -1,0 +1,96 @@
+"""Importing code that the user or the catalog names. No name from a message ever comes here."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from multiagentrl.common.errors import UsageError, require
+
+_EXTRAS = {
+    "torch": "deep",
+    "safetensors": "deep",
+    "gymnasium": "farama",
+    "pettingzoo": "farama",
+    "distributed": "cluster",
+}
+
+
+def load(path: str) -> Any:
+    """The object at `module:name`. A missing extra is reported with the way to install it."""
+    module, _, name = path.partition(":")
+    try:
+        return getattr(importlib.import_module(module), name)
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        extra = _EXTRAS[error.name]
+        raise UsageError(
+            f'this needs {error.name}: run `pip install ".[{extra}]"` in a clone of multiagentrl'
+        ) from None
+
+
+def plugins(group: str) -> dict[str, str]:
+    """The import path of each entry point that installed packages add to `group`."""
+    return {point.name: point.value for point in entry_points(group=f"multiagentrl.{group}")}
+
+
+def is_file_name(source: str) -> bool:
+    return source.endswith(".py") or Path(source).name != source
+
+
+def import_source(source: str) -> ModuleType:
+    """Import a user's file or module."""
+    is_file = is_file_name(source)
+    require(not is_file or Path(source).is_file(), f"there is no file {source}")
+    try:
+        return _import_file(Path(source).resolve()) if is_file else _import_module(source)
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "<" not in frame.filename]
+        own = [frame for frame in frames if Path(frame.filename).name == Path(source).name]
+        place = f" (line {own[-1].lineno})" if own else ""
+        raise UsageError(f"cannot import {source}{place}: {type(error).__name__}: {error}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    if "" not in sys.path:
+        sys.path.append("")  # a console script, unlike `python -m`, does not look in the current folder
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import under the file's own name and beside its neighbours, so that they can import each other."""
+    loaded = sys.modules.get(path.stem)
+    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
+        return loaded
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    # A file called random.py must not replace the module that everything else uses.
+    is_library = path.stem in sys.stdlib_module_names or hasattr(loaded, "__path__")
+    name = f"_user_{path.stem}" if is_library else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def subclasses_in(module: ModuleType, *bases: type) -> dict[str, Any]:
+    """The module's own public subclasses of `bases`, or failing that the ones that it imports from users."""
+    found = {
+        name: value
+        for name, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, bases) and not name.startswith("_")
+    }
+    own = {name: value for name, value in found.items() if value.__module__ == module.__name__}
+    return own or {name: cls for name, cls in found.items() if not cls.__module__.startswith("multiagentrl.")}

@@ -1,0 +1,49 @@
+"""The envelope: the protocol's version, a session, a request's number and its messages."""
+
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgpack
+
+from multiagentrl import __version__
+from multiagentrl.common import limits
+from multiagentrl.common.errors import ProtocolError
+
+PROTOCOL = 1
+MAX_OUTSTANDING = 2  # requests that an adapter may send before it reads a reply
+
+
+class Sealer:
+    """Puts messages that are already encoded into one session's envelopes."""
+
+    def __init__(self, session: str) -> None:
+        self._packer = msgpack.Packer()
+        start = ("version", PROTOCOL, "session", session, "id")
+        self._start = self._packer.pack_map_header(4) + b"".join(map(self._packer.pack, start))
+        self._messages_key = self._packer.pack("messages")
+
+    def __call__(self, number: int, messages: Sequence[bytes]) -> bytes:
+        packer = self._packer
+        count = packer.pack_array_header(len(messages))
+        return b"".join((self._start, packer.pack(number), self._messages_key, count, *messages))
+
+
+def unseal(envelope: Any) -> tuple[str, int, list[Any]]:
+    """The session, number and messages of a decoded envelope."""
+    if type(envelope) is not dict:
+        raise ProtocolError(f"the envelope must be a map, not {reprlib.repr(envelope)}")
+    version = envelope.get("version")
+    if type(version) is not int or version != PROTOCOL:
+        raise ProtocolError(
+            f"the envelope has protocol version {reprlib.repr(version)}, "
+            f"but multiagentrl {__version__} here speaks version {PROTOCOL}"
+        )
+    session, number, messages = envelope.get("session"), envelope.get("id"), envelope.get("messages")
+    if type(session) is not str or len(session) > limits.NAME_BYTES:
+        raise ProtocolError(f"the envelope's `session` must be a short string, not {reprlib.repr(session)}")
+    if type(number) is not int or number < 0:
+        raise ProtocolError(f"the envelope's `id` must count from 1, not be {reprlib.repr(number)}")
+    if type(messages) is not list:
+        raise ProtocolError(f"the envelope's `messages` must be a list, not {reprlib.repr(messages)}")
+    return session, number, messages

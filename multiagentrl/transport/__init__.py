@@ -1,0 +1,1 @@
+"""Moves bytes between processes. The only code that imports zmq."""

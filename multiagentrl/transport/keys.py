@@ -1,0 +1,51 @@
+"""The key that a controller and its adapters share: one CURVE key pair, used by both sides."""
+
+import os
+import re
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import zmq
+
+from multiagentrl.common.errors import UsageError
+
+_SECRET_LINE = re.compile(r"^\s*secret\s+([0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40})\s*$", re.I | re.M)
+
+
+@dataclass(frozen=True)
+class Key:
+    public: bytes
+    secret: bytes = field(repr=False)
+
+
+def create_key(path: Path) -> None:
+    """Write a new key that only its owner can read. It appears whole, and never replaces another."""
+    public, secret = zmq.curve_keypair()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+        draft.write(b"public %b\nsecret %b\n" % (public, secret))
+        draft.flush()
+        try:
+            os.link(draft.name, path)
+        except FileExistsError:
+            raise UsageError(f"{path} exists already, and adapters may be using it") from None
+
+
+def read_key(path: Path) -> Key:
+    if not path.is_file():
+        raise UsageError(f"there is no key file {path}; make one with `multiagentrl key {path}`")
+    line = _SECRET_LINE.search(path.read_text(encoding="utf-8-sig", errors="replace"))
+    if line is None:
+        raise UsageError(f"{path} is not a key file: it has no line `secret` and 40 characters")
+    secret = line[1].encode()
+    return Key(zmq.curve_public(secret), secret)
+
+
+def await_key(path: Path, seconds: float) -> Key:
+    """A controller that is starting beside this adapter may still have to make the key."""
+    deadline = time.monotonic() + seconds
+    while not path.exists() and path.parent.is_dir() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return read_key(path)

@@ -1,0 +1,55 @@
+"""What the sockets of both sides have in common."""
+
+import ipaddress
+import os
+import time
+from urllib.parse import urlsplit
+
+import zmq
+
+from multiagentrl.common import limits
+from multiagentrl.common.errors import UsageError
+
+POLL_SLICE_MS = 250  # Windows delays Ctrl-C until a poll returns
+_SPIN_SECONDS = 300e-6
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
+
+Socket = zmq.Socket[bytes]
+
+
+def open_socket(context: zmq.Context[Socket], kind: int) -> Socket:
+    socket = context.socket(kind)
+    socket.linger = 0  # otherwise an unsent message makes closing hang
+    socket.maxmsgsize = limits.MESSAGE_BYTES
+    return socket
+
+
+def readable_soon(socket: Socket) -> bool:
+    """Watch the socket for a moment. Waking from a poll costs more than a quick peer's whole answer.
+
+    The watch is short and gives way to other threads, so that busy machines are not made slower.
+    """
+    get = zmq.backend.Socket.get  # skips the wrapper that turns the flags into an enum
+    deadline = time.perf_counter() + _SPIN_SECONDS
+    while not get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
+        if time.perf_counter() > deadline:
+            return False
+        _yield_core()
+    return True
+
+
+def parse_endpoint(endpoint: str) -> tuple[str, str]:
+    """The host and port of `tcp://HOST:PORT`; the scheme may be left out."""
+    scheme, _, address = endpoint.strip().rpartition("://")
+    host, _, port = address.rpartition(":")
+    if scheme not in ("", "tcp") or not host or not (port == "*" or (port.isdecimal() and int(port) < 2**16)):
+        raise UsageError(f"an endpoint looks like tcp://127.0.0.1:5555, not {endpoint!r}")
+    return "127.0.0.1" if host.lower() == "localhost" else host, port
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(urlsplit(f"//{host}").hostname or "").is_loopback
+    except ValueError:
+        return False
