@@ -10,6 +10,8 @@ class BuiltInGame(NamedTuple):
 
 GAMES = {
     "pacman": BuiltInGame("multiagentrl.simulators.pacman:PacMan", "multiagentrl.agents.pacman:AGENTS"),
+    "wumpus": BuiltInGame("multiagentrl.simulators.wumpus:WumpusWorld", "multiagentrl.agents.wumpus:AGENTS"),
+    "vacuum": BuiltInGame("multiagentrl.simulators.vacuum:VacuumWorld", "multiagentrl.agents.vacuum:AGENTS"),
 }
 
 GENERAL_AGENTS = {
@@ -18,4 +20,9 @@ GENERAL_AGENTS = {
     "sarsa": "multiagentrl.agents.tabular:Sarsa",
     "linear-q": "multiagentrl.agents.linear:LinearQ",
     "policy-gradient": "multiagentrl.agents.policy_gradient:PolicyGradient",
+}
+
+BRIDGES = {
+    "gym": "multiagentrl.adapters.farama.gym:make_simulator",
+    "pettingzoo": "multiagentrl.adapters.farama.zoo:make_simulator",
 }

@@ -1,0 +1,1 @@
+"""Hosts agents: sessions, transitions, results and checkpoints. It knows no game."""

@@ -1,0 +1,46 @@
+"""The agents that a controller knows. A message can only pick among them by name."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from multiagentrl import catalog
+from multiagentrl.agents.base import Agent, BaseControllerAgent
+from multiagentrl.agents.batch import BatchAgent
+from multiagentrl.common.errors import UsageError, require, unknown
+from multiagentrl.common.loading import import_source, load, plugins, subclasses_in
+
+
+class Registry:
+    def __init__(self, sources: Iterable[str] = (), classes: Mapping[str, type[Agent]] | None = None) -> None:
+        """`sources` are files or modules. `classes` is a hosting script's own, and may grow."""
+        self.sources = list(sources)
+        self._hosted = {} if classes is None else classes
+        self._imported: dict[str, type[Agent]] = {}
+        origins: dict[str, str] = {}
+        for source in self.sources:
+            found = subclasses_in(import_source(source), BaseControllerAgent, BatchAgent)
+            require(found, f"{source} defines no subclass of core.BaseControllerAgent or core.BatchAgent")
+            for name, agent_class in found.items():
+                known = self._imported.setdefault(name, agent_class)
+                first = origins.setdefault(name, source)
+                require(known is agent_class, f"both {first} and {source} define an agent called {name}")
+
+    @cached_property
+    def _installed(self) -> dict[str, str]:
+        return plugins("agents")
+
+    def choices(self, game: str, team: str) -> dict[str, type[Agent] | str]:
+        """Each agent that can play `team`, as a class or an import path."""
+        own = load(catalog.GAMES[game].agents).get(team, {}) if game in catalog.GAMES else {}
+        return {**self._installed, **catalog.GENERAL_AGENTS, **own, **self._imported, **self._hosted}
+
+    def find(self, game: str, team: str, name: str) -> type[Agent]:
+        choices = self.choices(game, team)
+        if name not in choices:
+            raise UsageError(f"team {team}: {unknown_agent(name, choices)}")
+        found = choices[name]
+        return load(found) if isinstance(found, str) else found
+
+
+def unknown_agent(name: str, known: Iterable[str]) -> str:
+    return f"{unknown('agent', name, known)} The controller's --agents-from adds your own."
