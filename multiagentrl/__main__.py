@@ -1,0 +1,3 @@
+from multiagentrl.cli import main
+
+main()

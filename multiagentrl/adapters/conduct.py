@@ -1,0 +1,101 @@
+"""An experiment as the adapter sees it: open it, play each deal of games, and take the results."""
+
+import contextlib
+import csv
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiagentrl.adapters.client import Client, Link
+from multiagentrl.common.errors import LinkError, StoppedError
+from multiagentrl.common.terms import Array
+from multiagentrl.messages.replies import GamesMessage, PlanMessage
+from multiagentrl.messages.requests import FinishExperimentMessage, NextGamesMessage, OpenMessage
+
+_WAIT_FOR_OTHERS_SECONDS = 0.005
+
+
+class Watcher:
+    """Told how an experiment is going. Override what matters."""
+
+    wants_frames = False  # of every test game, as it is played
+    wants_to_stop = False  # set it, and the experiment is saved once the games in hand have finished
+
+    def on_plan(self, plan: PlanMessage) -> None:
+        pass
+
+    def on_deal(self, deal: GamesMessage) -> None:
+        pass
+
+    def on_games_finished(self, count: int) -> None:
+        pass
+
+    def on_frame(self, frame: dict[str, Any]) -> None:
+        pass
+
+
+class Adapter(ABC):
+    """Plays one simulator's games through a client."""
+
+    @abstractmethod
+    def declare(self, client: Client, settings: OpenMessage, watcher: Watcher) -> None:
+        """Queue a StartExperiment for each agent."""
+
+    @abstractmethod
+    def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
+        """Play these games to their ends. The last messages may stay queued."""
+
+    def finish(self) -> None:
+        """Called after the last game."""
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path  # on the controller's machine
+    agents: dict[str, str]  # by team
+    summary: dict[str, Any]  # as in summary.json
+
+    def returns(self, team: str, phase: str = "test") -> Array:
+        """One agent's mean return in each game, read from the run folder."""
+        with (self.folder / "games.csv").open(encoding="utf-8", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if (row["phase"], row["team"]) == (phase, team)]
+        _, games = np.unique([int(row["game"]) for row in rows], return_inverse=True)
+        return np.bincount(games, [float(row["return"] or "nan") for row in rows]) / np.bincount(games)
+
+
+def conduct(adapter: Adapter, link: Link, settings: OpenMessage, watcher: Watcher) -> Result:
+    client = Client(link, watcher.on_frame)
+    try:
+        client.queue(settings)
+        adapter.declare(client, settings, watcher)
+        client.queue(NextGamesMessage())
+        plan, deal = client.exchange()
+        watcher.on_plan(plan)
+        while deal.phase is not None:
+            watcher.on_deal(deal)
+            if deal.games:
+                client.awaited = f"actions in {deal.phase} games {deal.games[0]} to {deal.games[-1]}"
+                adapter.play(plan, deal)
+            else:
+                time.sleep(_WAIT_FOR_OTHERS_SECONDS)
+            if watcher.wants_to_stop:
+                break
+            client.awaited = "the next games"
+            client.queue(NextGamesMessage())
+            [deal] = client.exchange()
+        adapter.finish()
+        client.awaited = "the results"
+        client.queue(FinishExperimentMessage())
+        [results] = client.exchange()
+    except BaseException as error:
+        if not isinstance(error, LinkError):
+            with contextlib.suppress(Exception):  # the first error is the one to report
+                client.leave()
+        raise
+    if not results.finished:
+        raise StoppedError(f"the experiment was stopped, and is saved in {plan.folder}")
+    return Result(Path(plan.folder), plan.agents, results.summary)

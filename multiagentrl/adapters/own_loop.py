@@ -1,0 +1,215 @@
+"""For a simulator that owns its loop, and sends each agent's messages itself."""
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from multiagentrl.adapters.camera import Camera
+from multiagentrl.adapters.client import Client
+from multiagentrl.adapters.conduct import Adapter, Watcher
+from multiagentrl.common.errors import ProtocolError, SimulatorError
+from multiagentrl.common.pictures import Picture
+from multiagentrl.common.terms import AgentId, Box, Phase
+from multiagentrl.messages import requests
+from multiagentrl.messages.replies import AckMessage, GamesMessage, PlanMessage
+from multiagentrl.messages.schema import as_list, write_message
+from multiagentrl.simulators.base import Game
+
+_MOST_QUEUED_BYTES = 2**24
+_TRUE = b"\xc3"  # in msgpack
+
+
+class BaseAdapterAgent:
+    """Speaks for one agent. Keep `state`, `actions` and `reward` up to date, and the methods send them."""
+
+    agent_id: AgentId = 0
+    agent_type = "agent"  # its team
+    agent_class: type | str | None = None
+    map_width: int | None = None
+    map_height: int | None = None
+
+    state: Any = None
+    actions: Any = None  # those that are legal now, or a Box
+    action: Any = None  # set it if the simulator executed another than the one received
+    reward = 0.0
+    truncated = False  # set these two before the game ends, if they apply
+    outcome: str | None = None
+
+    is_learning = True
+    channel: "Channel"
+
+    def __init__(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+    def communicate(self, message: Any) -> Any:
+        """Queue a message as it is now. Reading `.action` on a State's reply asks for the decision."""
+        if not hasattr(self, "channel"):
+            raise SimulatorError(f"agent {self.agent_id!r} is not in the `agents` of a running experiment")
+        return self.channel.communicate(message)
+
+    def start_experiment(self) -> None:
+        box = vars(self.actions) if isinstance(self.actions, Box) else None
+        sizes = (self.map_width, self.map_height)
+        self.communicate(
+            requests.StartExperimentMessage(self.agent_id, self.agent_type, self.agent_class, *sizes, box)
+        )
+
+    def finish_experiment(self) -> None:
+        self.communicate(requests.FinishExperimentMessage(self.agent_id))
+
+    def start_game(self) -> None:
+        self.action, self.truncated, self.outcome = None, False, None
+        self.communicate(requests.StartGameMessage(self.agent_id))
+
+    def finish_game(self) -> None:
+        outcome = None if self.outcome is None else str(self.outcome)
+        self.communicate(requests.FinishGameMessage(self.agent_id, self.truncated, outcome))
+
+    def send_state(self) -> Any:
+        return self.communicate(
+            requests.StateMessage(self.agent_id, self.state, self.actions, self.is_learning)
+        )
+
+    def receive_action(self) -> Any:
+        self.action = self.send_state().action
+        return self.action
+
+    def send_reward(self) -> None:
+        self.communicate(requests.RewardMessage(self.agent_id, self.state, self.action, reward=self.reward))
+
+
+class OwnLoop:
+    """The part of `core.BaseExperiment` that needs no controller."""
+
+    agents: Sequence[BaseAdapterAgent] = ()
+    learn_games: int | None = None
+    test_games = 100
+    game: Game  # the one being played; seed the simulator from it
+
+    def __init__(self, learn_games: int | None = None, test_games: int = 100) -> None:
+        self.learn_games, self.test_games = learn_games, test_games
+
+    @abstractmethod
+    def execute_game(self) -> None:
+        """Play one game, from its first state to its last reward."""
+
+    def picture(self) -> Picture | None:
+        """The game as an onlooker sees it. Asked for only when someone watches or records."""
+        return None
+
+
+class PendingAction:
+    """The reply to a State. The agent decides only if `action` is read."""
+
+    __slots__ = ("_action", "_channel", "agent_id", "encoded", "is_decided")
+
+    def __init__(self, channel: "Channel", agent_id: AgentId, encoded: bytes) -> None:
+        self._channel, self.agent_id, self.encoded, self.is_decided = channel, agent_id, encoded, False
+
+    @property
+    def action(self) -> Any:
+        if not self.is_decided:
+            self._action, self.is_decided = self._channel.decide(self), True
+        return self._action
+
+    def __repr__(self) -> str:
+        return (
+            f"<reply for agent {self.agent_id!r}: {repr(self._action) if self.is_decided else 'not decided'}>"
+        )
+
+
+class Channel(Adapter):
+    def __init__(self, experiment: OwnLoop, on_agent_class: Callable[[Any], None]) -> None:
+        """`on_agent_class` is shown each class that a StartExperiment names."""
+        self._experiment, self._on_agent_class = experiment, on_agent_class
+        self._latest: dict[AgentId, PendingAction] = {}
+        self._unsent_bytes = 0
+        self._is_in_game = False
+
+    def declare(self, client: Client, settings: requests.OpenMessage, watcher: Watcher) -> None:
+        self._client, self._watcher, self._camera = client, watcher, Camera(client, settings.live)
+        for agent in self._experiment.agents:
+            agent.channel = self
+            agent.start_experiment()
+
+    def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
+        experiment, phase = self._experiment, Phase(str(deal.phase))
+        self._camera.watched = deal.watched
+        for number, seed in zip(deal.games, deal.seeds, strict=True):
+            experiment.game = Game(phase, number, seed)
+            for agent in experiment.agents:
+                agent.is_learning = phase is Phase.LEARN
+                agent.start_game()
+            experiment.execute_game()
+            self._shoot(final=True)
+            for agent in experiment.agents:
+                agent.finish_game()
+            if self._is_in_game:
+                self.communicate(requests.FinishGameMessage())
+            self._watcher.on_games_finished(1)
+
+    def finish(self) -> None:
+        for agent in self._experiment.agents:
+            agent.finish_experiment()
+
+    def communicate(self, message: Any) -> Any:
+        client, kind = self._client, type(message)
+        if self._unsent_bytes > _MOST_QUEUED_BYTES:
+            self._exchange()
+        reply: Any = AckMessage()
+        if kind is requests.StateMessage:
+            reply = self._latest[message.agent_id] = self._snapshot(message)
+            client.queued.append(reply.encoded)
+        else:
+            client.queue(message if kind is requests.RewardMessage else self._note(message))
+        self._unsent_bytes += len(client.queued[-1])
+        return reply
+
+    def _snapshot(self, message: requests.StateMessage) -> PendingAction:
+        fields = write_message(message)
+        if "reward" in fields:  # the state may be sent twice, and the reward must not be
+            self._client.queue(requests.RewardMessage(message.agent_id, reward=fields.pop("reward")))
+        legal = message.legal_actions
+        if legal is not None and type(legal) is not list:
+            fields["legal_actions"] = None if isinstance(legal, Box) else as_list(legal)
+        fields["wants_action"] = False  # the last byte, which `decide` flips
+        return PendingAction(self, message.agent_id, self._client.encode(fields))
+
+    def _note(self, message: Any) -> Any:
+        match message:
+            case requests.StartExperimentMessage(agent_class=type() as agent_class):
+                self._on_agent_class(agent_class)
+                return dataclasses.replace(message, agent_class=agent_class.__name__)
+            case requests.StartGameMessage():
+                self._is_in_game = True
+            case requests.FinishGameMessage(agent_id=None):
+                self._is_in_game = False
+                self._latest.clear()
+            case requests.FinishGameMessage(agent_id=int() | str() as agent_id):
+                self._latest.pop(agent_id, None)
+        return message
+
+    def decide(self, pending: PendingAction) -> Any:
+        if self._latest.get(pending.agent_id) is not pending:
+            raise ProtocolError(
+                f"this reply is stale: agent {pending.agent_id!r} has sent a newer State or finished its game"
+            )
+        queued = self._client.queued
+        if queued and queued[-1] is pending.encoded:
+            queued.pop()
+        self._shoot()
+        queued.append(pending.encoded[:-1] + _TRUE)
+        return self._exchange()[0].action
+
+    def _exchange(self) -> list[Any]:
+        self._unsent_bytes = 0
+        return self._client.exchange()
+
+    def _shoot(self, final: bool = False) -> None:
+        if (
+            self._camera.watched
+            and self._is_in_game
+            and (game := self._experiment.game.number) < self._camera.watched
+        ):
+            self._camera.shoot(game, self._experiment.picture, final)

@@ -1,0 +1,125 @@
+"""What a terminal shows of an experiment: the plan, progress, and the result."""
+
+import logging
+import sys
+import time
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from multiagentrl.adapters.conduct import Result, Watcher
+from multiagentrl.cli.tables import percent, print_table, with_interval
+from multiagentrl.cli.trace import Tracer
+from multiagentrl.messages.replies import GamesMessage, PlanMessage
+
+_PLAIN_LINE_SECONDS = 10.0  # between lines, where there is no terminal to redraw
+_BAR_SECONDS = 0.1
+_VERBS = {"learn": "Learning", "test": "Testing"}
+
+
+class Notes(logging.Handler):
+    """Prints what the package logs, such as that it is compiling, once each."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            print(text, file=sys.stderr)
+
+    def install(self) -> None:
+        log = logging.getLogger("multiagentrl")
+        log.addHandler(self)
+        log.setLevel(logging.INFO)
+
+
+class Display(Watcher):
+    def __init__(self, trace: bool) -> None:
+        self.wants_frames, self._tracer = trace, Tracer()
+        self.plan: PlanMessage | None = None
+        self._bars = None
+        if sys.stderr.isatty() and not trace:
+            columns = (
+                TextColumn("{task.description:8}"),
+                BarColumn(),
+                TaskProgressColumn(),
+                TimeElapsedColumn(),
+            )
+            self._bars = Progress(
+                *columns,
+                console=Console(stderr=True),
+                refresh_per_second=4,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+        self._tasks: dict[str, TaskID] = {}
+        self._phase, self._progress, self._per_game = "learn", 0.0, 0.0
+        self._next_update = time.monotonic() + (0 if self._bars else _PLAIN_LINE_SECONDS)
+
+    def __enter__(self) -> Self:
+        Notes().install()
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._bars is not None and self._tasks:
+            if failure is None:
+                self._fill_bars()
+            self._bars.stop()
+
+    def on_plan(self, plan: PlanMessage) -> None:
+        self.plan = plan
+        players = ", ".join(f"{team}: {agent}" for team, agent in plan.agents.items())
+        budget = (
+            f"{plan.learn_games:,} games" if plan.learn_games is not None else f"{plan.learn_steps:,} steps"
+        )
+        learning = "No learn phase" if plan.learn_games == 0 else f"Learning for {budget}"
+        counts = f"{learning}, {plan.test_games:,} test games, {plan.parallel:,} at a time."
+        print(f"{players}. {counts}", *plan.notices, sep="\n", file=sys.stderr)
+
+    def on_deal(self, deal: GamesMessage) -> None:
+        assert self.plan is not None
+        self._phase, self._progress = str(deal.phase), deal.progress
+        total = self.plan.learn_games if deal.phase == "learn" else self.plan.test_games
+        self._per_game = 1 / total if total else 0.0
+        if self._bars is not None and self._phase not in self._tasks:
+            self._fill_bars()
+            self._tasks[self._phase] = self._bars.add_task(_VERBS[self._phase], total=1.0)
+            self._bars.start()
+        self.on_games_finished(0)
+
+    def on_games_finished(self, count: int) -> None:
+        self._progress += count * self._per_game
+        if (now := time.monotonic()) >= self._next_update:
+            self._next_update = now + (_BAR_SECONDS if self._bars else _PLAIN_LINE_SECONDS)
+            if self._bars is not None:
+                self._bars.update(self._tasks[self._phase], completed=self._progress)
+            elif not self.wants_frames:
+                print(f"{_VERBS[self._phase]}: {self._progress:.0%}", file=sys.stderr, flush=True)
+
+    def _fill_bars(self) -> None:
+        assert self._bars is not None
+        for task in self._tasks.values():
+            self._bars.update(task, completed=1.0)
+
+    def on_frame(self, frame: dict[str, Any]) -> None:
+        self._tracer.add(frame)
+
+
+def print_result(result: Result) -> None:
+    rows = []
+    for phase, totals in result.summary.items():
+        for team, own in totals["teams"].items():
+            score = "no rewards sent" if own["mean"] is None else with_interval(own["mean"], own["ci95"])
+            counts = [percent(own["win_rate"]), f"{own['illegal']:,}"]
+            rows.append([phase, team, result.agents[team], f"{totals['games']:,}", score, *counts])
+    headings = ["Phase", "Team", "Agent", "Games", "Return of one agent (95%)", "Won", "Illegal"]
+    shown = len(headings) - all(row[-1] == "0" for row in rows)
+    print_table(headings[:shown], [row[:shown] for row in rows], text_columns=3)
+    steps, seconds = (
+        sum(totals[name] for totals in result.summary.values()) for name in ("steps", "seconds")
+    )
+    if seconds:
+        print(f"{steps:,} steps in {seconds:.1f} s ({steps / seconds:,.0f} a second).")
+    print(f"Run folder: {result.folder}")

@@ -1,0 +1,36 @@
+"""The names that users subclass and return. Nothing inside the package imports this module."""
+
+from multiagentrl.adapters.conduct import Result, Watcher
+from multiagentrl.adapters.own_loop import BaseAdapterAgent
+from multiagentrl.agents.base import BaseControllerAgent, Transition
+from multiagentrl.agents.batch import BatchAgent, Decisions, Transitions
+from multiagentrl.common.errors import MultiagentError, UsageError
+from multiagentrl.common.pictures import Grid, Layer
+from multiagentrl.common.terms import Box, Outcome, Phase
+from multiagentrl.launch.api import BaseExperiment
+from multiagentrl.simulators.base import Game, Simulator, Step
+from multiagentrl.simulators.batch import BatchSimulator, BatchStep
+
+__all__ = [
+    "BaseAdapterAgent",
+    "BaseControllerAgent",
+    "BaseExperiment",
+    "BatchAgent",
+    "BatchSimulator",
+    "BatchStep",
+    "Box",
+    "Decisions",
+    "Game",
+    "Grid",
+    "Layer",
+    "MultiagentError",
+    "Outcome",
+    "Phase",
+    "Result",
+    "Simulator",
+    "Step",
+    "Transition",
+    "Transitions",
+    "UsageError",
+    "Watcher",
+]

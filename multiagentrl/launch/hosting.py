@@ -1,0 +1,120 @@
+"""The three ways to reach a controller. Each gives a link, and tidies up after it."""
+
+import contextlib
+import logging
+import math
+import secrets
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from multiagentrl.launch.children import Child, answer
+
+if TYPE_CHECKING:
+    from multiagentrl.adapters.client import Link
+    from multiagentrl.controller.controller import Controller
+    from multiagentrl.controller.experiment import Config
+
+# Each side imports only its own half, inside the functions, since start-up time is most of a short run.
+
+DEFAULT_PARENT = Path("runs")
+
+
+@dataclass(frozen=True)
+class Address:
+    """A controller that runs elsewhere."""
+
+    endpoint: str
+    key_file: Path | None = None
+    patience: float | None = None
+    token: str = ""
+
+
+def controller_config(
+    out: str | None, sources: list[str], classes: Mapping[str, Any] | None = None, **more: Any
+) -> "Config":
+    from multiagentrl.controller.experiment import Config
+    from multiagentrl.controller.registry import Registry
+
+    more.setdefault("single_run", out is not None)
+    return Config(Path(out or DEFAULT_PARENT), Registry(sources, classes), write_report=_write_report, **more)
+
+
+def _write_report(folder: Path) -> None:
+    pass
+
+
+class InProcessLink:
+    """Hands each request straight to a controller. The bytes and their order are those of a socket."""
+
+    timeout = math.inf
+
+    def __init__(self, controller: "Controller") -> None:
+        self._controller = controller
+        self._replies: deque[bytes] = deque()
+
+    def send(self, request: bytes) -> None:
+        if (reply := self._controller.handle(request)) is not None:
+            self._replies.append(reply)
+
+    def receive(self) -> bytes:
+        return self._replies.popleft()
+
+    def settle(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def in_process(config: "Config") -> Iterator["Link"]:
+    from multiagentrl.controller.controller import Controller
+
+    _quieten_controller()
+    with contextlib.closing(Controller(config)) as controller:
+        yield InProcessLink(controller)
+
+
+@contextlib.contextmanager
+def connected(address: Address, timeout: float | None, **more: Any) -> Iterator["Link"]:
+    from multiagentrl.transport.keys import await_key
+    from multiagentrl.transport.link import PATIENCE_SECONDS, REPLY_SECONDS, SocketLink
+
+    patience = address.patience or PATIENCE_SECONDS
+    key = None if address.key_file is None else await_key(address.key_file, patience)
+    with contextlib.closing(
+        SocketLink(address.endpoint, key, patience, timeout or REPLY_SECONDS, **more)
+    ) as link:
+        yield link
+
+
+class PrivateController(Child):
+    """A controller process on a free port, which serves only those that know its token."""
+
+    def __init__(self, out: str | None, sources: list[str], resume: bool) -> None:
+        self._token = secrets.token_hex(16)
+        super().__init__(
+            f"{__name__}:_serve_privately",
+            {"out": out, "sources": sources, "resume": resume, "token": self._token},
+        )
+
+    def address(self) -> Address:
+        return Address(self.next_answer(), token=self._token)
+
+
+def _serve_privately(task: dict[str, Any], stop: threading.Event) -> None:
+    from multiagentrl.controller.controller import Controller
+    from multiagentrl.controller.service import serve
+    from multiagentrl.transport.listener import Listener
+
+    _quieten_controller()
+    controller = Controller(controller_config(**task))
+    listener = Listener("tcp://127.0.0.1:*")
+    answer(listener.endpoint)
+    serve(controller, listener, stop)
+
+
+def _quieten_controller() -> None:
+    """The adapter beside it reports the same events."""
+    logging.getLogger("multiagentrl.controller").setLevel(logging.ERROR)

@@ -1,0 +1,160 @@
+"""Runs one experiment from its settings."""
+
+import contextlib
+import dataclasses
+import logging
+import secrets
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.adapters.conduct import Result, Watcher, conduct
+from multiagentrl.agents.base import Agent
+from multiagentrl.common.errors import LinkError, StoppedError, require
+from multiagentrl.launch import hosting
+from multiagentrl.launch.children import Child, on_stop_signals
+from multiagentrl.launch.hosting import Address, PrivateController
+from multiagentrl.launch.opening import opening
+from multiagentrl.launch.settings import Settings, read_settings
+from multiagentrl.launch.simulators import adapter_for, agent_sources, find
+from multiagentrl.storage.run_folder import RunFolder, timed_name
+
+log = logging.getLogger("multiagentrl")
+
+_WIND_DOWN_SECONDS = 4.0  # after Ctrl-C, for the games in hand to finish
+
+
+@dataclasses.dataclass(frozen=True)
+class Venue:
+    """Where the controller is: at an address, in this process, or else in a process of its own."""
+
+    address: Address | None = None
+    in_process: bool = False
+    out: Path | None = None
+    resume: bool = False
+    timeout: float | None = None  # for one reply
+    expected_adapters: int | None = None  # on a shared experiment, if more than this run's workers
+    classes: Mapping[str, type[Agent]] = dataclasses.field(default_factory=dict)  # a script's own agents
+
+
+def run_experiment(settings: Settings, venue: Venue, watcher: Watcher) -> Result:
+    settings = settings.expanded()
+    workers = settings.workers or 1
+    if workers > 1:
+        require(not venue.in_process, "--workers needs a controller process, so leave out --in-process")
+        require(isinstance(settings.simulator, str | Path), "workers need the simulator's name or folder")
+        name = settings.name or f"{timed_name(str(settings.simulator))}-{secrets.token_hex(2)}"
+        settings = dataclasses.replace(settings, name=name, share=True)
+    out, sources = None if venue.out is None else str(venue.out), agent_sources(settings)
+    classes = _script_classes() | dict(venue.classes)
+
+    with _stopping_gently(watcher), contextlib.ExitStack() as stack:
+        private = None
+        if venue.address is None and not venue.in_process:  # it starts up while the simulator does
+            private = stack.enter_context(contextlib.closing(PrivateController(out, sources, venue.resume)))
+        found = find(settings)
+        simulator = found.make()
+        adapter = stack.enter_context(
+            adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls}))
+        )
+        message = opening(settings, found, simulator)
+        message.live, message.workers = watcher.wants_frames, venue.expected_adapters or workers
+        for notice in getattr(simulator, "notices", ()):
+            log.warning("%s", notice)
+
+        address = venue.address if private is None else private.address()
+        if address is None:
+            link = stack.enter_context(
+                hosting.in_process(hosting.controller_config(out, sources, classes, resume=venue.resume))
+            )
+        else:
+            message.token = address.token
+            checks = {} if private is None else {"check_peer": private.check_alive}
+            link = stack.enter_context(hosting.connected(address, venue.timeout, **checks))
+            stack.enter_context(_workers(workers - 1, settings, address, venue.timeout, message.workers))
+        try:
+            return conduct(adapter, link, message, watcher)
+        except LinkError:
+            if private is not None:
+                private.close(grace=0)  # it is stuck or frozen, and would not save
+            raise
+
+
+def resume_experiment(folder: Path, venue: Venue, watcher: Watcher, simulator: Any = None) -> Result:
+    run = RunFolder(folder)
+    require(run.settings.is_file(), f"{folder} is not a run folder: it has no {run.settings.name}")
+    require(run.is_unfinished, f"{folder} has finished; `multiagentrl run {run.settings}` repeats it")
+    settings = read_settings(run.settings)
+    settings = dataclasses.replace(settings, simulator=simulator or settings.simulator)
+    if run.checkpoint.exists() and run.read_checkpoint()["progress"] is not None:
+        settings = dataclasses.replace(settings, policies={})  # the checkpoint has all that they had
+    return run_experiment(settings, dataclasses.replace(venue, out=folder, resume=True), watcher)
+
+
+def _script_classes() -> dict[str, Any]:
+    found = vars(sys.modules["__main__"]).values()
+    agents = (value for value in found if isinstance(value, type) and issubclass(value, Agent))
+    return {agent.__name__: agent for agent in agents if not agent.__module__.startswith("multiagentrl.")}
+
+
+@contextlib.contextmanager
+def _stopping_gently(watcher: Watcher) -> Iterator[None]:
+    """On Ctrl-C or SIGTERM, finish the games in hand so that the checkpoint is exact, if that is quick."""
+    main_thread = threading.get_ident()
+    interrupt = getattr(signal, "pthread_kill", lambda _, number: signal.raise_signal(number))
+    timer = threading.Timer(_WIND_DOWN_SECONDS, interrupt, (main_thread, signal.SIGINT))
+
+    def stop(*_: object) -> None:
+        if watcher.wants_to_stop:
+            timer.cancel()
+            raise KeyboardInterrupt
+        watcher.wants_to_stop = True
+        timer.start()
+
+    with on_stop_signals(stop):
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+@contextlib.contextmanager
+def _workers(
+    count: int, settings: Settings, address: Address, timeout: float | None, expected: int
+) -> Iterator[None]:
+    task = {
+        "settings": vars(settings)
+        | {"simulator": str(settings.simulator), "base": str(settings.base), "workers": 1},
+        "address": vars(address) | {"key_file": address.key_file and str(address.key_file)},
+        "venue": {"timeout": timeout, "expected_adapters": expected},
+    }
+    children = [Child(f"{__name__}:_work", task) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for child in children:
+            child.ask_to_stop()
+        deadline = time.monotonic() + _WIND_DOWN_SECONDS
+        for child in children:
+            child.close(max(0.0, deadline - time.monotonic()))
+
+
+def _work(task: dict[str, Any], stop: threading.Event) -> None:
+    """One more adapter on a shared experiment."""
+    settings = Settings(**task["settings"] | {"base": Path(task["settings"]["base"])})
+    key_file = task["address"]["key_file"]
+    address = Address(**task["address"] | {"key_file": key_file and Path(key_file)})
+    watcher = Watcher()
+
+    def pass_on_stop() -> None:
+        stop.wait()
+        watcher.wants_to_stop = True
+
+    threading.Thread(target=pass_on_stop, daemon=True).start()
+    logging.getLogger("multiagentrl").setLevel(logging.ERROR)  # the first adapter has said it all
+    with contextlib.suppress(StoppedError):
+        run_experiment(settings, Venue(address, **task["venue"]), watcher)

@@ -1,0 +1,99 @@
+"""What a user asks for, from the command line, a script or an experiment's TOML file."""
+
+import dataclasses
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.loading import is_file_name
+from multiagentrl.common.options import check_options
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves a choice to the experiment's file, the simulator or the controller."""
+
+    simulator: Any  # a name, folder or TOML file; from a script also a class, or an experiment object
+    options: dict[str, Any] = field(default_factory=dict)
+    agents: dict[str, str] = field(default_factory=dict)  # by team; "" is every team that it can play
+    agents_from: list[str] = field(default_factory=list)
+    policies: dict[str, str] = field(default_factory=dict)  # run folders, by team or ""
+    frozen: list[str] = field(default_factory=list)
+    learn_games: int | None = None
+    learn_steps: int | None = None
+    test_games: int | None = None
+    seed: int | None = None
+    parallel: int | None = None
+    workers: int | None = None
+    record: int | None = None
+    name: str | None = None
+    share: bool = False
+    base: Path = Path()  # what relative paths among the options start from
+
+    def expanded(self) -> "Settings":
+        """With an experiment's file read, and these settings laid over its own."""
+        if not (isinstance(self.simulator, str | Path) and Path(self.simulator).suffix.lower() == ".toml"):
+            return self
+        saved = read_settings(Path(self.simulator))
+        changes: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                changes[name] = getattr(saved, name) | value
+            elif isinstance(value, list):
+                changes[name] = list(dict.fromkeys(getattr(saved, name) + value))
+            elif value is not None and name not in ("simulator", "base"):
+                changes[name] = value
+        for name in ("agents", "policies"):  # one for every team replaces the file's for each
+            if "" in getattr(self, name):
+                changes[name] = getattr(self, name)
+        changes["options"] |= {
+            name: str(Path(value).absolute())
+            for name, value in self.options.items()
+            if isinstance(value, str) and is_file_name(value) and Path(value).exists()
+        }
+        return dataclasses.replace(saved, **changes)
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        content = _from_toml(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    content.pop("versions", None)
+    content = check_options(str(path), Settings, content)
+    for name, kind in {"simulator": str, "options": dict, "agents": dict, "policies": dict}.items():
+        require(
+            isinstance(content.get(name, kind()), kind),
+            f"{path}: {name} must be {'text' if kind is str else 'a table'}",
+        )
+    for name in ("agents", "policies", "agents_from", "frozen"):
+        values = content.get(name, [])
+        values = list(values.values()) if name in ("agents", "policies") and values else values or []
+        require(
+            type(values) is list and all(type(v) is str for v in values), f"{path}: {name} must list text"
+        )
+
+    def beside(text: str) -> str:
+        return str(path.parent / text)
+
+    content["base"] = path.parent
+    settings = Settings(**content)
+    is_folder = (path.parent / settings.simulator / "adapter.py").is_file() or settings.simulator.endswith(
+        ".py"
+    )
+    return dataclasses.replace(
+        settings,
+        simulator=beside(settings.simulator) if is_folder else settings.simulator,
+        agents_from=[beside(source) if is_file_name(source) else source for source in settings.agents_from],
+        policies={team: beside(folder) for team, folder in settings.policies.items()},
+    )
+
+
+def _from_toml(value: Any) -> Any:
+    if isinstance(value, dict):
+        return None if value == {"none": True} else {name: _from_toml(item) for name, item in value.items()}
+    return list(map(_from_toml, value)) if isinstance(value, list) else value

@@ -1,0 +1,129 @@
+"""Finds the simulator that a user has named, and makes its adapter."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from multiagentrl import catalog
+from multiagentrl.adapters.batch_loop import BatchLoop
+from multiagentrl.adapters.conduct import Adapter
+from multiagentrl.adapters.own_loop import Channel, OwnLoop
+from multiagentrl.adapters.simulator_loop import SimulatorLoop
+from multiagentrl.common.errors import UsageError, require, unknown
+from multiagentrl.common.loading import import_source, load, plugins, subclasses_in
+from multiagentrl.common.options import check_options, defaults, parameters, takes_path
+from multiagentrl.launch.settings import Settings
+from multiagentrl.simulators.base import Rules, Simulator
+from multiagentrl.simulators.batch import BatchSimulator
+
+
+@dataclass(frozen=True)
+class Found:
+    """A simulator, ready to construct."""
+
+    label: str  # names it again from any folder
+    options: dict[str, Any]  # all of them, as plain values
+    make: Callable[[], Any]
+
+
+def adapter_file(simulator: Any) -> Path | None:
+    """The user's file that `simulator` names, if it does."""
+    if not isinstance(simulator, str | Path) or simulator in catalog.GAMES:
+        return None
+    path = Path(simulator)
+    return (
+        path.resolve() if path.suffix == ".py" else path.resolve() / "adapter.py" if path.is_dir() else None
+    )
+
+
+def agent_sources(settings: Settings) -> list[str]:
+    """What the controller must import, in a form that holds in any folder."""
+    sources = [str(Path(name).resolve()) if Path(name).is_file() else name for name in settings.agents_from]
+    file = adapter_file(settings.simulator)
+    if file is not None and (agents := file.with_name("agents.py")).is_file() and file.name == "adapter.py":
+        sources.insert(0, str(agents))
+    return list(dict.fromkeys(sources))
+
+
+def find(settings: Settings) -> Found:
+    simulator = settings.simulator
+    if isinstance(simulator, OwnLoop):
+        return Found(type(simulator).__name__, {}, lambda: simulator)
+    require(not isinstance(simulator, Rules), "pass the simulator's class and its options, not an instance")
+    label, constructor = (simulator.__name__, simulator) if callable(simulator) else _named(str(simulator))
+    require(not inspect.isabstract(constructor), f"{label} lacks {', '.join(sorted(_abstract(constructor)))}")
+    given = dict(settings.options)
+    if isinstance(constructor, type) and issubclass(constructor, OwnLoop):
+        counts = {"learn_games": settings.learn_games, "test_games": settings.test_games}
+        for name, parameter in parameters(constructor).items():  # the tutorial's constructor asks for them
+            if name in counts and parameter.default is parameter.empty:
+                given[name] = getattr(OwnLoop, name) if counts[name] is None else counts[name]
+    for name, value in given.items():
+        if (
+            isinstance(value, str | Path)
+            and takes_path(constructor, name)
+            and (settings.base / value).exists()
+        ):
+            is_also_a_name = str in getattr(parameters(constructor)[name].annotation, "__args__", ())
+            if not (is_also_a_name and (settings.base / value).is_dir()):
+                given[name] = (settings.base / value).resolve()
+    options = check_options(Path(label).name, constructor, given)
+    recorded = {name: _plain(value) for name, value in (defaults(constructor) | options).items()}
+    recorded = {name: value for name, value in recorded.items() if name not in ("learn_games", "test_games")}
+    return Found(label, recorded, partial(constructor, **options))
+
+
+def _abstract(constructor: Any) -> frozenset[str]:
+    return getattr(constructor, "__abstractmethods__", frozenset())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    return value if type(value) in (int, float, bool, str, type(None)) else repr(value)
+
+
+def _named(name: str) -> tuple[str, Any]:
+    if name in catalog.GAMES:
+        return name, load(catalog.GAMES[name].simulator)
+    prefix, colon, rest = name.partition(":")
+    if colon and prefix in catalog.BRIDGES:
+        return name, partial(load(catalog.BRIDGES[prefix]), rest)
+    file = adapter_file(name)
+    if file is not None and (file.is_file() or name not in plugins("simulators")):
+        found = subclasses_in(import_source(str(file)), Simulator, BatchSimulator, OwnLoop)
+        leaves = [cls for cls in found.values() if not set(cls.__subclasses__()) & set(found.values())]
+        require(
+            len(leaves) == 1,
+            f"{file} must define one subclass of core.Simulator, core.BatchSimulator or core.BaseExperiment, "
+            f"and has {', '.join(cls.__name__ for cls in leaves) or 'none'}",
+        )
+        return str(file.parent if file.name == "adapter.py" else file), leaves[0]
+    installed = plugins("simulators")
+    if name not in installed:
+        others = "Or give gym:ID, pettingzoo:MODULE, a folder with adapter.py, or a TOML file."
+        raise UsageError(f"{unknown('simulator', name, [*catalog.GAMES, *installed])} {others}")
+    return name, load(installed[name])
+
+
+@contextmanager
+def adapter_for(simulator: Any, found: Found, on_agent_class: Callable[[Any], None]) -> Iterator[Adapter]:
+    """`simulator` is the first instance; the adapter makes more as it needs them."""
+    if isinstance(simulator, OwnLoop):
+        yield Channel(simulator, on_agent_class)
+        return
+    require(
+        isinstance(simulator, Simulator | BatchSimulator),
+        f"{found.label} is not a simulator or an experiment",
+    )
+    form: Any = BatchLoop if isinstance(simulator, BatchSimulator) else SimulatorLoop
+    with closing(form(simulator, found.make)) as loop:
+        yield loop
