@@ -1,0 +1,66 @@
+"""Maze distances, found when first needed and kept in a table of bounded size."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from multiagentrl.agents.pacman.dots import FAR
+from multiagentrl.common.compiled import inlined
+from multiagentrl.common.terms import Array
+from multiagentrl.simulators.pacman.maze import STOP, Maze, holds
+from multiagentrl.simulators.pacman.rules import onward_moves
+
+_HEADINGS = STOP + 1
+_MAX_BYTES = 48 * 2**20  # every distance of a maze with up to 2,200 cells
+
+
+class Atlas(NamedTuple):
+    """A pose is a cell and a heading, as one number. Poses share rows when there are too few."""
+
+    distances: Array  # [row, cell]
+    poses: Array  # [row] -> the pose that its distances are from
+    queue: Array
+    depths: Array  # [pose], during a search
+
+
+def build_atlas(maze: Maze) -> Atlas:
+    cells = len(maze.places)
+    poses = cells * _HEADINGS
+    rows = min(poses, _MAX_BYTES // (2 * cells))
+    return Atlas(np.zeros((rows, cells), np.int16), np.full(rows, -1), *np.zeros((2, poses), np.int32))
+
+
+@inlined
+def row_from(maze: Maze, atlas: Atlas, cell: int, heading: int) -> int:
+    """The row of `distances` for one who turns back only in dead ends. The next call may overwrite it.
+
+    With the heading Stop, these are plain maze distances.
+    """
+    pose = cell * _HEADINGS + heading
+    row = pose if pose < len(atlas.poses) else pose % len(atlas.poses)
+    if atlas.poses[row] != pose:
+        _survey(maze, atlas, pose, row)
+    return row
+
+
+@inlined
+def _survey(maze: Maze, atlas: Atlas, start: int, row: int) -> None:
+    distances, poses, queue, depths = atlas
+    poses[row] = start
+    for cell in range(distances.shape[1]):
+        distances[row, cell] = FAR
+    for pose in range(len(depths)):
+        depths[pose] = -1
+    queue[0], depths[start] = start, 0
+    head, size = 0, 1
+    while head < size:
+        pose = queue[head]
+        head += 1
+        cell = pose // _HEADINGS
+        distances[row, cell] = min(distances[row, cell], depths[pose])
+        moves = onward_moves(maze, cell, pose % _HEADINGS)
+        for action in range(STOP):
+            following = maze.neighbours[cell, action] * _HEADINGS + action
+            if holds(moves, action) and depths[following] < 0:
+                queue[size], depths[following] = following, depths[pose] + 1
+                size += 1

@@ -1,0 +1,82 @@
+"""What a ghost can tell about each of its moves. Nothing here says which move is good: that is learned."""
+
+from math import log1p
+
+from multiagentrl.agents.pacman.dots import FAR
+from multiagentrl.agents.pacman.routes import HORIZON, Chart, distance, foresee_pacman, toward
+from multiagentrl.agents.pacman.territory import add_threat, clear_threats, territory, to_capsule
+from multiagentrl.common.compiled import inlined, kernel
+from multiagentrl.common.terms import Array
+from multiagentrl.simulators.pacman.games import PACMAN, Games, agent_count, cell_of, heading_of, scared_for
+from multiagentrl.simulators.pacman.maze import STOP, holds, pick
+from multiagentrl.simulators.pacman.rules import SCARED_MOVES, ghost_moves
+
+SOON, LATER = 3, 7  # moves ahead
+CAPSULE_AT_HAND = 5
+
+# In the order in which `describe_moves` fills them in.
+NAMES = (
+    *("territory share", "territory", "forks", "trapped", "capsule in territory"),
+    *("territory soon", "forks soon", "territory later", "forks later"),
+    *("route", "route nearness", "route to soon", "route to later", "distance", "nearness by a capsule"),
+    *("scared distance", "scared nearness", "fresh scare nearness", "ally distance", "ally nearness"),
+    *("scare left", "dots left", "capsules left", "constant"),  # alike for all moves: for the critic
+)
+
+
+@kernel
+def describe_moves(chart: Chart, games: Games, ghosts: Array, features: Array) -> None:
+    """Fill in `features[game, action]` for the legal moves of `ghosts[game]`."""
+    maze, allies, threats = chart.maze, chart.threats[0], chart.threats[1]
+    for game in range(len(ghosts)):
+        ghost, pacman = ghosts[game], cell_of(maze, games, game, PACMAN)
+        soon, later = foresee_pacman(chart, games, game, SOON), foresee_pacman(chart, games, game, LATER)
+        timer = scared_for(games, game, ghost)
+        bold, scared, scare_left = timer == 0, timer > 0, timer / SCARED_MOVES
+        _map_allies(chart, games, game, ghost, allies)
+        moves = ghost_moves(maze, games, game, ghost)
+        for action in range(STOP):
+            if not holds(moves, action):
+                continue
+            there, row = maze.neighbours[cell_of(maze, games, game, ghost), action], features[game, action]
+            add_threat(chart, there, action, timer, 0, allies, threats)
+            cells, forks = territory(chart, pacman, 0, threats)
+            capsule = to_capsule(chart, games, game, pacman, 0, threats)
+            row[0], row[1], row[2] = cells / len(threats), log1p(cells), log1p(forks)
+            row[3], row[4] = forks == 0 and capsule == FAR, capsule < FAR
+            cells, forks = territory(chart, soon, SOON, threats)
+            row[5], row[6] = log1p(cells), log1p(forks)
+            cells, forks = territory(chart, later, LATER, threats)
+            row[7], row[8] = log1p(cells), log1p(forks)
+
+            route = min(distance(chart, there, action, pacman), HORIZON)
+            row[9], row[10] = bold * log1p(route), bold / (1 + route)
+            row[11] = bold * log1p(min(distance(chart, there, action, soon), HORIZON))
+            row[12] = bold * log1p(min(distance(chart, there, action, later), HORIZON))
+            gap = min(distance(chart, pacman, STOP, there), HORIZON)
+            row[13], row[14] = bold * log1p(gap), bold * (capsule <= CAPSULE_AT_HAND) / (1 + gap)
+            row[15], row[16], row[17] = scared * log1p(gap), scared / (1 + gap), scare_left / (1 + gap)
+            ally = min(max(0, allies[there]), HORIZON)
+            row[18], row[19] = log1p(ally), 1 / (1 + ally)
+            row[20], row[21] = scare_left, log1p(games.dots_left[game])
+            row[22], row[23] = games.capsules_left[game] > 0, 1
+
+
+@inlined
+def _map_allies(chart: Chart, games: Games, game: int, ghost: int, threats: Array) -> None:
+    """The other ghosts' threats after this tick.
+
+    Allies with lower ids are taken to head for Pac-Man, and the rest may go any way. Without that
+    difference, two ghosts that share a cell and a policy could never part.
+    """
+    maze = chart.maze
+    clear_threats(threats)
+    for ally in range(1, agent_count(games)):
+        if ally == ghost:
+            continue
+        cell, heading, lead = cell_of(maze, games, game, ally), heading_of(games, game, ally), 1
+        if ally < ghost and not games.scared[game, ally]:
+            moves, pacman = ghost_moves(maze, games, game, ally), cell_of(maze, games, game, PACMAN)
+            heading = pick(toward(chart, cell, moves, pacman, False), 0.0)
+            cell, lead = maze.neighbours[cell, heading], 0
+        add_threat(chart, cell, heading, scared_for(games, game, ally), lead, threats, threats)

@@ -1,0 +1,76 @@
+"""Ghosts and a Pac-Man that start knowing nothing, and learn to score their moves by policy gradient."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from multiagentrl.agents.batch import Decisions, Transitions
+from multiagentrl.agents.pacman import ghost_features, pacman_features
+from multiagentrl.agents.pacman.player import Player
+from multiagentrl.agents.policy_gradient import PolicyGradient, has_choice
+from multiagentrl.common.terms import Array
+from multiagentrl.simulators.pacman.games import Games
+from multiagentrl.simulators.pacman.maze import ACTIONS
+
+
+@dataclass(eq=False)
+class _Learner(Player, PolicyGradient):
+    rate: float = 0.2
+    discount: float = 0.98
+    trace: float = 0.7
+    batch: int = 128
+
+    parallel = 1024
+
+    @abstractmethod
+    def describe_moves(self, games: Games, agents: Array, features: Array) -> None: ...
+
+    def perceive(self, decisions: Decisions) -> Array:
+        """Each move's features, averaged over where the opponents may be. A forced move needs none."""
+        self.sight.look(decisions)
+        rows, guesses = np.flatnonzero(has_choice(decisions.legal)), self.sight.guesses
+        shape = (len(ACTIONS), len(self.feature_names))
+        guessed = np.zeros((len(rows) * guesses, *shape), np.float32)
+        agents = self.sight.board.agents(decisions)[rows].repeat(guesses)
+        self.describe_moves(self.sight.guess(decisions, rows), agents, guessed)
+        features = np.zeros((len(decisions), *shape), np.float32)
+        features[rows] = guessed.reshape(-1, guesses, *shape).mean(axis=1) if guesses > 1 else guessed
+        return features
+
+
+@dataclass(eq=False)
+class GhostLearner(_Learner):
+    """Ghosts that learn to trap Pac-Man together, from the reward for catching him.
+
+    rate, discount, trace, batch: as for policy-gradient.
+    filter: under noise, whether to keep a belief through the game or go by the latest reading.
+    """
+
+    plays = "ghost"
+    feature_names = ghost_features.NAMES
+
+    def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
+        ghost_features.describe_moves(self.chart, games, agents, features)
+
+    def learn(self, transitions: Transitions) -> None:
+        # The rest of the reward pays for guarding dots and wasting his time, at the cost of catches.
+        caught = transitions.terminated & (transitions.rewards > 0)
+        super().learn(replace(transitions, rewards=caught.astype(float)))
+
+
+@dataclass(eq=False)
+class PacManLearner(_Learner):
+    """A Pac-Man who learns from the score.
+
+    rate, discount, trace, batch: as for policy-gradient.
+    filter: under noise, whether to keep a belief through the game or go by the latest reading.
+    """
+
+    batch: int = 64
+
+    plays = "pacman"
+    feature_names = pacman_features.NAMES
+
+    def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
+        pacman_features.describe_moves(self.chart, games, agents, features)

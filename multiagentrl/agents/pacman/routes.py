@@ -1,0 +1,69 @@
+"""Finding the way to a cell, and foreseeing where someone is going."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from multiagentrl.agents.pacman.atlas import Atlas, build_atlas, row_from
+from multiagentrl.agents.pacman.dots import FAR, Flood, build_flood, toward_dot
+from multiagentrl.common.compiled import inlined
+from multiagentrl.common.terms import Array
+from multiagentrl.simulators.pacman.games import PACMAN, Games, cell_of, heading_of
+from multiagentrl.simulators.pacman.maze import STOP, WALL, Maze, count, holds, pick
+from multiagentrl.simulators.pacman.rules import onward_moves
+
+HORIZON = 100  # features take any longer distance, or none at all, as this
+
+
+class Chart(NamedTuple):
+    """A maze with all that it takes to reason about it."""
+
+    maze: Maze
+    atlas: Atlas
+    flood: Flood
+    forks: Array  # [cell] -> its exits beyond the two of a corridor
+    capsule_cells: Array
+    threats: Array  # room for two maps of how soon a ghost can be dangerous in each cell
+
+
+def build_chart(maze: Maze) -> Chart:
+    forks = np.maximum((maze.neighbours[:, :STOP] != WALL).sum(axis=1) - 2, 0).astype(np.int16)
+    threats = np.zeros((2, len(forks)), np.int16)
+    return Chart(maze, build_atlas(maze), build_flood(maze), forks, np.flatnonzero(maze.capsules), threats)
+
+
+@inlined
+def distance(chart: Chart, cell: int, heading: int, target: int) -> int:
+    """For one who turns back only in dead ends. With the heading Stop, the maze distance."""
+    return int(np.int64(chart.atlas.distances[row_from(chart.maze, chart.atlas, cell, heading), target]))
+
+
+@inlined
+def toward(chart: Chart, cell: int, moves: int, target: int, can_turn_back: bool) -> int:
+    """Those of `moves` that reach `target` soonest."""
+    best, least = 0, FAR
+    for action in range(STOP):
+        if holds(moves, action):
+            steps = distance(
+                chart, chart.maze.neighbours[cell, action], STOP if can_turn_back else action, target
+            )
+            if steps < least:
+                best, least = 0, steps
+            if steps == least:
+                best |= 1 << action
+    return best if best else moves
+
+
+@inlined
+def foresee_pacman(chart: Chart, games: Games, game: int, steps: int) -> int:
+    """His cell after `steps` moves, if he sets off for the nearest dot and turns toward one at each fork."""
+    maze = chart.maze
+    cell, heading = cell_of(maze, games, game, PACMAN), heading_of(games, game, PACMAN)
+    for step in range(steps):
+        moves = onward_moves(maze, cell, heading) if step else maze.exits[cell]
+        if count(moves) > 1:
+            moves, _ = toward_dot(maze, chart.flood, games, game, cell, moves)
+        if not holds(moves, heading):
+            heading = pick(moves, 0.0)
+        cell = maze.neighbours[cell, heading]
+    return cell

@@ -1,0 +1,97 @@
+"""Loops that run at array speed: compiled by Numba on first use, and cached between runs."""
+
+import functools
+import hashlib
+import inspect
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import event
+from numba.extending import register_jitable
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# Without its runtime Numba counts no references, which cost more than most kernels' own work.
+# The price is that compiled code cannot allocate: callers pass every array in.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make `function` a part of each kernel that calls it. Called from Python, it stays Python."""
+    register_jitable(forceinline=True, **_OPTIONS)(function)
+    return function
+
+
+def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile `function`, which Python calls, together with the `inlined` functions that it uses.
+
+    Each new dtype, memory layout or read-only flag among its arguments compiles it again.
+    """
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    started = False
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal started
+        if started:
+            return dispatcher(*arguments)
+        started = True
+        _cache_in(platformdirs.user_cache_path("multiagentrl") / _fingerprint(function), dispatcher)
+        with event.install_listener("numba:compile", _Announcer()):
+            return dispatcher(*arguments)
+
+    vars(call)["dispatcher"] = dispatcher
+    return cast("Callable[Arguments, Result]", call)
+
+
+def _fingerprint(function: Callable[..., Any]) -> str:
+    """Changes with all that is compiled into `function`. Numba itself watches only the function's file."""
+    files, constants = {__file__}, set()
+    reached = [function]
+    for caller in reached:
+        files.add(inspect.getfile(caller))
+        files.update(inspect.getfile(kind) for kind in caller.__annotations__.values() if _is_record(kind))
+        for name in caller.__code__.co_names:
+            value = caller.__globals__.get(name)
+            if inspect.isfunction(value) and value not in reached:
+                reached.append(value)
+            elif isinstance(value, int | float | tuple):
+                constants.add(f"{name}={value!r}")
+    sources = sorted(Path(file).read_bytes() for file in files)
+    return hashlib.blake2b(repr((sources, sorted(constants))).encode(), digest_size=8).hexdigest()
+
+
+def _is_record(kind: object) -> bool:
+    return isinstance(kind, type) and hasattr(kind, "_fields")
+
+
+def _cache_in(folder: Path, dispatcher: Any) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return  # Numba would fall back on a folder that misses changes in other files
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        dispatcher.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: object) -> None:
+        _announce()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@functools.cache  # once in a process is enough
+def _announce() -> None:
+    logging.getLogger("multiagentrl").info("Compiling for this machine; later runs reuse the result.")

@@ -1,0 +1,131 @@
+"""Pac-Man as a batch simulator: its options, and what each team is shown."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiagentrl.common import seeds
+from multiagentrl.common.errors import require
+from multiagentrl.common.pictures import Grid
+from multiagentrl.common.terms import Array, Outcome
+from multiagentrl.simulators.batch import BatchSimulator, BatchStep
+from multiagentrl.simulators.pacman.games import PACMAN, allocate_games, opening
+from multiagentrl.simulators.pacman.layout import MAX_SIDE, load_layout
+from multiagentrl.simulators.pacman.maze import ACTIONS, STOP, build_maze
+from multiagentrl.simulators.pacman.picture import draw_game
+from multiagentrl.simulators.pacman.rules import CAUGHT, CLEARED, PLAYING
+from multiagentrl.simulators.pacman.ticks import list_moves, play_ticks
+
+MAX_GHOSTS = 16
+MAX_MOVES = 1_000_000
+
+
+class PacMan(BatchSimulator):
+    """Pac-Man clears a maze of dots while ghosts hunt him.
+
+    layout: small, medium, large, or a .lay file.
+    ghosts: how many of the maze's ghosts play; all by default.
+    max_moves: Pac-Man's moves before a timeout.
+    noise: the ghosts see Pac-Man up to this many cells off on each axis.
+    pacman_noise: the same for his view of them.
+    """
+
+    game = "pacman"
+    actions = ACTIONS
+    allow_illegal = True
+    learn_games = 20_000
+    test_games = 500
+    parallel = 4096
+
+    def __init__(
+        self,
+        layout: str | Path = "medium",
+        ghosts: int | None = None,
+        max_moves: int = 1000,
+        noise: int = 0,
+        pacman_noise: int = 0,
+    ) -> None:
+        plan = load_layout(layout)
+        in_maze = len(plan.starts) - 1
+        ghosts = in_maze if ghosts is None else ghosts
+        require(0 <= ghosts <= in_maze, f"ghosts must be from 0 to the {in_maze} in {layout}, not {ghosts}")
+        require(ghosts <= MAX_GHOSTS, f"{ghosts} ghosts are too many; set ghosts to {MAX_GHOSTS} or fewer")
+        require(1 <= max_moves <= MAX_MOVES, f"max_moves must be from 1 to {MAX_MOVES:,}, not {max_moves}")
+        noises = {"noise": noise, "pacman_noise": pacman_noise}
+        for name, level in noises.items():
+            require(0 <= level <= MAX_SIDE, f"{name} must be from 0 to {MAX_SIDE}, not {level}")
+
+        self.constants = plan._replace(starts=plan.starts[: ghosts + 1])._asdict() | noises
+        self.teams = {PACMAN: "pacman", **dict.fromkeys(range(1, ghosts + 1), "ghost")}
+        self.default_agents = {"pacman": "cautious"} | ({"ghost": "learner"} if ghosts else {})
+        self.map_width, self.map_height = plan.walls.shape
+        self.max_moves = max_moves
+        self._maze = build_maze(self.constants)
+        self._opening = opening(self.constants)
+        for x, y in self._maze.starts[1:]:
+            can_move = self._maze.exits[self._maze.cells[x, y]]
+            require(can_move, f"{layout}: the ghost at ({x}, {y}) is walled in, and a ghost cannot stop")
+
+        is_pacman = np.arange(ghosts + 1) == PACMAN
+        self._movers = np.array([is_pacman, ~is_pacman])  # by the tick's parity
+        self._signs = np.where(is_pacman, 1.0, -1.0)
+        self._outcomes = np.full((3, ghosts + 1), Outcome.TIMEOUT.code, np.int8)  # by ending
+        self._outcomes[CLEARED] = np.where(is_pacman, Outcome.WON.code, Outcome.LOST.code)
+        self._outcomes[CAUGHT] = np.where(is_pacman, Outcome.LOST.code, Outcome.WON.code)
+
+    def state_dtype(self, team: str) -> np.dtype[Any]:
+        return self._opening.dtype
+
+    def allocate(self, slots: int) -> None:
+        self._records, self._games = allocate_games(self._opening.dtype, slots)
+        self._ticks = np.zeros(slots, np.int64)
+        self._keys = np.zeros(slots, np.uint64)
+
+    def reset(self, slots: Array, seeds: Array) -> None:
+        self._games.words[slots] = self._opening.view(np.uint32)
+        self._ticks[slots] = 0
+        self._keys[slots] = seeds
+
+    def due(self, slots: Array) -> Array:
+        return self._movers.take(self._ticks[slots] & 1, axis=0)
+
+    def observe(self, team: str, slots: Array, agents: Array) -> tuple[Array, Array]:
+        slots, agents = np.array(slots, np.int64), np.array(agents, np.int64)
+        legal = np.empty((len(slots), len(ACTIONS)), bool)
+        list_moves(self._maze, self._games, slots, agents, legal)
+        states = self._records.take(slots)
+        if team == "pacman" and self.constants["pacman_noise"]:
+            self._blur(states, slots, agents, np.arange(1, len(self.teams)), self.constants["pacman_noise"])
+        elif team == "ghost" and self.constants["noise"]:
+            self._blur(states, slots, agents, np.array([PACMAN]), self.constants["noise"])
+            # A dot that vanishes would show just where he is.
+            for trail in ("food", "dots_left", "score"):
+                states[trail] = self._opening[trail]
+        return states, legal
+
+    def step(self, slots: Array, actions: Array) -> BatchStep:
+        slots, executed = np.array(slots, np.int64), np.array(actions, np.int64, order="C")
+        before = self._games.score[slots]
+        endings = np.full(len(slots), PLAYING, np.int64)
+        luck = (seeds.scramble(self._keys[slots], self._ticks[slots]) >> 1).astype(np.int64)
+        play_ticks(self._maze, self._games, slots, self._ticks, luck, executed, endings)
+        terminated = endings != PLAYING
+        return BatchStep(
+            rewards=np.outer(self._signs, self._games.score[slots] - before).T,
+            terminated=terminated,
+            truncated=~terminated & (self._ticks[slots] >= 2 * self.max_moves),
+            outcomes=self._outcomes.take(endings, axis=0),
+            executed=executed,
+        )
+
+    def picture(self, slot: int) -> Grid:
+        return draw_game(self._maze, self._records[slot])
+
+    def _blur(self, states: Array, slots: Array, viewers: Array, opponents: Array, noise: int) -> None:
+        """Each look has its own errors, which depend only on the game's seed, the tick and who looks."""
+        looks = seeds.scramble(seeds.scramble(self._keys[slots], self._ticks[slots]), viewers + 1)
+        bits = seeds.scramble(looks[:, None], np.arange(1, 2 * len(opponents) + 1))
+        errors = (bits % (2 * noise + 1)).astype(np.int64) - noise
+        states["positions"][:, opponents] += errors.reshape(len(slots), len(opponents), 2)
+        states["headings"][:, opponents] = STOP
