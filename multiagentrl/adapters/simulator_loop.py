@@ -157,12 +157,11 @@ class _Table:
         endings = {}
         for agent_id in self._everyone if self.is_over or named else ():
             if agent_id in playing and (self.is_over or agent_id in named):
-                by_name = agent_id in named
-                is_cut = agent_id not in (terminated or ()) if by_name else terminated is not None
-                is_cut &= not (by_name and terminated is None and truncated is None)
+                # Where both flags apply, the rules ended it.
+                is_cut = agent_id not in (terminated or ()) if agent_id in named else terminated is not None
                 endings[agent_id] = (is_cut, _outcome(outcomes.get(agent_id, Outcome.ENDED)))
         self._finish(step, endings)
-        playing -= endings.keys()
+        playing.difference_update(endings)
         return (
             {agent_id: state for agent_id, state in states.items() if agent_id in playing},
             {agent_id: reward for agent_id, reward in rewards.items() if agent_id in playing},

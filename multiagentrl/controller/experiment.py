@@ -206,9 +206,9 @@ class Experiment:
                 team.set_progress(schedule.progress if team.learning else 1.0)
         else:
             self.results.finish()
-            self.folder.checkpoint.unlink(missing_ok=True)
             self.is_finished = True
             self._lock.release()
+            self.folder.remove_working_files()
             self._config.write_report(self.folder.path)
             log.info("%s: finished", self.folder.path)
 

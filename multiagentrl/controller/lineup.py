@@ -142,7 +142,7 @@ class Lineup:
             asked = for_all
         if asked is None and policy is not None and "+" not in parse_agent(policy.agent)[0]:
             asked = policy.agent
-        texts = [asked or suggested or "random" for suggested in team.classes.values()]
+        texts = [asked or suggested or self._registry.fallback for suggested in team.classes.values()]
         chosen = {text: self._choose(team.name, text, policy) for text in dict.fromkeys(texts)}
         lineup = TeamLineup(team, [chosen[text] for text in texts], policy, team.name in settings.frozen)
         require(

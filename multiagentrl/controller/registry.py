@@ -25,6 +25,11 @@ class Registry:
                 first = origins.setdefault(name, source)
                 require(known is agent_class, f"both {first} and {source} define an agent called {name}")
 
+    @property
+    def fallback(self) -> str:
+        """Who plays a team that nobody has chosen an agent for: the user's agent, if there is just one."""
+        return next(iter(self._imported)) if len(self._imported) == 1 else "random"
+
     @cached_property
     def _installed(self) -> dict[str, str]:
         return plugins("agents")

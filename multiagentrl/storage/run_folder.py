@@ -64,6 +64,10 @@ class RunFolder:
                 raise UsageError(f"{self.path} is in use by a running experiment") from None
         return lock
 
+    def remove_working_files(self) -> None:
+        for file in (self.checkpoint, self.path / _LOCK, *self.path.rglob(f"*{DRAFT_SUFFIX}")):
+            file.unlink(missing_ok=True)
+
     def read_summary(self) -> dict[str, Any]:
         try:
             return json.loads(self.summary.read_text(encoding="utf-8-sig"))  # type: ignore[no-any-return]

@@ -1,0 +1,47 @@
+import itertools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import multiagentrl
+from tests.support.processes import ControllerProcess
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+for name in ("MULTIAGENTRL_CONTROLLER", "MULTIAGENTRL_KEY"):
+    os.environ.pop(name, None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """`multiagentrl.run`, with a new run folder for each call."""
+    numbers = itertools.count()
+
+    def run_in_new_folder(*arguments, **settings):
+        settings.setdefault("out", tmp_path / f"run-{next(numbers)}")
+        return multiagentrl.run(*arguments, **settings)
+
+    return run_in_new_folder
+
+
+@pytest.fixture
+def start_controller(tmp_path):
+    """Starts `multiagentrl controller` processes on free ports, and ends them after the test."""
+    started = []
+
+    def start(*arguments, **settings):
+        started.append(ControllerProcess(tmp_path / "runs", *arguments, **settings))
+        return started[-1]
+
+    yield start
+    for controller in started:
+        controller.kill()
+
+
+@pytest.fixture
+def controller(start_controller):
+    return start_controller()

@@ -1,0 +1,62 @@
+"""Scripted games, and agents of both forms that write down what they are given."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from multiagentrl import core
+
+
+def scripted(*steps, agents="ab", actions="xy", **attributes):
+    """A simulator that reports `steps` in every game, whatever is played."""
+
+    class Scripted(core.Simulator):
+        def __init__(self):
+            self.teams, self.actions = dict.fromkeys(agents, "team"), actions and tuple(actions)
+            vars(self).update(attributes)
+
+        def reset(self, game):
+            self.steps = iter(steps)
+            return next(self.steps)
+
+        def step(self, actions):
+            return next(self.steps)
+
+    return Scripted
+
+
+def ending(terminated, truncated):
+    assert not (terminated and truncated)
+    return "terminated" if terminated else "truncated" if truncated else ""
+
+
+def ordinary_spy():
+    """An agent class that plays its first legal action, and its transitions by game and agent."""
+    seen = defaultdict(list)
+
+    class Spy(core.BaseControllerAgent):
+        def act(self, state, legal_actions, explore):
+            return legal_actions[0]
+
+        def observe(self, t):
+            row = (t.state, t.action, t.reward, t.next_state, list(t.next_legal_actions))
+            seen[self.game_number, self.agent_id].append((*row, ending(t.terminated, t.truncated)))
+
+    return Spy, seen
+
+
+def batch_spy():
+    seen = defaultdict(list)
+
+    class Spy(core.BatchAgent):
+        def act(self, decisions, explore):
+            return decisions.legal.argmax(axis=1)
+
+        def learn(self, t):
+            for row in range(len(t)):
+                own = seen[t.games[row], self.agent_ids[t.members[row]]]
+                legal = [self.actions[place] for place in np.flatnonzero(t.next_legal[row])]
+                start = (t.states[row], self.actions[t.actions[row]], t.rewards[row])
+                own.append((*start, t.next_states[row], legal, ending(t.terminated[row], t.truncated[row])))
+
+    return Spy, seen
