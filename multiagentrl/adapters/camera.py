@@ -12,7 +12,7 @@ from multiagentrl.messages.requests import PictureMessage
 
 class Camera:
     def __init__(self, client: Client, live: bool) -> None:
-        self._client, self._live = client, live
+        self._client, self.is_live = client, live
         self.watched = 0  # games below this number
         self._frames: Counter[int] = Counter()
         self._bytes: Counter[int] = Counter()
@@ -20,7 +20,7 @@ class Camera:
     def shoot(self, game: int, draw: Callable[[], Picture | None], final: bool = False) -> None:
         """Drawing costs time, so it stops where the replay is full anyway."""
         is_full = self._frames[game] >= limits.REPLAY_FRAMES or self._bytes[game] >= limits.REPLAY_BYTES
-        if self._live or final or not is_full:
+        if self.is_live or final or not is_full:
             picture: Any = draw()
             self._frames[game] += 1
             if picture is not None:

@@ -69,8 +69,10 @@ class Loop(Adapter, Generic[SimulatorT]):
 
     def new_simulator(self) -> SimulatorT:
         if not self._spare:
-            self._made.append(self._make())
-            return self._made[-1]
+            self._spare.append(self._make())
+            self._made += self._spare
+        if self.camera.is_live:
+            self._spare[0].prepare_pictures()
         return self._spare.pop()
 
     def declare(self, client: Client, settings: OpenMessage, watcher: Watcher) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-import numpy as np
+from multiagentrl.common.pictures import as_text
 
 
 class Tracer:
@@ -35,8 +35,9 @@ def describe(frame: dict[str, Any], tick: int) -> str:
 
     lines = [
         f"Game {frame['game']}, {'the end' if frame['endings'] else f'step {tick}'}",
-        *board(frame["picture"]),
     ]
+    if board := as_text(frame["picture"]):
+        lines.append(board)
     for move in frame["moves"]:
         lines += [heading(move["agent"], f"action {move['action']}"), f"  state: {move['state']}"]
         lines += [f"  thought: {move['thought']}"] * bool(move["thought"])
@@ -44,17 +45,3 @@ def describe(frame: dict[str, Any], tick: int) -> str:
         lines.append(heading(ending["agent"], ending["outcome"]))
         lines += [f"  {name}: {ending[name]}" for name in ("thought", "report") if ending[name]]
     return "\n".join(lines)
-
-
-def board(picture: Any) -> list[str]:
-    if not isinstance(picture, dict):
-        return [picture] if isinstance(picture, str) else []
-    width, height = picture["width"], picture["height"]
-    cells = [[" "] * width for _ in range(height)]
-    for layer in picture["layers"]:
-        for x, y in np.floor(np.asarray(layer["cells"]) + 0.5).astype(int).tolist() if layer["glyph"] else ():
-            if 0 <= x < width and 0 <= y < height:
-                cells[y][x] = layer["glyph"]
-    edge = "+" + "-" * (2 * width + 1) + "+"
-    caption = [picture["caption"]] * bool(picture["caption"])
-    return [edge, *(f"| {' '.join(row)} |" for row in reversed(cells)), edge, *caption]

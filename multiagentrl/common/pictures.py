@@ -47,3 +47,18 @@ class Grid:
 
 
 Picture: TypeAlias = Grid | Array | str  # an array is an RGB image, as Gymnasium renders
+
+
+def as_text(picture: Any) -> str:
+    """A picture in its plain form, drawn with glyphs. An image has no text."""
+    if not isinstance(picture, dict):
+        return picture if isinstance(picture, str) else ""
+    width, height = picture["width"], picture["height"]
+    cells = [[" "] * width for _ in range(height)]
+    for layer in picture["layers"]:
+        for x, y in np.floor(layer["cells"] + 0.5).astype(int).tolist() if layer["glyph"] else ():
+            if 0 <= x < width and 0 <= y < height:
+                cells[y][x] = layer["glyph"]
+    edge = "+" + "-" * (2 * width + 1) + "+"
+    rows = (f"| {' '.join(row)} |" for row in reversed(cells))
+    return "\n".join([edge, *rows, edge, picture["caption"]]).rstrip()

@@ -39,6 +39,9 @@ class Rules:
         """Override this when teams have different actions."""
         return self.actions
 
+    def prepare_pictures(self) -> None:
+        """Called before the first game when someone will watch live, for costly ways to draw."""
+
     def close(self) -> None:
         """Release whatever the constructor opened."""
 

@@ -10,7 +10,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from multiagentrl.common.errors import LinkError
 from multiagentrl.transport.keys import Key
-from multiagentrl.transport.sockets import POLL_SLICE_MS, open_socket, parse_endpoint, readable_soon
+from multiagentrl.transport.sockets import POLL_SLICE_MS, Lookout, open_socket, parse_endpoint
 
 log = logging.getLogger("multiagentrl")
 
@@ -51,6 +51,7 @@ class SocketLink:
         socket.heartbeat_ttl = 30_000
         socket.rcvhwm = socket.sndhwm = 0  # a heartbeat on a full queue aborts the process
         socket.reconnect_ivl = 20
+        self._lookout = Lookout(socket)
         socket.ipv6 = host.startswith("[")
         if key is not None:
             socket.curve_serverkey = socket.curve_publickey = key.public
@@ -86,7 +87,7 @@ class SocketLink:
 
     def receive(self) -> bytes:
         """The next reply, which may be a duplicate. Raises TimeoutError when a live controller is late."""
-        if not readable_soon(self._socket):
+        if not self._lookout.sees_message():
             deadline = time.monotonic() + self.timeout
             while self._socket not in dict(self._poller.poll(POLL_SLICE_MS)):
                 self._check()

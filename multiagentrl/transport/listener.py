@@ -8,10 +8,10 @@ from multiagentrl.common.errors import LinkError, require
 from multiagentrl.transport.keys import Key
 from multiagentrl.transport.sockets import (
     POLL_SLICE_MS,
+    Lookout,
     is_loopback,
     open_socket,
     parse_endpoint,
-    readable_soon,
 )
 
 Route = tuple[bytes, ...]  # the frames that lead back to a peer
@@ -42,6 +42,7 @@ class Listener:
         socket.router_mandatory = True
         socket.rcvhwm = socket.sndhwm = _QUEUED_PER_PEER
         socket.backlog = 1024
+        self._lookout = Lookout(socket)
         socket.ipv6 = host.startswith("[")
         self._authenticator = None
         if key is not None:
@@ -64,7 +65,7 @@ class Listener:
     def receive(self, busy: bool) -> tuple[Route, bytes] | None:
         """The next request, or None after a short wait. `busy` says that one is expected at once."""
         socket = self._socket
-        if not ((busy and readable_soon(socket)) or socket.poll(POLL_SLICE_MS)):
+        if not ((busy and self._lookout.sees_message()) or socket.poll(POLL_SLICE_MS)):
             return None
         route: Route = (_backend.recv(socket),)
         request = _backend.recv(socket)

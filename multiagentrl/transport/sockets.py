@@ -12,6 +12,7 @@ from multiagentrl.common.errors import UsageError
 
 POLL_SLICE_MS = 250  # Windows delays Ctrl-C until a poll returns
 _SPIN_SECONDS = 300e-6
+_LONGEST_REST = 256
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -25,18 +26,30 @@ def open_socket(context: zmq.Context[Socket], kind: int) -> Socket:
     return socket
 
 
-def readable_soon(socket: Socket) -> bool:
-    """Watch the socket for a moment. Waking from a poll costs more than a quick peer's whole answer.
+class Lookout:
+    """Watches a socket for a moment, since waking from a poll costs more than a quick peer's answer.
 
-    The watch is short and gives way to other threads, so that busy machines are not made slower.
+    Watching in vain, for a slow peer or on a busy machine, makes it rest for ever more waits.
     """
-    get = zmq.backend.Socket.get  # skips the wrapper that turns the flags into an enum
-    deadline = time.perf_counter() + _SPIN_SECONDS
-    while not get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
-        if time.perf_counter() > deadline:
+
+    def __init__(self, socket: Socket) -> None:
+        self._socket = socket
+        self._rest = self._next_rest = 0
+
+    def sees_message(self) -> bool:
+        socket, get = self._socket, zmq.backend.Socket.get  # skips a wrapper that makes an enum
+        if self._rest:
+            self._rest -= 1
             return False
-        _yield_core()
-    return True
+        deadline = time.perf_counter() + _SPIN_SECONDS
+        while not get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
+            _yield_core()
+            if time.perf_counter() > deadline:
+                self._rest = self._next_rest // 8
+                self._next_rest = min(2 * self._next_rest + 8, 8 * _LONGEST_REST)
+                return False
+        self._next_rest -= (self._next_rest + 15) // 16
+        return True
 
 
 def parse_endpoint(endpoint: str) -> tuple[str, str]:

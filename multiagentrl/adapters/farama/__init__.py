@@ -1,0 +1,1 @@
+"""Runs Gymnasium and PettingZoo environments as simulators."""

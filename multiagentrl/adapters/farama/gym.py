@@ -1,0 +1,85 @@
+"""`gym:ID`: a Gymnasium environment, for one agent or for a tuple of them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from multiagentrl.adapters.farama.bridge import Bridge, construct
+from multiagentrl.adapters.farama.gym_vector import GymVector
+from multiagentrl.adapters.farama.spaces import plain
+from multiagentrl.common.terms import AgentId, Outcome
+from multiagentrl.simulators.base import Game, Rules, Step
+
+TEAM = "agent"
+
+
+def make_simulator(env_id: str, /, vector: bool = False, **options: Any) -> Rules:
+    if vector:
+        return GymVector(env_id, options)
+
+    def make(**more: Any) -> Any:
+        # Gymnasium's checker takes a tuple of rewards for a mistake.
+        settings = {"disable_env_checker": True} | options | more
+        return construct(f"gym:{env_id}", partial(gymnasium.make, env_id), settings)
+
+    env = make()
+    return GymTeam(env, make) if _is_for_many(env) else GymAgent(env, make)
+
+
+def _is_for_many(env: Any) -> bool:
+    """Whether observations, actions and rewards are tuples with an item for each agent."""
+    observed, acted = env.observation_space, env.action_space
+    if not (
+        isinstance(observed, spaces.Tuple) and isinstance(acted, spaces.Tuple) and len(observed) == len(acted)
+    ):
+        return False
+    env.reset(seed=0)
+    acted.seed(0)
+    return np.shape(env.step(acted.sample())[1]) == (len(acted),)  # only the reward tells
+
+
+class GymAgent(Bridge):
+    allow_illegal = True  # an environment has its own rule for a masked or out-of-bounds action
+
+    def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
+        super().__init__(env, remake)
+        self.set_agents({0: (TEAM, env.observation_space, env.action_space)})
+        self._convert_one = self._convert[0]
+        self._is_nested = isinstance(env.observation_space, spaces.Dict | spaces.Tuple)
+
+    def reset(self, game: Game) -> Step:
+        state, info = self.env.reset(seed=game.seed)
+        states = {0: plain(state)}
+        return Step(states, None, self.legal(states, {0: info}))
+
+    def step(self, actions: Mapping[AgentId, Any]) -> Step:
+        state, reward, terminated, truncated, info = self.env.step(self._convert_one(actions[0]))
+        if not (info or self._is_nested):
+            return Step({0: state}, {0: reward}, None, terminated, truncated)
+        states = {0: plain(state)}
+        outcomes = {0: Outcome.WON} if info.get("is_success") else None
+        return Step(states, {0: reward}, self.legal(states, {0: info}), terminated, truncated, outcomes)
+
+
+class GymTeam(Bridge):
+    allow_illegal = True
+
+    def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
+        super().__init__(env, remake)
+        pairs = enumerate(zip(env.observation_space, env.action_space, strict=True))
+        self.set_agents({number: (TEAM, observed, acted) for number, (observed, acted) in pairs})
+
+    def reset(self, game: Game) -> Step:
+        states: dict[AgentId, Any] = dict(enumerate(map(plain, self.env.reset(seed=game.seed)[0])))
+        return Step(states, None, self.legal(states, {}))
+
+    def step(self, actions: Mapping[AgentId, Any]) -> Step:
+        converted = self.convert(actions)
+        observed, rewards, terminated, truncated, _ = self.env.step(tuple(map(converted.get, self.teams)))
+        states: dict[AgentId, Any] = dict(enumerate(map(plain, observed)))
+        flags = (flag if type(flag) is bool else bool(np.all(flag)) for flag in (terminated, truncated))
+        return Step(states, dict(enumerate(rewards)), self.legal(states, {}), *flags)  # type: ignore[arg-type]

@@ -1,0 +1,73 @@
+"""`gym:ID --set vector=true`: an environment's own array version."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from multiagentrl.adapters.farama.bridge import construct
+from multiagentrl.adapters.farama.spaces import actions_in
+from multiagentrl.common.errors import require
+from multiagentrl.common.terms import Array
+from multiagentrl.simulators.batch import BatchSimulator, BatchStep
+
+
+class GymVector(BatchSimulator):
+    """The environment resets a finished slot in its next step, so a new game waits out that step."""
+
+    allow_illegal = True
+    learn_games = 2000
+    parallel = 8192
+
+    def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
+        make = partial(gymnasium.make_vec, env_id, vectorization_mode="vector_entry_point")
+        self._make = lambda count: construct(
+            f"gym:{env_id} as a vector", make, {**options, "num_envs": count}
+        )
+        self._env = env = self._make(1)
+        observed, self._acted = env.single_observation_space, env.single_action_space
+        require(
+            isinstance(observed, spaces.Box)
+            and isinstance(self._acted, spaces.Box | spaces.Discrete)
+            and env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP) is AutoresetMode.NEXT_STEP,
+            "vector=true needs Box observations, Box or Discrete actions, and resets on the next step",
+        )
+        self.actions = actions_in(self._acted)
+        self._dtype = np.dtype((observed.dtype, observed.shape))
+
+    def state_dtype(self, team: str) -> np.dtype[Any]:
+        return self._dtype
+
+    def allocate(self, slots: int) -> None:
+        self._env.close()
+        self._env = self._make(slots)
+        self._actions = np.zeros((slots, *self._acted.shape), self._acted.dtype)
+        self._is_in_game = np.zeros(slots, bool)
+
+    def reset(self, slots: Array, seeds: Array) -> None:
+        if not self._is_in_game.any():  # one generator serves all slots, so they are seeded together
+            self._states, _ = self._env.reset(seed=int(seeds[0]))
+            self._is_waiting = np.zeros_like(self._is_in_game)
+        self._is_in_game[slots] = True
+
+    def due(self, slots: Array) -> Array:
+        return ~self._is_waiting[slots, None]
+
+    def observe(self, team: str, slots: Array, agents: Array) -> tuple[Array, None]:
+        return np.asarray(self._states, self._dtype.base).take(slots, axis=0), None
+
+    def step(self, slots: Array, actions: Array) -> BatchStep:
+        chosen: Any = slice(None) if len(slots) == len(self._actions) else slots
+        self._actions[chosen] = actions[:, 0]
+        start = getattr(self._acted, "start", 0)
+        self._states, rewards, terminated, truncated, _ = self._env.step(self._actions + start)
+        self._is_waiting = terminated | truncated
+        self._is_in_game &= ~self._is_waiting
+        return BatchStep(rewards[chosen], terminated[chosen], truncated[chosen])
+
+    def close(self) -> None:
+        self._env.close()
