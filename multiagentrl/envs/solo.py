@@ -15,7 +15,7 @@ from multiagentrl.simulators.wumpus import WumpusWorld
 Observation = dict[str, Any]
 
 
-class _SoloEnv(gymnasium.Env[Observation, int]):
+class _SoloEnv(gymnasium.Env[Observation, Any]):
     metadata = {"render_modes": ["ansi"], "render_fps": 8}
 
     def __init__(self, simulator: WumpusWorld | VacuumWorld, render_mode: str | None) -> None:

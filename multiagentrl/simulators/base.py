@@ -61,20 +61,20 @@ class Game:
 
 @dataclass(slots=True)
 class Step:
-    """What `reset` and `step` report.
+    """What `reset` and `step` report. Each mapping is by agent id.
 
     The agents in `states` act next. For one that finishes in this step, it is its final state.
     `terminated` (by the rules) and `truncated` (by a time limit) end the game when True; a
     collection of agent ids takes only those out, and they come back by appearing in `states`.
     """
 
-    states: Mapping[AgentId, Any]
-    rewards: Mapping[AgentId, float] | None = None  # for anyone, on turn or not
-    legal_actions: Mapping[AgentId, Collection[Any]] | None = None  # default: all of `actions`
+    states: Mapping[Any, Any]
+    rewards: Mapping[Any, float] | None = None  # for anyone, on turn or not
+    legal_actions: Mapping[Any, Collection[Any]] | None = None  # default: all of `actions`
     terminated: bool | Collection[AgentId] = False
     truncated: bool | Collection[AgentId] = False
-    outcomes: Mapping[AgentId, Outcome | str] | None = None  # for those that finish: won or lost
-    executed: Mapping[AgentId, Any] | None = None  # where the rules replaced a chosen action
+    outcomes: Mapping[Any, Outcome | str] | None = None  # for those that finish: won or lost
+    executed: Mapping[Any, Any] | None = None  # where the rules replaced a chosen action
     absent: Collection[AgentId] = ()  # from `reset`: agents that join later, or never
 
 

@@ -59,7 +59,7 @@ class Bridge(Simulator):
     def convert(self, actions: Mapping[AgentId, Any]) -> dict[AgentId, Any]:
         return {agent_id: self._convert[agent_id](action) for agent_id, action in actions.items()}
 
-    def legal(self, states: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> dict[AgentId, Any]:
+    def legal(self, states: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[AgentId, Any]:
         found = dict(self._narrower)
         for agent_id, state in states.items():
             if (actions := legal_in(self._own_actions[agent_id], state, infos.get(agent_id))) is not None:

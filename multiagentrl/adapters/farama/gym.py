@@ -39,7 +39,7 @@ def _is_for_many(env: Any) -> bool:
         return False
     env.reset(seed=0)
     acted.seed(0)
-    return np.shape(env.step(acted.sample())[1]) == (len(acted),)  # only the reward tells
+    return bool(np.shape(env.step(acted.sample())[1]) == (len(acted),))  # only the reward tells
 
 
 class GymAgent(Bridge):
@@ -74,12 +74,12 @@ class GymTeam(Bridge):
         self.set_agents({number: (TEAM, observed, acted) for number, (observed, acted) in pairs})
 
     def reset(self, game: Game) -> Step:
-        states: dict[AgentId, Any] = dict(enumerate(map(plain, self.env.reset(seed=game.seed)[0])))
+        states = dict(enumerate(map(plain, self.env.reset(seed=game.seed)[0])))
         return Step(states, None, self.legal(states, {}))
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         converted = self.convert(actions)
         observed, rewards, terminated, truncated, _ = self.env.step(tuple(map(converted.get, self.teams)))
-        states: dict[AgentId, Any] = dict(enumerate(map(plain, observed)))
+        states = dict(enumerate(map(plain, observed)))
         flags = (flag if type(flag) is bool else bool(np.all(flag)) for flag in (terminated, truncated))
         return Step(states, dict(enumerate(rewards)), self.legal(states, {}), *flags)  # type: ignore[arg-type]

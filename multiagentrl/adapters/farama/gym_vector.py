@@ -25,10 +25,8 @@ class GymVector(BatchSimulator):
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         make = partial(gymnasium.make_vec, env_id, vectorization_mode="vector_entry_point")
-        self._make = lambda count: construct(
-            f"gym:{env_id} as a vector", make, {**options, "num_envs": count}
-        )
-        self._env = env = self._make(1)
+        self._construct, self._options = partial(construct, f"gym:{env_id} as a vector", make), dict(options)
+        self._env = env = self._construct(self._options | {"num_envs": 1})
         observed, self._acted = env.single_observation_space, env.single_action_space
         require(
             isinstance(observed, spaces.Box)
@@ -44,7 +42,7 @@ class GymVector(BatchSimulator):
 
     def allocate(self, slots: int) -> None:
         self._env.close()
-        self._env = self._make(slots)
+        self._env = self._construct(self._options | {"num_envs": slots})
         self._actions = np.zeros((slots, *self._acted.shape), self._acted.dtype)
         self._is_in_game = np.zeros(slots, bool)
 

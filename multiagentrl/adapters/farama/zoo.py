@@ -96,7 +96,7 @@ class ZooTurns(_Zoo):
     def _next_turn(self) -> Step:
         """Take the last turns of agents that have finished, up to one that must act."""
         env = self.env
-        states, rewards, infos, ended, cut = {}, {}, {}, set(), set()
+        states, rewards, infos, ended, cut = {}, {}, {}, set[AgentId](), set[AgentId]()
         while env.agents:
             name = env.agent_selection
             observed, rewards[name], terminated, truncated, infos[name] = env.last()
