@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-__all__ = ["resume", "run"]
+__all__ = ["check", "resume", "run"]
+_HOMES = {"check": "checking", "resume": "api", "run": "api"}
 
 if TYPE_CHECKING:
     from multiagentrl.launch.api import resume, run
+    from multiagentrl.launch.checking import check
 
 
 def __getattr__(name: str) -> Any:
     """Loaded on first use, so that the command line starts quickly."""
     if name in __all__:
-        return getattr(importlib.import_module("multiagentrl.launch.api"), name)
+        return getattr(importlib.import_module(f"multiagentrl.launch.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'multiagentrl' has no attribute {name!r}")

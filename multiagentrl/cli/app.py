@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multiagentrl import __version__
-from multiagentrl.cli import experiments, listing, serving
+from multiagentrl.cli import comparing, experiments, listing, serving, starting
 
 app = typer.Typer(
     help="Train and test agents in a controller, for a simulator in any process or language.",
@@ -34,7 +34,10 @@ def _common(
 app.command()(experiments.run)
 app.command()(serving.controller)
 app.command()(experiments.adapter)
+app.command()(comparing.compare)
 app.command()(experiments.resume)
+app.command()(starting.new)
+app.command()(starting.check)
 app.command()(serving.status)
 app.command()(serving.key)
 app.command("list")(listing.list_all)

@@ -1,5 +1,6 @@
 """Tables and figures as text."""
 
+import math
 import sys
 from collections.abc import Sequence
 
@@ -19,11 +20,12 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_col
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def with_interval(mean: float | None, ci95: float | None, sign: str = "") -> str:
+def with_interval(mean: float | None, ci95: float | None) -> str:
     if mean is None:
         return "-"
-    places = 1 if max(abs(mean), ci95 or 0) >= 20 else 3
-    return f"{mean:{sign},.{places}f}" + ("" if ci95 is None else f" ± {ci95:,.{places}f}")
+    # Enough places to show two figures of the interval.
+    places = min(4, max(1, 1 - math.floor(math.log10(ci95 or abs(mean) / 10 or 1))))
+    return f"{mean:,.{places}f}" + ("" if ci95 is None else f" ± {ci95:,.{places}f}")
 
 
 def percent(share: float | None) -> str:

@@ -85,6 +85,12 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
+def leaf_classes(module: ModuleType, *bases: type) -> dict[str, Any]:
+    """As `subclasses_in`, without those that only serve as bases of the others."""
+    found = subclasses_in(module, *bases)
+    return {name: cls for name, cls in found.items() if not set(cls.__subclasses__()) & set(found.values())}
+
+
 def subclasses_in(module: ModuleType, *bases: type) -> dict[str, Any]:
     """The module's own public subclasses of `bases`, or failing that the ones that it imports from users."""
     found = {

@@ -41,7 +41,8 @@ def check_same(known: dict[str, Any], given: dict[str, Any], what: str, only_kno
         if hashable(known.get(name)) != hashable(given.get(name)):
             raise UsageError(
                 f"{what} has other settings: "
-                f"its {name} is {known.get(name)!r:.100}, not {given.get(name)!r:.100}"
+                f"its {name} is {known.get(name)!r:.100}, not {given.get(name)!r:.100}. "
+                "Give the same settings, or another name"
             )
 
 
@@ -81,7 +82,7 @@ class Archive:
             name: value for name, value in _plain_settings(settings, lineup).items() if value is not None
         }
         content = plain | {
-            "workers": settings.workers,
+            "workers": settings.workers or 1,
             "record": settings.record,
             "agents_from": agents_from,
             "options": settings.options,

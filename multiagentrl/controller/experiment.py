@@ -101,6 +101,11 @@ class Experiment:
         counts = (lineup.learn_games, settings.learn_steps, settings.test_games, lineup.parallel)
         return PlanMessage(str(self.folder.path), agents, *counts, self._notices)
 
+    @property
+    def still_expected(self) -> int:
+        """How many of the adapters that were announced have yet to join."""
+        return max(0, (self.settings.workers or 1) - self.adapters_seen)
+
     def add_hand(self) -> Hand:
         self.hands.append(Hand())
         self.adapters_seen += 1
@@ -113,9 +118,8 @@ class Experiment:
         schedule = self.schedule
         if self.is_finished:
             return GamesMessage(None, [], [], 0, 0, 1.0)
-        if self.settings.share:
-            still_expected = max(0, self.settings.workers - self.adapters_seen)
-            schedule.deal_share(hand, self.hands, len(self.hands) + still_expected)
+        if self.settings.expects_others or self.adapters_seen > 1:
+            schedule.deal_share(hand, self.hands, len(self.hands) + self.still_expected)
         else:
             schedule.deal_all(hand)
         seeds = world_seeds(self.settings.seed, schedule.phase, hand.games).tolist()

@@ -52,6 +52,7 @@ class Experiments:
                 f"{what} has an adapter already. To feed it from several, start each with --share; "
                 "if its adapter has died, try again in a few seconds",
             )
+            lineup.check_sharable()
             check_same(experiment.identity, identify(settings, roster, lineup), what)
             log.info("%s: an adapter joined", experiment.folder.path)
         else:
@@ -63,8 +64,7 @@ class Experiments:
 
     def _named(self, settings: OpenMessage) -> Experiment | None:
         for experiment in (*self.running, *self._awaiting_latecomers) if settings.name else ():
-            is_expected = experiment.adapters_seen < experiment.settings.workers
-            is_open = experiment.failure is None and (is_expected or not experiment.is_finished)
+            is_open = experiment.failure is None and (experiment.still_expected or not experiment.is_finished)
             if experiment.settings.name == settings.name and is_open:
                 return experiment
         return None
@@ -92,7 +92,7 @@ class Experiments:
         finally:
             if not experiment.hands:
                 self.running.remove(experiment)
-                if experiment.is_finished and experiment.adapters_seen < experiment.settings.workers:
+                if experiment.is_finished and experiment.still_expected:
                     self._awaiting_latecomers[experiment] = time.monotonic() + _LATECOMER_SECONDS
 
     def forget_finished(self) -> None:

@@ -93,7 +93,13 @@ class Lineup:
             for team in self.teams
             if team.learning and any(choice.shows_learning and not choice.saves for choice in team.choices)
         ]
+        self._why_not_shared = ""
         self.parallel = self._choose_parallel()
+        if settings.expects_others:
+            self.check_sharable()
+
+    def check_sharable(self) -> None:
+        require(not self._why_not_shared, f"the experiment cannot be shared: {self._why_not_shared}")
 
     def _check_settings(self) -> None:
         settings, teams = self._settings, self._roster.teams
@@ -168,11 +174,11 @@ class Lineup:
         settings, agent_count = self._settings, len(self._roster.agent_ids)
         games = max(1, MAX_GAMES if self.learn_games is None else self.learn_games, settings.test_games)
         suggested = max(
-            settings.suggested_parallel, _USUAL_INSTANCES * settings.share
+            settings.suggested_parallel, _USUAL_INSTANCES * settings.expects_others
         )  # room for others to join
         usual = [suggested, max(1, _USUAL_SEATS // agent_count)]
         hard_limits = {f"the limit is {limits.SEATS:,} agents in flight": limits.SEATS // agent_count}
-        if settings.max_parallel is not None and not settings.share:
+        if settings.max_parallel is not None and not settings.expects_others:
             hard_limits[f"the simulator plays at most {settings.max_parallel} at once"] = (
                 settings.max_parallel
             )
@@ -186,12 +192,12 @@ class Lineup:
                         f"{choice.name} learns, so its one instance plays one game at a time "
                         "(make it a BatchAgent, or say `learns = False` if it does not learn)"
                     )
-                    require(not settings.share, f"the experiment cannot be shared: {reason}")
+                    self._why_not_shared = reason
                     hard_limits[reason] = 1
             if team.learning and self.learn_games is not None:
                 usual.append(max(1, self.learn_games // _LEAST_GAMES_PER_SLOT))
         if settings.parallel is None:
-            return min(max(min(usual), settings.workers), games, *hard_limits.values())
+            return min(max(min(usual), settings.workers or 1), games, *hard_limits.values())
         for reason, most in hard_limits.items():
             require(settings.parallel <= most, f"cannot play {settings.parallel} games in parallel: {reason}")
         return min(settings.parallel, games)

@@ -150,13 +150,12 @@ class Schedule:
     def deal_all(self, hand: Hand) -> None:
         self._deal(hand, len(self._waiting), self.parallel)
 
-    def deal_share(self, hand: Hand, hands: list[Hand], expected_hands: int) -> None:
+    def deal_share(self, hand: Hand, hands: list[Hand], adapters: int) -> None:
         """Deals shrink towards the block's end, so that all adapters reach it together."""
-        count = max(len(hands), expected_hands)
         free = self.parallel - sum(other.parallel for other in hands if other.unfinished)
         hand.adapt_appetite()
-        games = min(hand.appetite, -(-len(self._waiting) // (2 * count - 1))) if free else 0
-        self._deal(hand, games, min(free, -(-self.parallel // count)))
+        games = min(hand.appetite, -(-len(self._waiting) // (2 * adapters - 1))) if free else 0
+        self._deal(hand, games, min(free, -(-self.parallel // adapters)))
 
     def _deal(self, hand: Hand, games: int, parallel: int) -> None:
         hand.take(self._waiting[:games], min(games, parallel))

@@ -17,17 +17,21 @@ from multiagentrl.common.errors import LinkError, MultiagentError, UsageError
 from multiagentrl.common.loading import load
 
 GRACE_SECONDS = 15.0  # to save, once told to stop
+_LONGEST_LINE = 2**20
 _ANSWER = "\x1emultiagentrl "  # sets a child's answers apart from what its agents print
 
 
 class Child:
     """Runs `module:function(task, stop)` in a new interpreter. Closing its standard input stops it."""
 
-    def __init__(self, function: str, task: dict[str, Any]) -> None:
+    def __init__(self, function: str, task: dict[str, Any], quiet: bool = False) -> None:
+        """What a `quiet` child prints is dropped."""
+        self._quiet = quiet
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-X", "utf8", "-m", __name__, function],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if quiet else None,
             encoding="utf-8",
             errors="replace",
             start_new_session=True,  # Ctrl-C reaches only the parent, which stops things in order
@@ -44,9 +48,9 @@ class Child:
     def _read_output(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
-            for line in lines:
+            for line in iter(lambda: lines.readline(_LONGEST_LINE), ""):
                 printed, is_answer, text = line.partition(_ANSWER)
-                if printed:
+                if printed and not self._quiet:
                     with contextlib.suppress(OSError, ValueError):  # nobody reads our output any more
                         sys.stdout.write(printed)
                 if is_answer:
@@ -147,7 +151,7 @@ def _main() -> None:
         with on_stop_signals(lambda *_: stop.set()):
             load(sys.argv[1])(given["task"], stop)
     except MultiagentError as error:
-        _tell({"error": str(error), "usage": isinstance(error, UsageError)})
+        _tell({"error": str(error)[:50_000], "usage": isinstance(error, UsageError)})
 
 
 if __name__ == "__main__":

@@ -22,13 +22,11 @@ def opening(settings: Settings, found: Found, simulator: Any) -> OpenMessage:
     if isinstance(simulator, OwnLoop):
         message.max_parallel = 1
         message.learn_games = None if settings.learn_steps else simulator.learn_games
-        teams = {agent.agent_type: agent.agent_type for agent in simulator.agents}
     else:
         message.game, message.suggested_learn_games = simulator.game, simulator.learn_games
         message.suggested_parallel, message.max_parallel = simulator.parallel, simulator.max_parallel
         _check_test_games(settings, simulator)
-        named = [*settings.agents, *settings.policies, *settings.frozen]
-        teams = {side.name: side.team for side in sides_of(simulator, named)}
+    teams = team_names(simulator, [*settings.agents, *settings.policies, *settings.frozen])
     chosen = {
         name: value
         for name in ("learn_games", "learn_steps", "test_games", "seed", "parallel", "record")
@@ -39,6 +37,13 @@ def opening(settings: Settings, found: Found, simulator: Any) -> OpenMessage:
             if team or player not in settings.policies:
                 message.policies[player], message.policy_folders[player] = data, str(Path(folder).resolve())
     return dataclasses.replace(message, **chosen)
+
+
+def team_names(simulator: Any, named: list[str]) -> dict[str, str]:
+    """Each team's name in the controller, and in the simulator."""
+    if isinstance(simulator, OwnLoop):
+        return {agent.agent_type: agent.agent_type for agent in simulator.agents}
+    return {side.name: side.team for side in sides_of(simulator, named)}
 
 
 def _check_test_games(settings: Settings, rules: Rules) -> None:

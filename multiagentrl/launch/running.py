@@ -62,7 +62,7 @@ def run_experiment(settings: Settings, venue: Venue, watcher: Watcher) -> Result
             adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls}))
         )
         message = opening(settings, found, simulator)
-        message.live, message.workers = watcher.wants_frames, venue.expected_adapters or workers
+        message.live, message.workers = watcher.wants_frames, venue.expected_adapters or settings.workers
         for notice in getattr(simulator, "notices", ()):
             log.warning("%s", notice)
 
@@ -124,7 +124,7 @@ def _stopping_gently(watcher: Watcher) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _workers(
-    count: int, settings: Settings, address: Address, timeout: float | None, expected: int
+    count: int, settings: Settings, address: Address, timeout: float | None, expected: int | None
 ) -> Iterator[None]:
     task = {
         "settings": vars(settings)

@@ -14,7 +14,7 @@ from multiagentrl.adapters.conduct import Adapter
 from multiagentrl.adapters.own_loop import Channel, OwnLoop
 from multiagentrl.adapters.simulator_loop import SimulatorLoop
 from multiagentrl.common.errors import UsageError, require, unknown
-from multiagentrl.common.loading import import_source, load, plugins, subclasses_in
+from multiagentrl.common.loading import import_source, leaf_classes, load, plugins
 from multiagentrl.common.options import check_options, defaults, parameters, takes_path
 from multiagentrl.launch.settings import Settings
 from multiagentrl.simulators.base import Rules, Simulator
@@ -99,8 +99,7 @@ def _named(name: str) -> tuple[str, Any]:
         return name, partial(load(catalog.BRIDGES[prefix]), rest)
     file = adapter_file(name)
     if file is not None and (file.is_file() or name not in plugins("simulators")):
-        found = subclasses_in(import_source(str(file)), Simulator, BatchSimulator, OwnLoop)
-        leaves = [cls for cls in found.values() if not set(cls.__subclasses__()) & set(found.values())]
+        leaves = list(leaf_classes(import_source(str(file)), Simulator, BatchSimulator, OwnLoop).values())
         require(
             len(leaves) == 1,
             f"{file} must define one subclass of core.Simulator, core.BatchSimulator or core.BaseExperiment, "

@@ -29,7 +29,7 @@ class OpenMessage:
 
     name: str | None = None
     share: bool = False
-    workers: int = 1
+    workers: int | None = None  # how many adapters will share it, if that is known
     live: bool = False
     token: str = ""
 
@@ -41,6 +41,11 @@ class OpenMessage:
     # The adapter reads the policies' files and sends what they hold. The paths are only recorded.
     policies: dict[str, bytes] = field(default_factory=dict)
     policy_folders: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def expects_others(self) -> bool:
+        """If not, the experiment is played as an unshared one until another adapter does join."""
+        return self.share and self.workers != 1
 
 
 @dataclass(slots=True)

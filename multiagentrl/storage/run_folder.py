@@ -107,9 +107,13 @@ class RunFolder:
         return self.path / "replays" / f"{game}.msgpack"
 
 
+def slug(label: str) -> str:
+    """Any text as a short name that is safe for a folder."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", Path(label).name).strip("-")[:48] or "run"
+
+
 def timed_name(label: str) -> str:
-    words = re.sub(r"[^A-Za-z0-9]+", "-", Path(label).name).strip("-")[:40] or "run"
-    return f"{words}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return f"{slug(label)}-{time.strftime('%Y%m%d-%H%M%S')}"
 
 
 def new_folder(parent: Path, label: str) -> Path:

@@ -1,0 +1,53 @@
+"""The commands for a new simulator: new and check."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from multiagentrl.cli import options as opt
+from multiagentrl.common.errors import require
+
+
+def new(name: Annotated[Path, Argument(metavar="NAME", help="The folder to make.")]) -> None:
+    """Write a small working simulator, agent and test to start from."""
+    from multiagentrl import catalog
+    from multiagentrl.storage.files import naming
+
+    is_free = not name.exists() or (name.is_dir() and not any(name.iterdir()))
+    require(is_free, f"{name} exists already, and is never overwritten")
+    with naming(name):
+        name.mkdir(parents=True, exist_ok=True)
+        for file in Path(__file__).with_name("template").glob("*.py"):
+            shutil.copyfile(file, name / file.name)
+    folder = shlex.quote(f"./{name}" if str(name) in catalog.GAMES else str(name))
+    print(f"Wrote adapter.py, agents.py and test_game.py in {name}. Next:")
+    print(
+        f"  multiagentrl run {folder}\n  multiagentrl watch {folder} --learn-games 500\n  multiagentrl check {folder}"
+    )
+
+
+def check(
+    simulator: opt.Simulator,
+    sets: opt.Sets = None,
+    games: Annotated[int, Option("--games", metavar="N", min=1, help="Games in each trial.")] = 6,
+    max_steps: Annotated[
+        int,
+        Option(
+            "--max-steps", metavar="N", min=1, help="One agent's actions before a game counts as endless."
+        ),
+    ] = 20_000,
+) -> None:
+    """Play a few random games, and say what is wrong with a simulator."""
+    from multiagentrl.cli.display import Notes
+    from multiagentrl.launch import checking
+
+    Notes().install()
+    remarks = checking.check(simulator, opt.settings_from(simulator, sets=sets).options, games, max_steps)
+    print(
+        *remarks,
+        f"{simulator} passes: its states can be sent, its games end, and its seed decides them.",
+        sep="\n",
+    )

@@ -1,0 +1,101 @@
+"""Plays a few games of a simulator, and says what is wrong with it."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.adapters.conduct import Watcher
+from multiagentrl.agents.batch import Decisions, Transitions
+from multiagentrl.agents.random import RandomAgent
+from multiagentrl.common.errors import SimulatorError
+from multiagentrl.common.hashing import hashable
+from multiagentrl.common.terms import Array
+from multiagentrl.launch.opening import opening
+from multiagentrl.launch.running import Venue, run_experiment
+from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.simulators import adapter_for, find
+
+GAMES, MAX_STEPS = 6, 20_000
+_Story = dict[tuple[int, Any], list[int]]  # by game and agent: a hash of each state and reward
+
+
+def check(
+    simulator: Any, options: Mapping[str, Any] | None = None, games: int = GAMES, max_steps: int = MAX_STEPS
+) -> list[str]:
+    """Raise a `MultiagentError` that says how to mend the first fault found; else return any remarks."""
+    settings = Settings(simulator, dict(options or {})).expanded()
+    settings = dataclasses.replace(settings, policies={}, frozen=[], learn_steps=None, workers=None, record=0)
+
+    def play(**changes: Any) -> tuple[_Story, Any]:
+        return _play(dataclasses.replace(settings, learn_games=games, test_games=1, **changes), max_steps)
+
+    first, summary = play(parallel=1)
+    if difference := _first_difference(first, play(parallel=1)[0]):
+        raise SimulatorError(
+            f"the seed is ignored: with the same seed and actions, {difference} differs. "
+            "Draw all chance from the `game.rng` or `game.seed` that reset is given"
+        )
+    side_by_side = min(games, _most_side_by_side(settings))
+    if difference := _first_difference(first, play(parallel=side_by_side)[0]):
+        raise SimulatorError(
+            f"games affect each other: {difference} differs when games run side by side. Set up everything "
+            "in reset, from `game.rng`, and keep it on `self` rather than on the class or the module"
+        )
+    remarks = [
+        f"Team {team} is paid no rewards in {phase} games."
+        for phase, totals in summary.items()
+        for team, own in totals["teams"].items()
+        if own["mean"] is None
+    ]
+    if not first:
+        remarks.append("No agent ever acted.")
+    elif games > 1 and all(
+        len({own[0] for (_, one), own in first.items() if one == agent}) == 1 for _, agent in first
+    ):
+        remarks.append("Every game began with the same state. If it should not, draw it from `game.rng`.")
+    return remarks
+
+
+def _most_side_by_side(settings: Settings) -> int:
+    found = find(settings)
+    simulator = found.make()
+    with adapter_for(simulator, found, lambda agent_class: None):
+        return opening(settings, found, simulator).max_parallel or GAMES
+
+
+def _play(settings: Settings, max_steps: int) -> tuple[_Story, Any]:
+    story: _Story = {}
+
+    class Checker(RandomAgent):
+        learns = True  # so that endings are checked too
+
+        def act(self, decisions: Decisions, explore: bool) -> Array:
+            if decisions.steps.max() >= max_steps:
+                raise SimulatorError(
+                    f"the game has not ended after {max_steps:,} random actions. "
+                    "Give it a time limit: report `truncated=True` after some number of steps"
+                )
+            return super().act(decisions, explore)
+
+        def learn(self, t: Transitions) -> None:
+            for game, member, *step in zip(
+                t.games.tolist(), t.members, t.states, t.rewards, t.next_states, strict=True
+            ):
+                own = story.setdefault((game, self.agent_ids[member]), [hash(hashable(step[0]))])
+                own.append(hash(hashable(step[1:])))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        venue = Venue(in_process=True, out=Path(scratch), classes={"random": Checker})
+        result = run_experiment(dataclasses.replace(settings, agents={"": "random"}), venue, Watcher())
+    return story, result.summary
+
+
+def _first_difference(one: _Story, other: _Story) -> str | None:
+    for game, agent in sorted(one.keys() | other.keys(), key=str):
+        own, others = one.get((game, agent), []), other.get((game, agent), [])
+        if own != others:
+            step = next((n for n, pair in enumerate(zip(own, others, strict=False)) if pair[0] != pair[1]), 0)
+            return f"what agent {agent!r} gets in game {game}, step {step}"
+    return None

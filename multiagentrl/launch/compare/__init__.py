@@ -1,0 +1,1 @@
+"""Plays several entries on identical test worlds, and ranks them."""

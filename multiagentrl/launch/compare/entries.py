@@ -1,0 +1,135 @@
+"""Spells a comparison out into experiments: agents x conditions x seeds."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.common.errors import UsageError, require, unknown
+from multiagentrl.common.options import check_options, parse_agent
+from multiagentrl.controller.registry import Registry, unknown_agent
+from multiagentrl.launch.opening import team_names
+from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.simulators import agent_sources, find
+
+MAX_EXPERIMENTS = 100_000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    settings: Settings  # what all experiments share
+    agents: Sequence[tuple[str, str]] = ()  # a team or "", and NAME[:options]
+    options: Sequence[tuple[str, Any]] = ()  # an option that comes more than once is tried with each value
+    seeds: Sequence[int] = ()
+    team: str | None = None  # the one that is ranked
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of one ranking."""
+
+    label: str
+    conditions: dict[str, str]  # the options and opponents that differ between rankings
+    experiments: list[Settings] = field(repr=False)  # one for each seed
+    file: str | None = None  # in a tournament, the file whose agent plays
+
+
+def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
+    """The ranked team, and the entries. Every name and option is checked, except in a tournament's files."""
+    shared = comparison.settings.expanded()
+    folders = [Path(source) for source in shared.agents_from if Path(source).is_dir()]
+    files = [file.resolve() for folder in folders for file in _entry_files(folder)]
+    shared = dataclasses.replace(shared, agents_from=[s for s in shared.agents_from if not Path(s).is_dir()])
+    registry = Registry(agent_sources(shared))
+    shared = dataclasses.replace(
+        shared,
+        agents_from=registry.sources,
+        policies={team: str(Path(folder).resolve()) for team, folder in shared.policies.items()},
+    )
+    option_values = _grouped(comparison.options)
+    variants = {}
+    for number, options in enumerate(_combinations(option_values)):
+        found = find(dataclasses.replace(shared, options=shared.options | options))
+        variants[number] = (options, found)
+        simulator = found.make()
+        game, teams = (
+            getattr(simulator, "game", ""),
+            list(team_names(simulator, [t for t, _ in comparison.agents])),
+        )
+        getattr(simulator, "close", lambda: None)()
+
+    team = comparison.team or _ranked_team(comparison.agents, teams, registry, game)
+    agents = _grouped([(own_team or team, text) for own_team, text in comparison.agents])
+    for name in (team, *agents):
+        require(name in teams, unknown("team", name, teams))
+    for name, text in ((name, text) for name, texts in agents.items() for text in texts):
+        agent, options = parse_agent(text)
+        check_options(f"agent {agent}", registry.find(game, name, agent), options)
+    rivals = agents.pop(team, []) or ([] if files else _usual_rivals(registry, game, team))
+    players = [(text, text, None) for text in rivals] + [(file.name, None, str(file)) for file in files]
+    require(players, "name the agents to compare with --agent, or a folder of them with --agents-from")
+    seeds = list(dict.fromkeys(comparison.seeds)) or [shared.seed or 0]
+
+    entries = []
+    for (options, found), opponents in itertools.product(variants.values(), _combinations(agents)):
+        conditions = {name: str(value) for name, value in options.items() if len(option_values[name]) > 1}
+        conditions |= {name: text for name, text in opponents.items() if len(agents[name]) > 1}
+        resolved = {
+            name: found.options.get(name, value) for name, value in (shared.options | options).items()
+        }
+        for label, text, file in players:
+            chosen = shared.agents | opponents | ({} if text is None else {team: text})
+            own = dataclasses.replace(shared, simulator=found.label, options=resolved, agents=chosen)
+            entries.append(
+                Entry(label, conditions, [dataclasses.replace(own, seed=seed) for seed in seeds], file)
+            )
+            require(
+                len(entries) * len(seeds) <= MAX_EXPERIMENTS, f"the limit is {MAX_EXPERIMENTS:,} experiments"
+            )
+    return team, entries
+
+
+def _entry_files(folder: Path) -> list[Path]:
+    """Files that start with `_` are for the entries to import."""
+    files = sorted(
+        file for file in folder.iterdir() if file.suffix.lower() == ".py" and file.name[0] not in "_."
+    )
+    require(files, f"{folder} has no .py file")
+    return files
+
+
+def _grouped(pairs: Sequence[tuple[str, Any]]) -> dict[str, list[Any]]:
+    groups: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        if value not in groups.setdefault(name, []):
+            groups[name].append(value)
+    return groups
+
+
+def _combinations(values: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values()))
+
+
+def _ranked_team(agents: Sequence[tuple[str, str]], teams: list[str], registry: Registry, game: str) -> str:
+    """The first team that all agents without one can play; with no such agents, the first with several."""
+    by_team = _grouped(agents)
+    names = [parse_agent(text)[0] for text in by_team.get("", [])]
+    open_teams = [team for team in teams if team not in by_team] or teams
+    if not names:
+        return next((team for team, texts in by_team.items() if len(texts) > 1), open_teams[0])
+    for team in open_teams:
+        if registry.choices(game, team).keys() >= set(names):
+            return team
+    known = {name for team in teams for name in registry.choices(game, team)}
+    for name in names:
+        require(name in known, unknown_agent(name, known))
+    raise UsageError(f"no one team can be played by all of {', '.join(names)}: write each as TEAM=NAME")
+
+
+def _usual_rivals(registry: Registry, game: str, team: str) -> list[str]:
+    """The game's own agents and the user's, and `random` as the baseline."""
+    general = Registry().choices("", "")
+    own = [name for name, found in registry.choices(game, team).items() if general.get(name) != found]
+    return list(dict.fromkeys([*own, "random"])) if own else []
