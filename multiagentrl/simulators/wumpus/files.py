@@ -80,7 +80,7 @@ def _read(path: Path) -> Iterator[World]:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     require(lines, f"{path} is empty")
     try:
-        if lines[0][1].startswith(("{", "[")):
+        if path.suffix.lower() == ".jsonl" or lines[0][1].startswith(("{", "[")):
             yield from (_world(_json_numbers(number, line)) for number, line in lines)
         else:
             yield _world(_course_numbers(lines))
@@ -129,6 +129,8 @@ def _world(numbers: list[_Number]) -> World:
         if not unread:
             raise UsageError(f"line {line}: the file ends before {what}")
         value, line = unread.popleft()
+        if isinstance(value, float) and value.is_integer():  # as data frames write them
+            value = int(value)
         if type(value) is not int or value < lowest or (highest is not None and value > highest):
             span = f"from {lowest}" if highest is None else f"from {lowest} to {highest}"
             raise UsageError(f"line {line}: {what} must be a whole number {span}, not {value!r:.40}")

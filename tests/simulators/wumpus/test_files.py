@@ -21,7 +21,7 @@ def json_line(**changes):
     return json.dumps(FIELDS | changes) + "\n"
 
 
-@pytest.mark.parametrize("text", [COURSE, json_line()])
+@pytest.mark.parametrize("text", [COURSE, json_line(), json_line(width=5.0)])
 @pytest.mark.parametrize(
     "save",
     [
