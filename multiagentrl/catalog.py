@@ -20,6 +20,10 @@ GENERAL_AGENTS = {
     "sarsa": "multiagentrl.agents.tabular:Sarsa",
     "linear-q": "multiagentrl.agents.linear:LinearQ",
     "policy-gradient": "multiagentrl.agents.policy_gradient:PolicyGradient",
+    "ppo": "multiagentrl.agents.deep.ppo:PPO",
+    "dqn": "multiagentrl.agents.deep.dqn:DQN",
+    "mappo": "multiagentrl.agents.deep.mappo:MAPPO",
+    "qmix": "multiagentrl.agents.deep.qmix:QMIX",
 }
 
 BRIDGES = {

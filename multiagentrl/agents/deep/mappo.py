@@ -1,0 +1,49 @@
+"""PPO with a critic that sees the whole team (Yu et al. 2022)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor, nn
+
+from multiagentrl.agents.batch import Decisions, Transitions
+from multiagentrl.agents.deep.learner import NeuralLearner
+from multiagentrl.agents.deep.ppo import PPO
+from multiagentrl.common.terms import Array
+
+
+@dataclass
+class MAPPO(PPO):
+    """PPO for cooperation: each agent acts on its own state, and the critic sees the whole team."""
+
+    def make_critic(self, inputs: int) -> nn.Module:
+        """The built-in network, since a module written for one state would not fit a team's."""
+        return NeuralLearner.make_network(self, inputs, 1)
+
+    def _critic_inputs(self, actor_inputs: int) -> int:
+        return (len(self.agent_ids) - 1) * self._state_size + actor_inputs
+
+    def _build(self, state_size: int) -> None:
+        super()._build(state_size)
+        size = len(self.agent_ids)
+        self._latest = np.zeros((self.seat_count, state_size), np.float32)  # zeros for one who is absent
+        self._allies = (np.arange(size)[:, None] + np.arange(1, size)) % size
+        self._ally_columns = (size - 1) * state_size
+
+    def start_games(self, slots: Array) -> None:
+        super().start_games(slots)
+        if self._state_size:
+            self._latest[self._seats[slots]] = 0
+
+    def perceive(self, decisions: Decisions) -> Array:
+        """Each ally's latest state, which only the critic sees, and then what PPO would see."""
+        own = super().perceive(decisions)
+        self._latest[decisions.seats] = own[:, : self._state_size]
+        allies = self._seats[decisions.slots[:, None], self._allies[decisions.members]]
+        return np.hstack([self._latest[allies].reshape(len(own), self._ally_columns), own])
+
+    def _run_actor(self, states: Tensor) -> Tensor:
+        return super()._run_actor(states[:, self._ally_columns :])
+
+    def learn(self, transitions: Transitions) -> None:
+        self._latest[transitions.seats[transitions.terminated | transitions.truncated]] = 0
+        super().learn(transitions)
