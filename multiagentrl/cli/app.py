@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multiagentrl import __version__
-from multiagentrl.cli import comparing, experiments, listing, serving, starting
+from multiagentrl.cli import comparing, experiments, listing, serving, starting, viewing
 
 app = typer.Typer(
     help="Train and test agents in a controller, for a simulator in any process or language.",
@@ -35,6 +35,8 @@ app.command()(experiments.run)
 app.command()(serving.controller)
 app.command()(experiments.adapter)
 app.command()(comparing.compare)
+app.command()(viewing.watch)
+app.command()(viewing.report)
 app.command()(experiments.resume)
 app.command()(starting.new)
 app.command()(starting.check)

@@ -44,7 +44,14 @@ def controller_config(
 
 
 def _write_report(folder: Path) -> None:
-    pass
+    from multiagentrl.report import write_report
+
+    try:
+        write_report(folder)
+    except Exception as error:  # the results are safe on disk, and matter more
+        logging.getLogger("multiagentrl").warning(
+            "The run is saved, but not its report: %s. `multiagentrl report %s` tries again.", error, folder
+        )
 
 
 class InProcessLink:

@@ -1,0 +1,104 @@
+"""The commands that show games and results: watch and report."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from multiagentrl.cli import options as opt
+from multiagentrl.common.errors import StoppedError, require
+
+if TYPE_CHECKING:
+    from multiagentrl.launch.settings import Settings
+
+
+def watch(
+    simulator: Annotated[
+        str, Argument(metavar="SIMULATOR|RUN_FOLDER", help="A simulator as for `run`, or a run's folder.")
+    ],
+    agents: opt.Agents = None,
+    sets: opt.Sets = None,
+    policies: opt.Policies = None,
+    learn_games: opt.LearnGames = None,
+    learn_steps: opt.LearnSteps = None,
+    frozen: opt.Frozen = None,
+    seed: opt.Seed = None,
+    agents_from: opt.AgentsFrom = None,
+    port: Annotated[
+        int | None, Option("--port", metavar="N", min=0, max=65535, help="Default: 8765, or a free one.")
+    ] = None,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's address.")] = False,
+) -> None:
+    """Watch agents side by side in a browser, or follow a run.
+
+    Each further --agent for a team adds a panel. `--agent human` plays by keyboard.
+    """
+    import tempfile
+
+    from multiagentrl.cli.display import Notes
+    from multiagentrl.viewer.live import LiveSite
+    from multiagentrl.viewer.recorded import RecordedSite
+    from multiagentrl.viewer.server import Site, listen, serve
+    from multiagentrl.viewer.show import Show
+
+    Notes().install()
+    counts = {"learn_games": learn_games, "learn_steps": learn_steps, "seed": seed}
+    settings = opt.settings_from(simulator, None, sets, None, agents_from, frozen, **counts)
+    with listen(port) as listener, tempfile.TemporaryDirectory(prefix="multiagentrl-watch-") as scratch:
+        site: Site
+        if _is_run(simulator):
+            is_plain = settings == opt.settings_from(simulator) and not (agents or policies)
+            require(is_plain, f"{simulator} is shown as it was run. For new games, watch its simulator")
+            site = RecordedSite(Path(simulator))
+        else:
+            cast = list(map(opt.split_agent, agents or ())), list(map(opt.split_policy, policies or ()))
+            site = LiveSite(Show(settings, *cast, Path(scratch), _train))
+        serve(site, listener, lambda address: _announce(address, no_browser))
+
+
+def _is_run(name: str) -> bool:
+    from multiagentrl.launch.simulators import adapter_file
+    from multiagentrl.report.ranking import RANKING_FILE
+    from multiagentrl.storage.run_folder import RunFolder
+
+    if (file := adapter_file(name)) is None or file.is_file():
+        return False
+    is_comparison = (Path(name) / RANKING_FILE).is_file()
+    require(not is_comparison, f"{name} is a comparison: open its report.html, or watch one of its runs")
+    return RunFolder(Path(name)).settings.is_file()
+
+
+def _train(settings: "Settings", folder: Path) -> None:
+    import logging
+
+    from multiagentrl.cli.display import Display, Notes
+    from multiagentrl.launch.running import Venue, run_experiment
+
+    log = logging.getLogger("multiagentrl")
+    log.handlers = [handler for handler in log.handlers if not isinstance(handler, Notes)]  # Display adds one
+    with Display(trace=False) as display:
+        try:
+            run_experiment(settings, Venue(out=folder), display)
+        except (KeyboardInterrupt, StoppedError):
+            raise StoppedError("stopped while learning; `multiagentrl run` keeps what it learns") from None
+
+
+def _announce(address: str, no_browser: bool) -> None:
+    import threading
+    import webbrowser
+
+    print(f"Watching at {address} (Ctrl-C stops it)", flush=True)
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if has_screen and sys.stdout.isatty() and not no_browser:
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run's or a comparison's folder.")],
+) -> None:
+    """Write a folder's report.html again."""
+    from multiagentrl.report import write_report
+
+    print(f"Wrote {write_report(folder)}")

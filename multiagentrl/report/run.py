@@ -1,0 +1,179 @@
+"""What a report says of one run."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.common.terms import Phase
+from multiagentrl.report.charts import curve_chart, histogram_chart, outcome_bar
+from multiagentrl.report.markup import (
+    Document,
+    Html,
+    card,
+    counted,
+    estimate,
+    facts,
+    join,
+    number,
+    reading,
+    section,
+    series,
+    share,
+    tag,
+)
+from multiagentrl.report.tally import MOST_FIGURES, Scores, Tally
+from multiagentrl.storage.run_folder import RunFolder
+
+MOST_TEAMS = 12  # that get charts; all get a result
+_TABLES = {"options": "Simulator", "agents": "Agents", "policies": "Policies", "versions": "Versions"}
+
+
+@dataclass(frozen=True)
+class _Team:
+    name: str
+    agent: str
+    color: str
+    learn: Scores
+    test: Scores
+    mean: float | None  # in the test
+    ci95: float | None
+    illegal: int
+
+    def card(self, *content: Html | None, title: str = "") -> Html:
+        heading = [title, tag("small", self.name)] if title else [self.name, tag("small", self.agent)]
+        return card(heading, content, color=self.color)
+
+
+class RunReport:
+    """Can be asked again while the run goes on, and then reads only what is new."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._tally = folder, Tally(folder)
+
+    def describe(self) -> Document:
+        folder = self._folder
+        summary = folder.read_summary() if folder.summary.exists() else None
+        tally = Tally(folder) if self._tally.is_stale else self._tally
+        self._tally = Tally(folder)  # a failure must not leave half a chunk counted
+        tally.read_on(is_complete=summary is not None)
+        self._tally = tally
+        with reading(folder.settings):
+            settings = tomllib.loads(folder.settings.read_text(encoding="utf-8-sig"))
+            title, about = Path(settings["simulator"]).name, self._about(settings, summary is not None)
+            agents = {team: text.partition(":")[0] for team, text in settings.get("agents", {}).items()}
+            settings_cards = _settings_cards(settings)
+        with reading(folder.summary):
+            teams = self._teams(agents, summary)
+            totals = [_totals_card(summary)] if summary else []
+        charted = teams[:MOST_TEAMS]
+        only = f" The first {MOST_TEAMS} teams are drawn." * (len(teams) > MOST_TEAMS)
+        sections = [
+            section("Test result", "Mean return of one agent, with its 95% interval.", _results(teams)),
+            section("Learning", f"By game. The bold line is a moving average.{only}", _learning(charted)),
+            section("Outcomes", f"Each agent counts once in each game.{only}", _outcomes(charted)),
+            section("Test returns", f"How often each return came up.{only}", _spreads(charted)),
+            self._figures(teams),
+            section("Settings", "All that decides the result.", settings_cards + totals, "small"),
+        ]
+        return Document(title, about, join(sections))
+
+    def _about(self, settings: dict[str, Any], is_finished: bool) -> str:
+        parts = [] if is_finished else ["Not finished"]
+        for phase in Phase:
+            played, planned = self._tally.games(phase), settings.get(f"{phase}_games")
+            if not is_finished and planned and played < planned:
+                parts.append(f"{played:,} of {counted(planned, f'{phase} game')}")
+            elif played:
+                parts.append(counted(played, f"{phase} game"))
+        return " · ".join([*parts, f"seed {settings.get('seed', 0)}"])
+
+    def _teams(self, agents: dict[str, str], summary: dict[str, Any] | None) -> list[_Team]:
+        teams = []
+        for place, (name, phases) in enumerate(self._tally.teams.items()):
+            learn, test = phases[Phase.LEARN], phases[Phase.TEST]
+            so_far: dict[str, Any] = {"mean": test.returns.mean, "ci95": None}
+            result = summary["test"]["teams"].get(name, so_far) if summary else so_far
+            mean, ci95 = (None if result[key] is None else float(result[key]) for key in ("mean", "ci95"))
+            illegal = int(result.get("illegal") or 0)
+            teams.append(_Team(name, agents.get(name, ""), series(place), learn, test, mean, ci95, illegal))
+        return teams
+
+    def _figures(self, teams: list[_Team]) -> Html | None:
+        by_name, cards = {team.name: team for team in teams}, []
+        for (team, name), curves in self._tally.figures.items():
+            learn, test = curves[Phase.LEARN], curves[Phase.TEST].mean
+            if team in by_name:  # while a run goes on, one table may be ahead of the other
+                phase, mean = ("test", test) if test is not None else ("learn", learn.mean)
+                headline = tag("p.figure", number(mean), tag("small", f" in a {phase} game"))
+                chart = None if learn.mean is None else curve_chart(name, learn, test, None, False)
+                cards.append(by_name[team].card(headline, chart, title=name))
+        only = f" The first {MOST_FIGURES} are drawn." * self._tally.has_more_figures
+        return section("Agents' own figures", f"The mean for one agent.{only}", cards, "small")
+
+
+def _results(teams: list[_Team]) -> list[Html]:
+    cards = []
+    for team in teams:
+        if team.test.outcomes:
+            score = "No rewards sent" if team.mean is None else estimate(team.mean, team.ci95)
+            notes = [counted(team.test.returns.games, "game")]
+            notes += [f"{share(team.test.wins.mean)} won"] * bool(team.test.wins.mean)
+            notes += [counted(team.illegal, "illegal action")] * bool(team.illegal)
+            cards.append(team.card(tag("p.headline", score), tag("p.quiet", " · ".join(notes))))
+    return cards
+
+
+def _learning(teams: list[_Team]) -> list[Html]:
+    returns, wins = [], []
+    for team in teams:
+        if team.learn.returns.mean is not None:
+            chart = curve_chart(
+                f"Learning curve of {team.name}", team.learn.returns, team.mean, team.ci95, False
+            )
+            returns.append(team.card(chart, title="Return"))
+        if team.learn.wins.mean:
+            chart = curve_chart(f"Win rate of {team.name}", team.learn.wins, team.test.wins.mean, None, True)
+            wins.append(team.card(chart, title="Won"))
+    return returns + wins
+
+
+def _outcomes(teams: list[_Team]) -> list[Html]:
+    def bars(team: _Team) -> list[Html]:
+        phases = {"Learn": team.learn.outcomes, "Test": team.test.outcomes}
+        return [outcome_bar(label, counts) for label, counts in phases.items() if counts]
+
+    return [team.card(*bars(team)) for team in teams]
+
+
+def _spreads(teams: list[_Team]) -> list[Html]:
+    return [
+        team.card(histogram_chart(f"Test returns of {team.name}", team.test.spread, team.mean))
+        for team in teams
+        if team.test.spread.bars and team.test.returns.games > 1
+    ]
+
+
+def _settings_cards(settings: dict[str, Any]) -> list[Html]:
+    groups = {"Experiment": {name: value for name, value in settings.items() if name not in _TABLES}}
+    groups |= {title: settings.get(name, {}) for name, title in _TABLES.items()}
+    return [
+        card(title, facts({name: _setting(value) for name, value in values.items() if value != []}))
+        for title, values in groups.items()
+        if values
+    ]
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_setting, value))[:2000]
+    return "none" if value == {"none": True} else str(value)[:2000]
+
+
+def _totals_card(summary: dict[str, Any]) -> Html:
+    work = {
+        phase: f"{counted(totals['steps'], 'step')} in {totals['seconds']:,.1f} s"
+        for phase, totals in summary.items()
+        if totals["games"]
+    }
+    return card("Work done", facts(work))

@@ -1,0 +1,114 @@
+"""Turns a game's frames into JSON for the page, where most frames hold only what has changed."""
+
+import base64
+import math
+import re
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+
+from multiagentrl.common.terms import Array
+
+WHOLE_EVERY = 200  # frames; the page can seek to any frame from the last whole one
+_IMAGE_SIDE = 1000
+_TEXT_LENGTH = 50_000
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+class Film:
+    """Never changes what it holds in place, so a shallow copy can go its own way."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._cells: list[Array] = []  # of each layer in the last frame
+        self._beliefs: dict[str, list[dict[str, Any]]] = {}  # by agent; they last while others move
+
+    def add(self, frame: dict[str, Any]) -> dict[str, Any]:
+        is_whole, self._count = self._count % WHOLE_EVERY == 0, self._count + 1
+        earlier, self._cells = [] if is_whole else self._cells, []
+        latest = {move["agent"]: move["overlay"] for move in frame["moves"]}
+        self._beliefs = {} if frame["endings"] else self._beliefs | latest
+        try:
+            picture = self._picture(frame["picture"], earlier)
+        except (LookupError, TypeError, ValueError) as error:  # an adapter may send anything
+            self._cells, picture = [], {"text": f"This picture cannot be drawn: {error!r:.200}"}
+        return picture | {
+            "whole": is_whole,
+            "moves": [{key: move[key] for key in move if key != "overlay"} for move in frame["moves"]],
+            "scores": frame["scores"],
+            "endings": frame["endings"],
+        }
+
+    def _picture(self, picture: Any, earlier: list[Array]) -> dict[str, Any]:
+        if picture is None:
+            return {}
+        if isinstance(picture, str):
+            return {"text": _TERMINAL_CODE.sub("", picture[:_TEXT_LENGTH])}
+        if not isinstance(picture, dict):
+            return {"image": "data:image/png;base64," + base64.b64encode(png(np.asarray(picture))).decode()}
+        beliefs = [layer | {"belief": True} for layers in self._beliefs.values() for layer in layers]
+        layers, cells = [], []
+        for place, layer in enumerate([*picture["layers"], *beliefs]):
+            cells.append(np.asarray(layer["cells"], np.float32).reshape(-1, 2))
+            layers.append(
+                _style(layer) | _change(earlier[place] if place < len(earlier) else None, cells[-1])
+            )
+        self._cells = cells
+        width, height = (max(1, int(picture[side])) for side in ("width", "height"))
+        caption = str(picture.get("caption", ""))[:_TEXT_LENGTH]
+        return {"board": {"width": width, "height": height, "caption": caption, "layers": layers}}
+
+
+def _style(layer: dict[str, Any]) -> dict[str, Any]:
+    style: dict[str, Any] = {
+        key: str(layer[key]) for key in ("name", "shape", "color", "glyph") if key in layer
+    }
+    style |= {
+        key: float(layer[key]) for key in ("size", "heading") if math.isfinite(layer.get(key, math.nan))
+    }
+    if layer.get("strengths") is not None:
+        style["strengths"] = _numbers(np.asarray(layer["strengths"], float).clip(0, 1))
+    return style | ({"belief": True} if "belief" in layer else {})
+
+
+def _change(old: Array | None, new: Array) -> dict[str, Any]:
+    """The cells that are new, and how many of the old stay before and after them."""
+    if old is None:
+        return {"cells": _numbers(new)}
+    shared = min(len(old), len(new))
+    head = _alike(old[:shared], new[:shared])
+    tail = _alike(old[len(old) - shared + head :][::-1], new[len(new) - shared + head :][::-1])
+    return {"cells": _numbers(new[head : len(new) - tail]), "keep": [head, tail]}
+
+
+def _alike(old: Array, new: Array) -> int:
+    """How many cells at the start are the same."""
+    differs = (old != new).ravel()
+    return int(differs.argmax()) // 2 if differs.any() else len(old)
+
+
+def _numbers(values: Array) -> list[Any]:
+    finite = np.where(np.isfinite(values), values, 0).ravel().astype(float).clip(-1e9, 1e9)
+    whole = finite.astype(int)
+    return (whole if (whole == finite).all() else finite.round(3)).tolist()  # type: ignore[no-any-return]
+
+
+def png(image: Array) -> bytes:
+    """Grey, RGB or RGBA pixels, from 0 to 255, or as fractions."""
+    if image.ndim == 2:
+        image = image[:, :, None]
+    if image.ndim != 3 or image.shape[2] not in (1, 3, 4) or not image.size:
+        raise ValueError(f"an image has rows, columns and 3 colours, not the shape {image.shape}")
+    stride = math.ceil(max(image.shape[:2]) / _IMAGE_SIDE)
+    image = image[::stride, ::stride]
+    if image.dtype != np.uint8:
+        scale = 255 if image.dtype.kind in "fb" and image.max() <= 1 else 1
+        image = np.nan_to_num(image * float(scale)).clip(0, 255).astype(np.uint8)
+    height, width, colors = image.shape
+    rows = np.pad(image.reshape(height, -1), ((0, 0), (1, 0)))  # each starts with its filter: none
+    header = b"IHDR" + struct.pack(">IIBB3x", width, height, 8, {1: 0, 3: 2, 4: 6}[colors])
+    chunks = (header, b"IDAT" + zlib.compress(rows.tobytes(), 1), b"IEND")
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)

@@ -1,0 +1,91 @@
+"""One panel's experiment: a single test game, against a controller in this process."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.adapters.conduct import Result, Watcher, conduct
+from multiagentrl.agents.base import BaseControllerAgent
+from multiagentrl.common.hashing import hashable
+from multiagentrl.common.terms import Box
+from multiagentrl.controller.controller import Controller
+from multiagentrl.launch.hosting import InProcessLink, controller_config
+from multiagentrl.launch.opening import opening
+from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.simulators import adapter_for, agent_sources, find
+from multiagentrl.simulators.base import Simulator
+from multiagentrl.viewer.keys import bind
+
+HUMAN = "human"
+
+
+class Audience(Watcher):
+    wants_frames = True
+
+    def on_step_limit(self, steps: int) -> None:
+        pass
+
+    def choose(self, turn: dict[str, Any], frame: dict[str, Any]) -> int:
+        """The place of the legal choice that a person makes, having seen `frame`."""
+        raise NotImplementedError
+
+
+def play(settings: Settings, audience: Audience, scratch: Path, games: int = 1) -> Result:
+    """With no games, it only checks that the settings work. The run folder is gone afterwards."""
+    settings = dataclasses.replace(
+        settings, learn_games=0, learn_steps=None, test_games=games, parallel=1, record=0, share=False
+    )
+    found = find(settings)
+    simulator = found.make()
+    _let_seed_pick_world(simulator, settings.seed or 0)
+    if type(limit := getattr(simulator, "max_steps", None)) is int:
+        audience.on_step_limit(limit)
+    classes = {HUMAN: _human(audience, lambda: _peek(controller))}
+    with (
+        tempfile.TemporaryDirectory(dir=scratch) as out,
+        adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls})) as adapter,
+    ):
+        config = controller_config(out, agent_sources(settings), classes)
+        config.write_report = lambda folder: None
+        message = opening(settings, found, simulator)
+        message.live = True
+        with contextlib.closing(Controller(config)) as controller:
+            return conduct(adapter, InProcessLink(controller), message, audience)
+
+
+def _let_seed_pick_world(simulator: Any, seed: int) -> None:
+    """A fixed list of worlds goes by the game's number, which here is always 0."""
+    if isinstance(simulator, Simulator) and (count := simulator.max_test_games):
+        reset = simulator.reset
+        simulator.reset = lambda game: reset(dataclasses.replace(game, number=seed % count))  # type: ignore[method-assign]
+
+
+def _peek(controller: Controller) -> dict[str, Any]:
+    """The frame that is being made. It is sent only once everyone has acted, too late for a person."""
+    [experiment] = controller.experiments.running
+    scores = [
+        {"agent": str(agent_id), "team": team.name, "return": team.returns.item(seat)}
+        for agent_id, (team, seat) in experiment.members.items()
+        if team.took_part[seat]
+    ]
+    return {"picture": experiment.recorder.replays[0].picture, "moves": [], "scores": scores, "endings": []}
+
+
+def _human(audience: Audience, peek: Callable[[], dict[str, Any]]) -> type[BaseControllerAgent]:
+    class Human(BaseControllerAgent):
+        learns = False
+
+        def act(self, state: Any, legal_actions: Any, explore: bool) -> Any:
+            bindings = bind(self.actions or legal_actions)
+            legal = None if isinstance(legal_actions, Box) else set(map(hashable, legal_actions))
+            choices = [
+                {"label": one.label, "key": one.key, "legal": legal is None or hashable(one.action) in legal}
+                for one in bindings
+            ]
+            turn = {"agent": str(self.agent_id), "state": f"{state!s:.2000}", "choices": choices}
+            return bindings[audience.choose(turn, peek())].action
+
+    return Human

@@ -1,0 +1,130 @@
+"""What `watch SIMULATOR` shows: its panels, checked and trained, and the worlds that they may play."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.common.errors import require
+from multiagentrl.common.options import parse_agent
+from multiagentrl.controller.lineup import Choice
+from multiagentrl.controller.registry import Registry
+from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.simulators import agent_sources, find
+from multiagentrl.storage.run_folder import RunFolder, new_folder
+from multiagentrl.viewer.casting import Casting, Pairs
+from multiagentrl.viewer.fields import describe_fields, read_fields
+from multiagentrl.viewer.game import HUMAN, Audience, play
+
+Trainer = Callable[[Settings, Path], object]  # runs the experiment, into that folder
+
+
+@dataclass(frozen=True)
+class Role:
+    team: str
+    agent: str  # with the options that the user gave
+    training: str  # how it came by its policy; "" for one that needs none
+
+
+@dataclass(frozen=True)
+class Panel:
+    settings: Settings
+    roles: list[Role]
+
+
+class Show:
+    def __init__(
+        self, given: Settings, agents: Pairs, policies: Pairs, scratch: Path, train: Trainer
+    ) -> None:
+        """Everything is checked before anything is trained."""
+        self.scratch, self._settings = scratch, given.expanded()
+        self._found = find(self._settings)
+        simulator = self._found.make()
+        try:
+            self._fields = describe_fields(self._found.options, simulator)
+            self._casting = Casting(self._settings, simulator, Registry(agent_sources(self._settings)))
+            casts = self._casting.panels(agents, policies)
+        finally:
+            _close(simulator)
+        logging.getLogger("multiagentrl.controller").setLevel(logging.ERROR)
+        self.panels = [self._check(settings) for settings in casts]
+        if given.learn_games or given.learn_steps:
+            self.panels = [self._train(panel, train) for panel in self.panels]
+
+    def _check(self, settings: Settings) -> Panel:
+        roles = []
+        for team, name in play(settings, Audience(), self.scratch, games=0).agents.items():
+            text = settings.agents.get(team) or settings.agents.get("", "")
+            training = "untrained" if self._learns(team, name) else ""
+            if team in settings.policies:
+                training = f"from {Path(settings.policies[team]).resolve().name}"
+            roles.append(Role(team, text if parse_agent(text)[0] == name else name, training))
+        return Panel(settings, roles)
+
+    def _learns(self, team: str, name: str) -> bool:
+        registry, game = self._casting.registry, self._casting.game
+        if name not in registry.choices(game, team):  # a person, or a class that the simulator's loop names
+            return False
+        return Choice(name, registry.find(game, team, name), {}).shows_learning
+
+    def _train(self, panel: Panel, train: Trainer) -> Panel:
+        """A team's usual agent stands in for a person."""
+        settings = panel.settings
+        learners = [role for role in panel.roles if role.training and role.team not in settings.frozen]
+        if not learners:
+            return panel
+        folder = new_folder(self.scratch, "training")
+        agents = {team: text for team, text in settings.agents.items() if text != HUMAN}
+        train(dataclasses.replace(settings, agents=agents, test_games=0, workers=1), folder)
+        saved = [role.team for role in learners if role.team in RunFolder(folder).policy_files()]
+        learned = f"learned for {RunFolder(folder).read_summary()['learn']['games']:,} games"
+        return Panel(
+            dataclasses.replace(settings, policies=settings.policies | dict.fromkeys(saved, str(folder))),
+            [dataclasses.replace(r, training=learned) if r.team in saved else r for r in panel.roles],
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """Each panel's roles, the one that it is named after first: a person's, or the one that varies."""
+        casts = [panel.roles for panel in self.panels]
+
+        def interest(team: str) -> tuple[int, bool]:
+            roles = {role for cast in casts for role in cast if role.team == team}
+            return len({(role.agent, role.training) for role in roles}), any(r.agent == HUMAN for r in roles)
+
+        star = max((role.team for role in casts[0]), key=interest)
+        return {
+            "title": Path(self._found.label).name,
+            "seed": str(self._settings.seed or 0),
+            "fields": self._fields,
+            "panels": [[vars(role) for role in sorted(cast, key=lambda r: r.team != star)] for cast in casts],
+        }
+
+    def world(self, seed: object, texts: object) -> list[Settings]:
+        """Each panel's settings for the page's form, or a UsageError if the simulator will not have them."""
+        digits = seed.strip().removeprefix("-") if isinstance(seed, str) else ""
+        require(digits.isdecimal() and len(digits) < 20, f"seed must be a whole number, not {seed!r:.40}")
+        options = read_fields(texts, self._found.options, self._settings.options)
+        changes: dict[str, Any] = {"seed": int(str(seed)), "options": options}
+        simulator = find(dataclasses.replace(self._settings, **changes)).make()
+        try:
+            named = [role.team for role in self.panels[0].roles]
+            teams = dataclasses.replace(self._casting, simulator=simulator).teams(named)
+        finally:
+            _close(simulator)
+        return [dataclasses.replace(_only(panel.settings, teams), **changes) for panel in self.panels]
+
+
+def _only(settings: Settings, teams: list[str]) -> Settings:
+    """An option may take a team out of the game."""
+    return dataclasses.replace(
+        settings,
+        agents={team: text for team, text in settings.agents.items() if team in ("", *teams)},
+        policies={team: folder for team, folder in settings.policies.items() if team in teams},
+        frozen=[],
+    )
+
+
+def _close(simulator: object) -> None:
+    getattr(simulator, "close", lambda: None)()

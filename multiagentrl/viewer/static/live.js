@@ -1,0 +1,130 @@
+// `watch SIMULATOR`: games that are played for this tab.
+
+import { ask, follow, GONE, showTrouble } from "./api.js";
+import { byId, say, setText } from "./dom.js";
+import { WorldForm } from "./form.js";
+import { Pad } from "./pad.js";
+import { Stage } from "./stage.js";
+import { Tape } from "./tape.js";
+
+const REPORT_EVERY = 10; // steps, between telling the players how far the page has got
+const NOTE_STEPS = 5; // compiling is announced once, and may hold up each team's first move
+
+export class Live {
+  #tab = "";
+  #orders = Promise.resolve(); // each waits for the one before
+  #asked = 0; // rounds: a round is one game in each panel
+  #round = 0; // the one on the stage
+  #seen = 0;
+  #isReporting = false;
+
+  constructor({ panels, seed, fields }) {
+    const hasHuman = panels.flat().some((role) => role.agent === "human");
+    const about = panels.length > 1 ? `${panels.length} agents on the same world` : "";
+    setText(byId("about"), hasHuman ? "Play with the keys under the board" : about);
+    this.stage = new Stage(panels, hasHuman ? 16 : 6);
+    this.form = new WorldForm(seed, fields, () => this.#begin());
+    this.pads = this.stage.panels.map(
+      (panel, place) => new Pad(panel.part(".pad"), (turn, choice) => this.#choose(place, turn, choice)),
+    );
+    this.stage.onMove = () => this.#reportProgress();
+    this.stage.onAgain = () => {
+      const needsGames = hasHuman || this.stage.isCancelled || this.stage.panels.some(({ tape }) => tape.first);
+      if (needsGames) this.#begin(true);
+      return needsGames;
+    };
+    byId("cancel").onclick = () => this.#cancel();
+    byId("new-world").onclick = () => {
+      this.form.nextSeed();
+      this.#begin();
+    };
+  }
+
+  async run() {
+    await follow("tabs", (event, bytes) => this.#take(event, bytes));
+    if (this.#tab) showTrouble(GONE);
+    this.#endGames();
+  }
+
+  #order(name, body) {
+    return (this.#orders = this.#orders.then(() => ask(`tabs/${this.#tab}/${name}`, body)));
+  }
+
+  /** If the form is refused, the games on the stage go on. */
+  async #begin(andPlay = false) {
+    if (!this.#tab) return;
+    const round = ++this.#asked;
+    if (andPlay) this.stage.isCancelled = false;
+    const { problem } = await this.#order("play", { round, ...this.form.read() });
+    say(byId("refusal"), problem);
+    if (problem) return;
+    this.#enter(round);
+    if (andPlay && round === this.#round) this.stage.play();
+  }
+
+  #enter(round) {
+    if (round <= this.#round) return;
+    [this.#round, this.#seen] = [round, 0];
+    for (const pad of this.pads) pad.clear();
+    this.stage.load(this.pads.map(() => new Tape()));
+  }
+
+  #cancel() {
+    this.#order("cancel", {});
+    this.#endGames();
+  }
+
+  #endGames() {
+    this.#round = ++this.#asked; // whatever is still on its way is now out of date
+    for (const pad of this.pads) pad.clear();
+    for (const { tape } of this.stage.panels) tape.isOver = true;
+    this.stage.isCancelled = true;
+    this.stage.play(false);
+  }
+
+  #choose(panel, turn, choice) {
+    this.#order("choose", { round: this.#round, panel, turn: turn.number, choice });
+    if (this.stage.cursor !== turn.step) this.stage.seek(turn.step);
+    this.stage.play();
+  }
+
+  async #reportProgress() {
+    const { cursor, isOver } = this.stage;
+    if (isOver || this.#isReporting || cursor < this.#seen + REPORT_EVERY) return;
+    [this.#seen, this.#isReporting] = [cursor, true];
+    await this.#order("seen", { round: this.#round, seen: cursor });
+    this.#isReporting = false;
+    this.#reportProgress();
+  }
+
+  #take(event, bytes) {
+    if (event.tab) {
+      this.#tab = event.tab;
+      this.#begin();
+    } else if (event.panel === undefined) {
+      showTrouble(event.problem);
+    } else if (event.round >= this.#round) {
+      this.#enter(event.round);
+      this.#takeFromPanel(this.stage.panels[event.panel], this.pads[event.panel], event, bytes);
+      this.stage.refresh();
+    }
+  }
+
+  #takeFromPanel(panel, pad, { started, frame, turn, limit, note, over, problem }, bytes) {
+    if (started) panel.tape = new Tape();
+    const { tape } = panel;
+    if (frame) tape.add(frame, bytes);
+    if (limit) tape.limit = limit;
+    if (note) Object.assign(tape, { note, notedAt: tape.recorded });
+    if (tape.recorded > tape.notedAt + NOTE_STEPS) tape.note = "";
+    if (turn) {
+      tape.offer({ ...turn.frame, moves: [{ agent: turn.agent, state: turn.state }] });
+      pad.offer({ ...turn, step: tape.recorded });
+      if (this.stage.cursor < tape.recorded) this.stage.play(); // others have moved first
+    }
+    if (over) {
+      Object.assign(tape, { isOver: true, problem: problem ?? "" });
+      pad.clear();
+    }
+  }
+}

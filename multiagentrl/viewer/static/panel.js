@@ -1,0 +1,109 @@
+// One game: its board, its score, and what its agents think.
+
+import { Board } from "./board.js";
+import { byId, element, format, say, seriesClass, setText } from "./dom.js";
+import { Log } from "./log.js";
+import { Tape } from "./tape.js";
+
+export class Panel {
+  tape = new Tape();
+  #shown = null;
+
+  /** The panel is named after the first of `roles`. */
+  constructor(roles, place, isAlone, legend) {
+    const [own, ...others] = roles;
+    this.node = byId("panel").content.firstElementChild.cloneNode(true);
+    this.node.classList.add(seriesClass(place));
+    Object.assign(this, { team: own.team, name: own.agent || own.team, isAlone, legend });
+    this.board = new Board(this.part("canvas"));
+    this.log = new Log(this.part(".log ol"));
+    setText(this.part(".name"), this.name);
+    const training = ({ training }) =>
+      training ? [" (", element("span", { className: training === "untrained" ? training : "" }, training), ")"] : [];
+    const rivals = others.slice(0, 4).flatMap((role) => [` · ${role.team}: ${role.agent}`, ...training(role)]);
+    this.part(".roles").append(own.team, ...training(own), ...rivals);
+  }
+
+  part(selector) {
+    return this.node.querySelector(selector);
+  }
+
+  /** `interval` is the time until the next step, in milliseconds; 0 after a jump. */
+  show(cursor, { interval, isRushing, isCancelled }) {
+    const { tape } = this;
+    const step = Math.min(cursor, tape.length - 1);
+    const frame = step < 0 ? null : tape.frame(step);
+    const waiting = isCancelled ? "Cancelled" : tape.problem ? "Failed" : tape.note || "Starting…";
+    say(this.part(".waiting"), frame ? "" : waiting);
+    this.part(".waiting").classList.toggle("busy", !tape.isOver);
+    const isStalled = frame && !tape.isOver && step === tape.recorded - 1 && !tape.preview;
+    say(this.part(".stalled"), isStalled ? tape.note || "Thinking…" : "");
+    say(this.part(".problem"), step === tape.length - 1 ? tape.problem : "");
+    this.#showOutcome(frame, isCancelled ? "cancelled" : tape.problem ? "failed" : "");
+    this.log.show(tape, step, (earlier) => this.#linesOf(earlier), isRushing);
+    if (frame === this.#shown) return;
+    this.#shown = frame;
+    setText(this.part(".score"), frame ? format(tape.scores.get(this.team)?.[step] ?? 0) : "");
+    const reports = frame?.endings.filter((ending) => ending.report && this.#isHeard(frame, ending)) ?? [];
+    say(this.part(".final"), reports.map((ending) => this.#who(frame, ending) + ending.report).join("\n"));
+    if (frame) this.#showPicture(frame, step, interval);
+  }
+
+  #showOutcome(frame, interruption) {
+    const outcomes = new Set(frame?.endings.filter((one) => this.#isOwn(frame, one)).map((one) => one.outcome));
+    const kind = outcomes.size === 1 ? [...outcomes][0] : interruption === "failed" ? "lost" : "ended";
+    this.part(".outcome").className = `outcome ${kind}`;
+    setText(this.part(".outcome"), [...outcomes].join(", ") || interruption);
+  }
+
+  #showPicture(frame, step, interval) {
+    const grid = this.tape.board(step);
+    if (grid) {
+      const takesTurns = frame.moves.length < frame.scores.length; // a move may then last until the next
+      this.board.showGrid(grid, Math.min(260, interval * (takesTurns ? 2 : 1)));
+      this.legend.note(grid.layers);
+    } else if (frame.image) {
+      this.board.showImage(frame.image);
+    }
+    const text = this.part(".text");
+    text.hidden = Boolean(grid || frame.image);
+    this.part("canvas").hidden = !text.hidden;
+    text.classList.toggle("wrapped", frame.text === undefined);
+    if (!text.hidden) {
+      setText(text, frame.text ?? this.#statesAt(step));
+      text.parentElement.style.setProperty("--aspect", 1.6);
+    }
+    const cut = this.tape.isCut && frame.endings.length ? "The recording skips to the end. " : "";
+    setText(this.part("figcaption"), cut + (grid?.caption ?? ""));
+  }
+
+  /** The last frame has no moves, and so no states of its own. */
+  #statesAt(step) {
+    const frame = this.tape.frame(step);
+    if (frame.endings.length) return step > this.tape.first ? `The game is over. Last seen:\n\n${this.#statesAt(step - 1)}` : "";
+    return frame.moves.map((move) => this.#who(frame, move) + move.state).join("\n\n");
+  }
+
+  #linesOf(frame) {
+    const moves = frame.moves.filter((move) => this.#isOwn(frame, move) || (move.thought && this.isAlone));
+    const endings = frame.endings.filter((ending) => ending.thought && this.#isHeard(frame, ending));
+    return [...moves, ...endings].map((one) => ({ ...one, heading: this.#who(frame, one) + (one.action ?? "") }));
+  }
+
+  #isOwn(frame, { agent }) {
+    return teamOf(frame, agent) === this.team;
+  }
+
+  #isHeard(frame, one) {
+    return this.isAlone || this.#isOwn(frame, one);
+  }
+
+  #who(frame, { agent }) {
+    const team = teamOf(frame, agent);
+    const isOnly = frame.scores.filter((score) => score.team === team).length === 1;
+    if (isOnly) return team === this.team ? "" : `${team}: `;
+    return agent.startsWith(team) ? `${agent}: ` : `${team} ${agent}: `;
+  }
+}
+
+const teamOf = (frame, agent) => frame.scores.find((score) => score.agent === agent)?.team;

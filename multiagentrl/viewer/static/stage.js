@@ -1,0 +1,155 @@
+// The clock that all panels share, and the controls that move it.
+
+import { drawChart } from "./chart.js";
+import { byId, format, setText } from "./dom.js";
+import { Legend } from "./legend.js";
+import { Panel } from "./panel.js";
+
+const SPEEDS = [1, 2, 4, 6, 10, 16, 30, 60, 120, 250, 500, 1000]; // steps a second
+const RUSH = 100; // above this speed, the log and the chart skip some of what nobody could follow
+const CHART_MILLISECONDS = 120;
+const MOST_LINES = 12;
+
+export class Stage {
+  cursor = 0;
+  isPlaying = false;
+  isCancelled = false;
+  onMove = () => {};
+  onAgain = () => false; // Start was pressed at the end; returns whether it has seen to that itself
+  #legend = new Legend(byId("legend"));
+  #owed = 0; // steps that are due
+  #interval = 0;
+  #lastTick = 0;
+  #lastChart = 0;
+  #isScheduled = false;
+
+  /** `casts` holds each panel's roles. */
+  constructor(casts, speed) {
+    this.panels = casts.map((roles, place) => new Panel(roles, place, casts.length === 1, this.#legend));
+    byId("panels").replaceChildren(...this.panels.map((panel) => panel.node));
+    byId("stage").hidden = false;
+    Object.assign(byId("speed"), { max: SPEEDS.length - 1, value: SPEEDS.indexOf(speed) });
+    byId("speed").oninput = () => this.refresh();
+    byId("progress").oninput = (event) => this.seek(event.target.valueAsNumber);
+    byId("start").onclick = () => this.#toggle();
+    byId("step").onclick = () => {
+      this.play(false);
+      this.#owed = Math.floor(this.#owed) + 1;
+    };
+    this.refresh();
+  }
+
+  get #tapes() {
+    return this.panels.map((panel) => panel.tape);
+  }
+
+  get #speed() {
+    return SPEEDS[byId("speed").valueAsNumber];
+  }
+
+  get isOver() {
+    return this.#tapes.every((tape) => tape.isOver);
+  }
+
+  /** The last step that every panel can show. */
+  get #edge() {
+    const lengths = this.#tapes.filter((tape) => this.isOver || !tape.isOver).map((tape) => tape.length);
+    return Math.max(0, (this.isOver ? Math.max : Math.min)(...lengths) - 1);
+  }
+
+  get #isAtEnd() {
+    return this.isOver && this.cursor >= this.#edge;
+  }
+
+  load(tapes) {
+    this.panels.forEach((panel, place) => (panel.tape = tapes[place]));
+    this.isCancelled = false;
+    this.#legend.clear();
+    this.seek(0);
+  }
+
+  seek(step) {
+    this.cursor = Math.max(Math.min(step, this.#edge), ...this.#tapes.map((tape) => tape.first));
+    this.#owed = this.#interval = 0;
+    this.refresh();
+  }
+
+  play(isPlaying = true) {
+    if (isPlaying !== this.isPlaying) this.#owed = isPlaying ? 1 : 0;
+    this.isPlaying = isPlaying;
+    this.refresh();
+  }
+
+  #toggle() {
+    if (!this.isPlaying && (this.#isAtEnd || this.isCancelled)) {
+      if (this.onAgain()) return;
+      this.seek(0);
+    }
+    this.play(!this.isPlaying);
+  }
+
+  /** Draws at the next chance, however often it is called. */
+  refresh() {
+    if (this.#isScheduled) return;
+    this.#isScheduled = true;
+    requestAnimationFrame((now) => {
+      this.#isScheduled = false;
+      const hasMoved = this.#advance(now);
+      const goesOn = this.isPlaying && this.cursor < this.#edge;
+      this.#draw(now, hasMoved, goesOn);
+      if (goesOn) this.refresh();
+    });
+  }
+
+  #advance(now) {
+    if (this.isPlaying) this.#owed += (Math.min(now - this.#lastTick, 200) * this.#speed) / 1000;
+    this.#lastTick = now;
+    const steps = Math.max(0, Math.min(Math.floor(this.#owed), this.#edge - this.cursor));
+    this.cursor += steps;
+    this.#owed -= steps;
+    if (steps) this.#interval = steps === 1 ? 1000 / this.#speed : 0;
+    if (this.isPlaying && this.cursor >= this.#edge) this.#owed = 1; // the next is shown as soon as it comes
+    if (this.#isAtEnd) [this.isPlaying, this.#owed] = [false, 0];
+    return steps > 0;
+  }
+
+  #draw(now, hasMoved, goesOn) {
+    const isRushing = this.isPlaying && this.#speed > RUSH;
+    for (const panel of this.panels) {
+      panel.tape.forgetBefore(this.cursor);
+      panel.show(this.cursor, { interval: this.#interval, isRushing, isCancelled: this.isCancelled });
+    }
+    if (!goesOn || (hasMoved && now - this.#lastChart > (this.#speed > 16 ? CHART_MILLISECONDS : 0))) {
+      this.#lastChart = now;
+      drawChart(byId("chart"), byId("chart-keys"), this.#lines(), this.cursor);
+    }
+    this.#drawControls();
+    this.onMove();
+  }
+
+  /** A line for each panel, or for each team of the only one. */
+  #lines() {
+    const lines = this.panels.map(({ name, team, tape }) => ({ name, scores: tape.scores.get(team) ?? [] }));
+    const [{ team: own, tape }] = this.panels;
+    if (lines.length > 1 || tape.scores.size < 2) return lines;
+    const teams = new Set([own, ...tape.scores.keys()]);
+    return [...teams].slice(0, MOST_LINES).map((name) => ({ name, scores: tape.scores.get(name) ?? [] }));
+  }
+
+  #drawControls() {
+    const [edge, progress, speed] = [this.#edge, byId("progress"), byId("speed")];
+    const limit = this.isOver ? 0 : Math.max(...this.#tapes.map((tape) => tape.limit));
+    const total = Math.max(edge, limit);
+    Object.assign(progress, { max: total, value: this.cursor });
+    progress.style.setProperty("--at", `${(100 * this.cursor) / (total || 1)}%`);
+    progress.style.setProperty("--ready", `${(100 * edge) / (total || 1)}%`);
+    speed.style.setProperty("--at", `${(100 * speed.value) / speed.max}%`);
+    const isKnown = (this.isOver && !this.isCancelled) || limit >= Math.max(1, edge);
+    setText(byId("position"), `Step ${format(this.cursor)}${isKnown ? ` of ${format(total)}` : ""}`);
+    setText(byId("rate"), `${format(this.#speed)}/s`);
+    setText(byId("start"), this.isPlaying ? "Pause" : this.#isAtEnd && !this.isCancelled ? "Restart" : "Start");
+    byId("start").classList.toggle("playing", this.isPlaying);
+    byId("step").disabled = this.#isAtEnd || this.isCancelled;
+    byId("cancel").disabled = this.#isAtEnd || this.isCancelled;
+  }
+}

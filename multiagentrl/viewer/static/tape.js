@@ -1,0 +1,87 @@
+// One game's frames as they were sent, and any of them in full. film.py is the other half.
+
+const KEPT_BYTES = 48e6; // past this, the start of a long game is forgotten
+
+export class Tape {
+  first = 0; // the earliest step that is still kept
+  limit = 0; // the simulator's step limit, if it has one
+  isOver = false;
+  isCut = false; // whether steps are missing before the last
+  note = ""; // why the game may keep us waiting
+  notedAt = 0;
+  problem = "";
+  preview = null; // the frame that waits for a person's move
+  scores = new Map(); // by team: the mean return of one agent at each step
+  #frames = [];
+  #bytes = 0;
+  #decoded = { step: -1, view: null };
+
+  get recorded() {
+    return this.first + this.#frames.length;
+  }
+
+  get length() {
+    return this.recorded + (this.preview ? 1 : 0);
+  }
+
+  add(frame, bytes = 0) {
+    this.#noteScores(frame);
+    this.#frames.push(Object.assign(frame, { bytes }));
+    this.#bytes += bytes;
+    this.preview = null;
+    this.isOver ||= frame.endings.length > 0;
+  }
+
+  offer(frame) {
+    this.#noteScores(frame);
+    this.preview = frame;
+  }
+
+  #noteScores(frame) {
+    for (const [team, own] of Map.groupBy(frame.scores, (score) => score.team)) {
+      if (!this.scores.has(team)) this.scores.set(team, Array(this.recorded).fill(0));
+      this.scores.get(team)[this.recorded] = own.reduce((sum, score) => sum + score.return, 0) / own.length;
+    }
+  }
+
+  forgetBefore(step) {
+    while (this.#bytes > KEPT_BYTES) {
+      const count = this.#frames.findIndex((frame, place) => place > 0 && frame.whole);
+      if (count < 0 || this.first + count > step) return;
+      for (const frame of this.#frames.splice(0, count)) this.#bytes -= frame.bytes;
+      this.first += count;
+    }
+  }
+
+  /** The frame as it was sent. */
+  frame(step) {
+    return step === this.recorded ? this.preview : this.#frames[step - this.first];
+  }
+
+  /** The frame's board, with every layer's cells. */
+  board(step) {
+    if (step === this.recorded) return patch(this.preview.whole ? null : this.board(step - 1), this.preview.board);
+    let from = step;
+    while (from !== this.#decoded.step && !this.frame(from).whole) from--;
+    let view = from === this.#decoded.step ? this.#decoded.view : patch(null, this.frame(from).board);
+    while (from < step) view = patch(view, this.frame(++from).board);
+    this.#decoded = { step, view };
+    return view;
+  }
+}
+
+function patch(earlier, board) {
+  if (!board) return null;
+  const layers = board.layers.map((layer, place) => {
+    if (!layer.keep) return { ...layer, cells: Float32Array.from(layer.cells) };
+    const old = earlier.layers[place].cells;
+    const [head, tail] = layer.keep.map((count) => 2 * count);
+    if (!layer.cells.length && head + tail === old.length) return { ...layer, cells: old };
+    const cells = new Float32Array(head + layer.cells.length + tail);
+    cells.set(old.subarray(0, head));
+    cells.set(layer.cells, head);
+    cells.set(old.subarray(old.length - tail), head + layer.cells.length);
+    return { ...layer, cells };
+  });
+  return { ...board, layers };
+}
