@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from multiagentrl.adapters.conduct import Result, Watcher
-from multiagentrl.cli.tables import percent, print_table, with_interval
+from multiagentrl.cli.tables import counted, percent, print_table, with_interval
 from multiagentrl.cli.trace import Tracer
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 
@@ -72,10 +72,12 @@ class Display(Watcher):
         self.plan = plan
         players = ", ".join(f"{team}: {agent}" for team, agent in plan.agents.items())
         budget = (
-            f"{plan.learn_games:,} games" if plan.learn_games is not None else f"{plan.learn_steps:,} steps"
+            counted(plan.learn_steps or 0, "step")
+            if plan.learn_games is None
+            else counted(plan.learn_games, "game")
         )
         learning = "No learn phase" if plan.learn_games == 0 else f"Learning for {budget}"
-        counts = f"{learning}, {plan.test_games:,} test games, {plan.parallel:,} at a time."
+        counts = f"{learning}, {counted(plan.test_games, 'test game')}, {plan.parallel:,} at a time."
         print(f"{players}. {counts}", *plan.notices, sep="\n", file=sys.stderr)
 
     def on_deal(self, deal: GamesMessage) -> None:
@@ -121,5 +123,5 @@ def print_result(result: Result) -> None:
         sum(totals[name] for totals in result.summary.values()) for name in ("steps", "seconds")
     )
     if seconds:
-        print(f"{steps:,} steps in {seconds:.1f} s ({steps / seconds:,.0f} a second).")
+        print(f"{counted(steps, 'step')} in {seconds:.1f} s ({steps / seconds:,.0f} a second).")
     print(f"Run folder: {result.folder}")

@@ -24,9 +24,8 @@ def new(name: Annotated[Path, Argument(metavar="NAME", help="The folder to make.
             shutil.copyfile(file, name / file.name)
     folder = shlex.quote(f"./{name}" if str(name) in catalog.GAMES else str(name))
     print(f"Wrote adapter.py, agents.py and test_game.py in {name}. Next:")
-    print(
-        f"  multiagentrl run {folder}\n  multiagentrl watch {folder} --learn-games 500\n  multiagentrl check {folder}"
-    )
+    for command in (f"run {folder}", f"watch {folder} --learn-games 500", f"check {folder}"):
+        print(f"  multiagentrl {command}")
 
 
 def check(

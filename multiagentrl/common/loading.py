@@ -66,7 +66,12 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     """Import under the file's own name and beside its neighbours, so that they can import each other."""
     loaded = sys.modules.get(path.stem)
-    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
+    edited = path.stat().st_mtime_ns  # a notebook runs the same file again after an edit
+    if (
+        loaded
+        and getattr(loaded, "__file__", None) == str(path)
+        and vars(loaded).setdefault("_edited", edited) == edited
+    ):
         return loaded
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
@@ -77,6 +82,7 @@ def _import_file(path: Path) -> ModuleType:
     if spec is None or spec.loader is None:
         raise ImportError("it is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    vars(module)["_edited"] = edited
     try:
         spec.loader.exec_module(module)
     except BaseException:

@@ -1,6 +1,7 @@
 """Finds the simulator that a user has named, and makes its adapter."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -99,6 +100,8 @@ def _named(name: str) -> tuple[str, Any]:
         return name, partial(load(catalog.BRIDGES[prefix]), rest)
     file = adapter_file(name)
     if file is not None and (file.is_file() or name not in plugins("simulators")):
+        if file.name == "adapter.py" and "agents" in sys.modules and file.with_name("agents.py").is_file():
+            import_source(str(file.with_name("agents.py")))  # `import agents` must not find another folder's
         leaves = list(leaf_classes(import_source(str(file)), Simulator, BatchSimulator, OwnLoop).values())
         require(
             len(leaves) == 1,

@@ -15,6 +15,7 @@ from multiagentrl.transport.sockets import (
 )
 
 Route = tuple[bytes, ...]  # the frames that lead back to a peer
+_DOMAIN = "multiagentrl"
 _QUEUED_PER_PEER = 8  # an adapter has two requests outstanding, and may resend them
 _MORE, _AT_ONCE = int(zmq.SNDMORE | zmq.NOBLOCK), int(zmq.NOBLOCK)
 _HAS_MORE = int(zmq.RCVMORE)
@@ -50,9 +51,9 @@ class Listener:
 
             self._authenticator = ThreadAuthenticator(self._context)
             self._authenticator.start()
-            self._authenticator.configure_curve_callback("*", _OnlyThisKey(key))
+            self._authenticator.configure_curve_callback(_DOMAIN, _OnlyThisKey(key))
             socket.curve_server, socket.curve_secretkey = True, key.secret
-            socket.zap_domain = b"multiagentrl"
+            socket.zap_domain = _DOMAIN.encode()
             socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # nobody gets in if the authenticator stops
         try:
             socket.bind(f"tcp://{host}:{port}")

@@ -1,5 +1,6 @@
 """A small seeded game for two, for tests that run the command."""
 
+import os
 import time
 
 from multiagentrl import core
@@ -12,7 +13,9 @@ class Corridor(core.Simulator):
 
     def __init__(self, length: int = 5, pause: float = 0.0, fail_in_game: int | None = None):
         self.teams = {0: "walker", 1: "walker"}
-        self.length, self.pause, self.fail_in_game = length, pause, fail_in_game
+        self.length, self.fail_in_game = length, fail_in_game
+        # The variable slows a run that is to be interrupted, without changing its settings.
+        self.pause = pause or float(os.environ.get("CORRIDOR_PAUSE", 0))
 
     def reset(self, game):
         if game.number == self.fail_in_game:

@@ -33,7 +33,8 @@ def cli(*arguments, cwd=None, env=None, code=0):
     return done
 
 
-def start(*arguments, **settings):
+def start(*arguments, slowly=False, **settings):
+    settings["env"] = os.environ | {"CORRIDOR_PAUSE": str(0.001 * slowly)}
     return subprocess.Popen(
         command(*arguments), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **settings
     )

@@ -1,4 +1,4 @@
-"""The user's files that an experiment reads: they decide when it must be played again, and travel to workers."""
+"""The user's files that an experiment reads. They travel to workers, and a change means a replay."""
 
 import ast
 import contextlib

@@ -1,0 +1,186 @@
+import importlib
+import zlib
+from collections import Counter
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from multiagentrl import core
+from multiagentrl.common.seeds import world_seeds
+from tests.support.processes import games
+from tests.support.spies import batch_spy, ordinary_spy
+
+GAMES = 4
+SEEDS = world_seeds(0, core.Phase.TEST, np.arange(GAMES)).tolist()
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def choose(state, step, choices):
+    """A choice that depends on the state, so that a wrong state shows in the returns."""
+    luck = zlib.crc32(repr((state, step)).encode())
+    return (
+        choices[0] + (choices[1] - choices[0]) * (luck % 9 / 8)
+        if type(choices) is tuple
+        else choices[luck % len(choices)]
+    )
+
+
+class Scripted(core.BaseControllerAgent):
+    def start_game(self):
+        self.step = 0
+
+    def act(self, state, legal, explore):
+        self.step += 1
+        return choose(state, self.step, (legal.low, legal.high) if isinstance(legal, core.Box) else legal)
+
+
+def choose_directly(space, state, step, info):
+    if isinstance(space, spaces.Box):
+        return choose(state, step, (space.low.astype(float), space.high.astype(float))).astype(space.dtype)
+    holder = state if isinstance(state, dict) else info
+    return choose(state, step, np.flatnonzero(holder.get("action_mask", np.ones(space.n))).tolist())
+
+
+def returns(result):
+    return {(int(row["game"]), row["agent_id"]): float(row["return"]) for row in games(result.folder)}
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Taxi-v4", "Blackjack-v1"])
+def test_gymnasium_returns_equal_those_of_the_environment_run_directly(run, name):
+    env, expected = gymnasium.make(name), Counter()
+    for game, seed in enumerate(SEEDS):
+        (state, info), step, over = env.reset(seed=seed), 0, False
+        while not over:
+            step += 1
+            state, reward, *flags, info = env.step(choose_directly(env.action_space, state, step, info))
+            expected[game, "0"], over = expected[game, "0"] + float(reward), any(flags)
+    assert returns(run(f"gym:{name}", Scripted, test_games=GAMES)) == expected
+
+
+@pytest.mark.parametrize(
+    ("module", "options"),
+    [
+        ("pettingzoo.classic.tictactoe_v3", {}),
+        ("pettingzoo.classic.connect_four_v3", {}),
+        ("pettingzoo.classic.rps_v2", {"num_actions": 5}),
+        ("mpe2.simple_spread_v4", {"continuous_actions": True, "max_cycles": 5}),
+        ("mpe2.simple_tag_v4", {"max_cycles": 5}),
+        ("mpe2.simple_speaker_listener_v4", {"max_cycles": 5}),
+    ],
+)
+@pytest.mark.parametrize("turn_based", [False, True])
+def test_pettingzoo_returns_equal_those_of_the_environment_run_directly(run, module, options, turn_based):
+    env, expected = importlib.import_module(module).env(**options), Counter()
+    for game, seed in enumerate(SEEDS):
+        env.reset(seed=seed)
+        steps = Counter()
+        for agent in env.agent_iter():
+            state, reward, *flags, info = env.last()
+            expected[game, agent] += float(reward)
+            steps[agent] += 1
+            env.step(
+                None if any(flags) else choose_directly(env.action_space(agent), state, steps[agent], info)
+            )
+    result = run(
+        f"pettingzoo:{module}", Scripted, test_games=GAMES, options=options | {"turn_based": turn_based}
+    )
+    assert returns(result) == pytest.approx(dict(expected))
+
+
+def test_an_environment_of_tuples_is_a_team_of_agents(run):
+    name = "lbforaging:Foraging-5x5-2p-1f-v3"
+    env, expected = gymnasium.make(name, disable_env_checker=True), Counter()
+    for game, seed in enumerate(SEEDS):
+        (states, _), step, over = env.reset(seed=seed), 0, False
+        while not over:
+            step += 1
+            states, rewards, *flags, _ = env.step([choose(state, step, list(range(6))) for state in states])
+            expected.update({(game, str(agent)): reward for agent, reward in enumerate(rewards)})
+            over = any(flags)
+    assert returns(run(f"gym:{name}", Scripted, test_games=GAMES)) == expected
+
+
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize(("limit", "ending"), [(500, "terminated"), (3, "truncated")])
+def test_the_last_transition_holds_the_true_final_observation(run, vector, limit, ending):
+    spy, seen = batch_spy()
+    options = {"vector": vector, "max_episode_steps": limit}
+    result = run("gym:CartPole-v1", spy, options=options, learn_games=100, test_games=0, parallel=16)
+    assert [len(seen[game, 0]) for game in range(100)] == [
+        float(row["return"]) for row in games(result.folder)
+    ]
+    for rows in seen.values():
+        assert np.abs(rows[0][0]).max() <= 0.05
+        assert all(np.array_equal(one[3], other[0]) for one, other in zip(rows, rows[1:], strict=False))
+        assert rows[-1][5] == ending
+        assert abs(rows[-1][3][2]) > 0.209 if ending == "terminated" else rows[-1][3][1] < -0.5
+
+
+class Parts(gymnasium.Env):
+    observation_space = spaces.Dict(seen=spaces.Tuple((spaces.Discrete(9), spaces.Box(0, 9, (2,)))))
+    action_space = spaces.MultiDiscrete([2, 3], start=[1, 4])
+
+    def reset(self, *, seed=None, options=None):
+        return {"seen": (0, np.zeros(2, np.float32))}, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return {"seen": (1, action.astype(np.float32))}, 0, True, False, {"is_success": True}
+
+
+def test_nested_observations_and_actions_with_several_parts(run):
+    gymnasium.register("Parts-v0", Parts)
+    spy, seen = ordinary_spy()
+    result = run("gym:Parts-v0", spy, learn_games=1, test_games=0)
+    [(_, action, _, state, legal, _)] = seen[0, 0]
+    assert (action, state["seen"][1].tolist(), len(legal)) == ((1, 4), [1, 4], 6)
+    assert games(result.folder)[0]["outcome"] == "won"
+
+
+LEAVING = """
+from gymnasium.spaces import Discrete
+from pettingzoo import ParallelEnv
+
+class parallel_env(ParallelEnv):
+    metadata, possible_agents = {}, ["ant_0", "ant_1", "ant_2"]
+    def observation_space(self, agent): return Discrete(9)
+    def action_space(self, agent): return Discrete(2 + (agent == "ant_2"))
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = self.possible_agents[:2], 0
+        return dict.fromkeys(self.agents, 0), {}
+    def step(self, actions):
+        self.time += 1
+        seen = [*self.agents, "ant_2"]
+        self.agents = [["ant_1", "ant_2"], []][self.time - 1]
+        ended = {agent: agent == "ant_0" for agent in seen}
+        return dict.fromkeys(seen, self.time), dict.fromkeys(actions, 1), ended, dict.fromkeys(seen, not self.agents), {}
+"""
+
+
+def test_pettingzoo_agents_that_join_and_leave_have_clean_trajectories(run, tmp_path):
+    (tmp_path / "ants.py").write_text(LEAVING)
+    spy, seen = ordinary_spy()
+    assert run(f"pettingzoo:{tmp_path / 'ants.py'}", spy, learn_games=1).agents == {"ant": "Spy"}
+    assert seen == {
+        (0, "ant_0"): [(0, 0, 1, 1, [0, 1], "terminated")],
+        (0, "ant_1"): [(0, 0, 1, 1, [0, 1], ""), (1, 0, 1, 2, [0, 1], "truncated")],
+        (0, "ant_2"): [(1, 0, 1, 2, [0, 1, 2], "truncated")],
+    }
+
+
+def test_q_learning_solves_taxi_with_default_settings(run):
+    assert run("gym:Taxi-v4", "q-learning", test_games=300).returns("agent").mean() > 7
+
+
+def test_one_seat_can_be_given_to_another_agent_and_a_teams_policy_follows(run):
+    game = "pettingzoo:classic/tictactoe-v3"
+    learned = run(game, "q-learning", learn_games=20, test_games=0)
+    result = run(game, {"player_2": "random"}, policies=learned.folder, learn_games=0, test_games=20)
+    assert result.agents == {"player": "q-learning", "player_2": "random"}
+    assert {(row["return"], row["outcome"]) for row in games(result.folder)} <= {
+        ("1.0", "won"),
+        ("-1.0", "lost"),
+        ("0.0", "ended"),
+    }

@@ -1,0 +1,111 @@
+import shutil
+
+import numpy as np
+import psutil
+import pytest
+
+from multiagentrl.launch.compare import job, luggage
+from multiagentrl.launch.compare.ranking import interquartile_mean
+from multiagentrl.launch.settings import Settings
+from tests.support.processes import AGENTS, CORRIDOR, cli, games
+from tests.support.trials import rankings, sweep_on_a_cluster
+
+ENTRY = """
+from multiagentrl import core
+{top}
+class Entry(core.BaseControllerAgent):
+    def act(self, state, legal_actions, explore):
+        {act}
+"""
+
+
+def test_compare_vacuum_shows_the_three_agents_with_paired_differences(tmp_path):
+    printed = cli("compare", "vacuum", cwd=tmp_path).stdout
+    folder = tmp_path / "runs/compare-vacuum"
+    [ranking] = rankings(folder)
+    leader, second, third = ranking["entries"]
+    assert (leader["agent"], leader["win_rate"], {second["agent"], third["agent"]}) == (
+        "model-based",
+        1,
+        {"reflex", "random"},
+    )
+    own, best = (
+        np.array([float(row["return"]) for row in games(folder / e["runs"][0])]) for e in (second, leader)
+    )
+    assert second["behind"] == pytest.approx((own - best).mean())
+    assert second["behind_ci95"] == pytest.approx(1.9842 * (own - best).std(ddof=1) / 10, rel=1e-3)
+    assert "model-based" in printed
+    assert (folder / "report.html").is_file()
+    assert (folder / "ranking.csv").read_text().splitlines()[1].startswith("1,model-based,")
+
+
+def test_a_tournament_entry_forfeits_alone_and_a_rerun_plays_only_what_is_missing_or_changed(tmp_path):
+    (folder := tmp_path / "class").mkdir()
+    (folder / "_advice.py").write_text("MOVE = 'right'")
+    for name, top, act in (
+        ("advised", "import _advice", "return _advice.MOVE"),
+        ("=lefty", "print('hello')", "return 'left'"),
+        ("broken", "import no_such_module", "pass"),
+        ("raising", "", "return 1 / 0"),
+        ("dying", "import os", "os._exit(7)"),
+    ):
+        (folder / f"{name}.py").write_text(ENTRY.format(top=top, act=act))
+    command = ("compare", CORRIDOR, "--agents-from", folder, "--out", tmp_path / "out")
+    printed = cli(*command).stdout
+    entries = {entry["agent"]: entry for entry in rankings(tmp_path / "out")[0]["entries"]}
+    assert [entries[name]["rank"] for name in ("advised.py", "=lefty.py", "broken.py")] == [1, 2, None]
+    for name, reason in (
+        ("broken", "no_such_module"),
+        ("raising", "ZeroDivisionError"),
+        ("dying", "exit code 7"),
+    ):
+        assert any(line.startswith(f"{name}.py forfeits") and reason in line for line in printed.splitlines())
+        (folder / f"{name}.py").unlink()
+    assert ",'=lefty.py," in (tmp_path / "out/ranking.csv").read_text()
+
+    assert "played already" in cli(*command).stderr
+    (folder / "_advice.py").write_text("MOVE = 'left'")
+    assert "Played 1 of 1" in cli(*command).stderr
+    assert [entry["rank"] for entry in rankings(tmp_path / "out")[0]["entries"]] == [1, 1]
+
+
+def test_an_entry_that_overruns_its_time_limit_forfeits_and_is_ended():
+    settings = Settings(str(CORRIDOR), agents={"": "Slow:seconds=500"}, agents_from=[str(AGENTS)])
+    before = set(psutil.Process().children())
+    assert (
+        job.play(job.Job(settings, "walker", None, {}, 0.5)).forfeit == "it overran the time limit of 0.5 s"
+    )
+    assert set(psutil.Process().children()) <= before
+
+
+def test_a_misspelt_entry_is_refused_before_anything_runs(tmp_path):
+    done = cli("compare", "vacuum", "--agent", "reflex", "--agent", "modelbased", cwd=tmp_path, code=2)
+    assert "Did you mean 'model-based'?" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_users_files_reach_a_worker_that_has_none_of_them(tmp_path):
+    (folder := tmp_path / "game").mkdir()
+    shutil.copy(CORRIDOR, folder / "adapter.py")
+    (tmp_path / "advice.py").write_text("MOVE = 'right'")
+    (entry := tmp_path / "entry.py").write_text(
+        ENTRY.format(top="from advice import MOVE", act="return MOVE")
+    )
+    settings = Settings(str(folder), test_games=5)
+    files = {str(file): file.read_bytes() for file in luggage.files_of(settings, str(entry))}
+    at_home = job.play(task := job.Job(settings, "walker", str(entry), files, None))
+    shutil.rmtree(tmp_path)
+    away = job.play(task)
+    assert away.forfeit is None
+    assert all(away.files[name] == at_home.files[name] for name in ("games.csv", "experiment.toml"))
+
+
+def test_the_interquartile_mean_leaves_out_the_outer_quarters():
+    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -100])) == 3.5
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_results_as_the_local_pool(tmp_path):
+    found = sweep_on_a_cluster(tmp_path, seeds=2)
+    assert [ranking["conditions"] for ranking in found] == [{"length": "3"}, {"length": "4"}]
+    for entry in found[0]["entries"]:
+        assert entry["iqm_interval"][0] <= entry["iqm"] == pytest.approx(entry["mean"])

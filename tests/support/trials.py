@@ -1,0 +1,182 @@
+"""Endurance trials. The tests run them small, and benchmarks/endurance.py at full size."""
+
+import json
+import random
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgpack
+import psutil
+
+import multiagentrl
+from multiagentrl import core
+from multiagentrl.storage.run_folder import RunFolder
+from tests.support.corridor import Corridor
+from tests.support.processes import AGENTS, CORRIDOR, ControllerProcess, cli, games_bytes, start, wait_until
+from tests.support.relay import CuttingRelay
+from tests.support.wire import Wire, envelope, message, opening
+
+
+def cut_links(controller, folder, cuts):
+    """Asserts that a run whose link is cut `cuts` times equals an undisturbed one."""
+    settings = {"learn_games": 20 * cuts, "test_games": 20, "parallel": 4}
+    calm = multiagentrl.run(Corridor, "q-learning", out=folder / "calm", **settings)
+    with CuttingRelay(controller.endpoint, cuts) as relay:
+        cut = multiagentrl.run(Corridor, "q-learning", controller=relay.endpoint, **settings)
+    assert relay.cuts == cuts
+    assert games_bytes(cut.folder) == games_bytes(calm.folder)
+
+
+def kill_and_resume(folder, kills, seed=0, slowly=True):
+    """Kills either process `kills` times in one named experiment, and asserts that it ends as an unbroken one."""
+    rng, run = random.Random(seed), RunFolder(folder / "runs" / "hardy")
+    settings = ("--agent", "q-learning", "--learn-games", 300 * kills, "--parallel", 2, "--name", "hardy")
+
+    def written():
+        return run.games.stat().st_size if run.games.exists() else 0
+
+    for kill in range(kills + 1):
+        controller = ControllerProcess(folder / "runs", "--checkpoint-seconds", 0)
+        adapter = start(
+            "adapter", CORRIDOR, "--connect", controller.endpoint, *settings, slowly=slowly and kill < kills
+        )
+        try:
+            if kill < kills:
+                goal = written() + rng.randrange(1, 4000)
+                wait_until(lambda goal=goal: written() >= goal)
+                time.sleep(rng.random() / 50)
+                if kill % 2:  # the controller finds the adapter gone as it stops
+                    adapter.kill()
+                    controller.process.send_signal(signal.SIGTERM)
+                    assert controller.process.wait(60) == 0
+                assert run.is_unfinished
+            else:
+                assert adapter.wait(600) == 0, adapter.stderr.read()
+        finally:
+            controller.kill()
+            adapter.kill()
+            adapter.communicate()
+    whole = multiagentrl.run(
+        CORRIDOR, "q-learning", learn_games=300 * kills, parallel=2, out=folder / "whole"
+    )
+    assert games_bytes(run.path) == games_bytes(whole.folder)
+    assert (
+        RunFolder(whole.folder).policy_files()["walker"].read_bytes()
+        == run.policy_files()["walker"].read_bytes()
+    )
+
+
+def _bad_request(rng, wire):
+    state = message("State", agent_id=0, state=[1, {"a": 2.5}], legal_actions=["x"], game=0)
+    valid = [*opening(test_games=2), message("StartGame"), state, message("FinishGame", truncated=False)]
+    junk = [None, -1, 2**63, float("nan"), "", "x" * 100, b"\xff", [], {}, [[]], {"low": 1}, True]
+    data = bytearray(envelope(1, *valid, session=f"{wire.session}{rng.random()}"))
+    match rng.randrange(6):
+        case 0:
+            return rng.randbytes(rng.randrange(64))
+        case 1:
+            return bytes(data[: rng.randrange(len(data))])
+        case 2:
+            data[rng.randrange(60, len(data))] = rng.randrange(256)
+            return bytes(data)
+        case 3:
+            valid = rng.sample(valid[1:], rng.randrange(1, len(valid)))
+        case 4:
+            target = rng.choice(valid)
+            target[rng.choice(list(target))] = rng.choice(junk)
+        case _:
+            return rng.choice([b"\x91" * 5000, b"\xdd\xff\xff\xff\xff", b"\xc6\x7f\xff\xff\xff"])
+    return envelope(1, *valid, message("FinishExperiment"), session=f"{wire.session}{rng.random()}")
+
+
+def flood(controller, folder, count, seed=0):
+    """Sends bad requests beside an experiment, and asserts that each gets an answer and it is unharmed."""
+    settings = {"learn_games": max(200, count // 20), "parallel": 4}
+    rng = random.Random(seed)
+    with ThreadPoolExecutor(1) as pool, Wire(controller.endpoint) as wire:
+        neighbour = pool.submit(
+            multiagentrl.run, Corridor, "sarsa", controller=controller.endpoint, **settings
+        )
+        for _ in range(count):
+            wire.socket.send(request := _bad_request(rng, wire))
+            while not (reply := msgpack.unpackb(wire.socket.recv(), strict_map_key=False))["messages"]:
+                pass
+            assert reply["messages"][0].get("code") != "failed", (request, reply)
+            if reply["messages"][-1]["type"] not in ("Error", "Results"):  # it happened to be valid
+                wire.socket.send(envelope(2, message("FinishExperiment"), session=reply["session"]))
+                wire.receive()
+        disturbed = neighbour.result()
+    calm = multiagentrl.run(Corridor, "sarsa", out=folder / "calm", **settings)
+    assert games_bytes(disturbed.folder) == games_bytes(calm.folder)
+
+
+def crowd(controller, folder, adapters):
+    """Asserts that adapters that are all connected at once each get their own right result."""
+    everyone = threading.Barrier(adapters)
+
+    class Waiting(core.Watcher):
+        def on_plan(self, plan):
+            everyone.wait(300)
+
+    def play(seed, **where):
+        result = multiagentrl.run(Corridor, "q-learning", learn_games=16, test_games=4, seed=seed, **where)
+        return games_bytes(result.folder)
+
+    with ThreadPoolExecutor(adapters) as pool:
+        shared = pool.map(
+            lambda seed: play(seed, controller=controller.endpoint, watcher=Waiting()), range(adapters)
+        )
+        assert list(shared) == [play(seed, out=folder / f"alone-{seed}") for seed in range(adapters)]
+
+
+def churn(controller, experiments):
+    """The controller's memory in bytes and its descriptors, after each half of many short experiments."""
+    process, readings = psutil.Process(controller.process.pid), []
+    idle_descriptors = process.num_fds()
+    for _ in range(2):
+        for _ in range(experiments // 2):
+            with Wire(controller.endpoint) as wire:
+                wire.ask(*opening("q-learning", learn_games=1, test_games=0, record=0))
+                wire.ask(message("StartGame"), message("State", agent_id=0, state=0))
+                assert wire.ask(message("FinishGame"), message("FinishExperiment"))[0]["finished"]
+        wait_until(lambda: process.num_fds() == idle_descriptors, 30)
+        readings.append((process.memory_info().rss, process.num_fds()))
+    return readings
+
+
+def rankings(folder):
+    return json.loads((folder / "ranking.json").read_text())["rankings"]
+
+
+def sweep_on_a_cluster(folder, seeds):
+    """Asserts that a sweep gives the local pool's results on Dask, though a worker is killed halfway."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    dask, address = [sys.executable, "-m", "dask"], f"tcp://127.0.0.1:{port}"
+    quiet = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    cluster = [subprocess.Popen([*dask, "scheduler", *common, "--port", str(port)], **quiet)]
+    cluster += [
+        subprocess.Popen([*dask, "worker", address, *common, "--nthreads=1", "--no-nanny"], **quiet)
+        for _ in "ab"
+    ]
+    sweep = ("compare", CORRIDOR, "--agents-from", AGENTS, "--agent", "Bandit", "--agent", "sarsa")
+    sweep += ("--set", "length=3", "--set", "length=4", "--seeds", f"1-{seeds}", "--learn-games", 100)
+    try:
+        cli(*sweep, "--out", folder / "local")
+        remote = start(*sweep, "--out", folder / "remote", "--cluster", address)
+        wait_until(lambda: len(list(folder.glob("remote/entries/*"))) >= 2 * seeds)
+        cluster[1].kill()
+        errors = remote.communicate()[1]
+        assert remote.returncode == 0, errors
+    finally:
+        for process in cluster:
+            process.kill()
+            process.wait()
+    assert rankings(folder / "remote") == rankings(folder / "local")
+    return rankings(folder / "local")
