@@ -1,0 +1,64 @@
+"""The endurance trials of docs/running.md at full size. Each raises if it fails.
+
+python -m benchmarks.endurance [cuts] [kills] [flood] [crowd] [churn] [cluster] [workers]
+"""
+
+import contextlib
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import multiagentrl
+from tests.support import trials
+from tests.support.processes import CORRIDOR, ControllerProcess
+
+
+def _cap_memory():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+
+
+@contextlib.contextmanager
+def _controller(folder):
+    controller = ControllerProcess(folder / "runs", preexec_fn=_cap_memory)
+    try:
+        yield controller
+    finally:
+        controller.kill()
+
+
+def _workers(folder):
+    """How much faster eight adapters learn than one, when a step sleeps 5 ms."""
+
+    def rate(workers):
+        settings = {
+            "options": {"pause": 0.005},
+            "learn_games": 250 * workers,
+            "test_games": 0,
+            "in_process": False,
+        }
+        totals = multiagentrl.run(
+            CORRIDOR, "q-learning", workers=workers, out=folder / str(workers), **settings
+        )
+        return totals.summary["learn"]["steps"] / totals.summary["learn"]["seconds"]
+
+    return f"{rate(8) / rate(1):.2f} times"
+
+
+TRIALS = {
+    "cuts": lambda controller, folder: trials.cut_links(controller, folder, 200),
+    "kills": lambda controller, folder: trials.kill_and_resume(folder, 50, slowly=False),
+    "flood": lambda controller, folder: trials.flood(controller, folder, 100_000),
+    "crowd": lambda controller, folder: trials.crowd(controller, folder, 200),
+    "churn": lambda controller, folder: trials.churn(controller, 2000),
+    "cluster": lambda controller, folder: f"{len(trials.sweep_on_a_cluster(folder, seeds=6))} rankings",
+    "workers": lambda controller, folder: _workers(folder),
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or TRIALS:
+        with tempfile.TemporaryDirectory() as scratch, _controller(Path(scratch)) as process:
+            started = time.perf_counter()
+            found = TRIALS[name](process, Path(scratch))
+            print(f"{name}: holds, in {time.perf_counter() - started:.0f} s.", found or "", flush=True)

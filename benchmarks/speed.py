@@ -1,0 +1,111 @@
+"""Measures each speed target beside its peer, in interleaved rounds, and prints medians and ratios.
+
+python -m benchmarks.speed [--rounds N] [WORD ...]     only the targets whose names hold a WORD
+"""
+
+import argparse
+import os
+import statistics
+from dataclasses import dataclass
+from functools import partial
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # as the command does; it is also the peers' best here
+
+from benchmarks import ours, peers, subjects
+
+SECONDS = 1.5
+CARTPOLE = f"gym:{peers.GAME}"
+
+
+def _own_microseconds():
+    """A step's time in one process. The simulator's and the agent's own, about a microsecond, count too."""
+    return 1e6 / ours.rate(subjects.Count, subjects.Tally, "learn", learn_games=2000, in_process=True)
+
+
+def _compile_seconds():
+    one_game = ("run", "pacman", "--learn-games", 1, "--test-games", 1)
+    return ours.command(*one_game, cold=True)[0] - ours.command(*one_game)[0]
+
+
+MEASURES = {
+    "Y": partial(peers.yardstick, SECONDS),
+    "ZeroMQ echo": partial(peers.zmq_echo, SECONDS),
+    "dm_env_rpc": partial(peers.dm_env_rpc, SECONDS),
+    "AsyncVectorEnv": partial(peers.async_vector_env, SECONDS),
+    "Pac-Man, ghosts learning, medium maze": partial(ours.rate, "pacman", None, "learn"),
+    "Pac-Man, ghosts learning, small maze": partial(
+        ours.rate, "pacman", None, "learn", options={"layout": "small"}
+    ),
+    "Pac-Man, random agents": partial(ours.rate, "pacman", "random", test_games=65_536),
+    "CartPole, one game": partial(ours.rate, CARTPOLE, "random", test_games=800, parallel=1),
+    "CartPole, 256 games": partial(ours.rate, CARTPOLE, "random", test_games=16_384, parallel=256),
+    "CartPole, array version": partial(
+        ours.rate, CARTPOLE, "random", test_games=524_288, options={"vector": True}
+    ),
+    "The tutorial's loop": partial(ours.rate, subjects.TutorialLoop, "Tally", "learn", learn_games=400),
+    "In process, microseconds a step": _own_microseconds,
+    "Start-up, seconds for --help": lambda: ours.command("--help")[0],
+    "Start-up, seconds for one warm game": lambda: ours.command(
+        "run", "pacman", "--learn-games=0", "--test-games=1"
+    )[0],
+    "Start-up, seconds of first compiling": _compile_seconds,
+    "Default run, seconds": lambda: ours.command("run", "pacman")[0],
+    "Default run, MB in one process": lambda: ours.command("run", "pacman")[1],
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    measure: str
+    bound: float  # the least ratio to the peer or, with no peer, the most
+    peer: str | None = None
+
+
+TARGETS = [
+    Target("Pac-Man, ghosts learning, medium maze", 2, "Y"),
+    Target("Pac-Man, ghosts learning, small maze", 2, "Y"),
+    Target("Pac-Man, random agents", 10, "Y"),
+    Target("CartPole, one game", 3, "dm_env_rpc"),
+    Target("CartPole, 256 games", 0.8, "Y"),
+    Target("CartPole, 256 games", 5, "AsyncVectorEnv"),
+    Target("CartPole, array version", 20, "Y"),
+    Target("The tutorial's loop", 0.7, "ZeroMQ echo"),
+    Target("In process, microseconds a step", 15),
+    Target("Start-up, seconds for --help", 0.3),
+    Target("Start-up, seconds for one warm game", 2),
+    Target("Start-up, seconds of first compiling", 20),
+    Target("Default run, seconds", 30),
+    Target("Default run, MB in one process", 400),
+]
+
+
+def _figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--rounds", type=int, default=3)
+    asked = parser.parse_args()
+    targets = [t for t in TARGETS if any(word.lower() in t.measure.lower() for word in asked.words or [""])]
+    readings = {name: [] for target in targets for name in (target.peer, target.measure) if name}
+    for _ in range(asked.rounds):
+        for name, values in readings.items():
+            values.append(MEASURES[name]())
+    medians = {name: statistics.median(values) for name, values in readings.items()}
+
+    print("| Case | Ours | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    for target in targets:
+        own = medians[target.measure]
+        if target.peer is None:
+            cells = ["", "", f"at most {target.bound:g}", own <= target.bound]
+        else:
+            peer = medians[target.peer]
+            cells = [f"{target.peer}: {_figure(peer)}", f"{own / peer:.2f}", f"{target.bound:g}"]
+            cells.append(own / peer >= target.bound)
+        print("|", " | ".join([target.measure, _figure(own), *cells[:-1], "yes" if cells[-1] else "no"]), "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Simulators and agents that cost next to nothing, so that what is timed is the product."""
+
+import numpy as np
+
+from multiagentrl import core
+
+LENGTH = 50  # steps in a game
+
+
+class Count(core.Simulator):
+    actions = (0, 1)
+
+    def __init__(self, agents: int = 1, state_bytes: int = 0):
+        self.teams = dict.fromkeys(range(agents), "agent")
+        self.rewards = dict.fromkeys(self.teams, 1.0)
+        self.image = np.zeros(state_bytes, np.uint8) if state_bytes else None
+
+    def reset(self, game):
+        self.steps = -1
+        return self.step({})
+
+    def step(self, actions):
+        self.steps += 1
+        state = (self.steps, 0) if self.image is None else self.image
+        return core.Step(dict.fromkeys(self.teams, state), self.rewards, None, self.steps == LENGTH)
+
+
+class Tally(core.BaseControllerAgent):
+    total = 0.0
+
+    def act(self, state, legal_actions, explore):
+        return legal_actions[0]
+
+    def learn(self, state, action, reward):
+        self.total += reward
+
+    def get_policy(self):
+        return self.total
+
+
+class TutorialLoop(core.BaseExperiment):
+    """The tutorial's loop: two States and a Reward for each step."""
+
+    def __init__(self):
+        super().__init__()
+        self.agents = [core.BaseAdapterAgent(actions=["North", "South"], reward=1.0)]
+
+    def execute_game(self):
+        self.agents[0].state = (0, 0)
+        [agent.send_state() for agent in self.agents]
+        for step in range(LENGTH):
+            [agent.receive_action() for agent in self.agents]
+            self.agents[0].state = (0, step)
+            [agent.send_state() for agent in self.agents]
+            [agent.send_reward() for agent in self.agents]
