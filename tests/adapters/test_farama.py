@@ -1,4 +1,5 @@
 import importlib
+import itertools
 import zlib
 from collections import Counter
 
@@ -113,7 +114,7 @@ def test_the_last_transition_holds_the_true_final_observation(run, vector, limit
     ]
     for rows in seen.values():
         assert np.abs(rows[0][0]).max() <= 0.05
-        assert all(np.array_equal(one[3], other[0]) for one, other in zip(rows, rows[1:], strict=False))
+        assert all(np.array_equal(one[3], other[0]) for one, other in itertools.pairwise(rows))
         assert rows[-1][5] == ending
         assert abs(rows[-1][3][2]) > 0.209 if ending == "terminated" else rows[-1][3][1] < -0.5
 
@@ -155,7 +156,8 @@ class parallel_env(ParallelEnv):
         seen = [*self.agents, "ant_2"]
         self.agents = [["ant_1", "ant_2"], []][self.time - 1]
         ended = {agent: agent == "ant_0" for agent in seen}
-        return dict.fromkeys(seen, self.time), dict.fromkeys(actions, 1), ended, dict.fromkeys(seen, not self.agents), {}
+        cut = dict.fromkeys(seen, not self.agents)
+        return dict.fromkeys(seen, self.time), dict.fromkeys(actions, 1), ended, cut, {}
 """
 
 

@@ -30,9 +30,12 @@ class CuttingRelay:
 
     def _serve(self):
         while not self._stop.is_set():
-            with contextlib.suppress(OSError), self._server.accept()[0] as near:
-                with socket.create_connection(self._target) as far:
-                    self._pass_on(near, far)
+            with (
+                contextlib.suppress(OSError),
+                self._server.accept()[0] as near,
+                socket.create_connection(self._target) as far,
+            ):
+                self._pass_on(near, far)
 
     def _pass_on(self, near, far):
         for side in (near, far):

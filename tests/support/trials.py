@@ -33,7 +33,7 @@ def cut_links(controller, folder, cuts):
 
 
 def kill_and_resume(folder, kills, seed=0, slowly=True):
-    """Kills either process `kills` times in one named experiment, and asserts that it ends as an unbroken one."""
+    """Asserts that an experiment ends as an unbroken one, though either process is killed `kills` times."""
     rng, run = random.Random(seed), RunFolder(folder / "runs" / "hardy")
     settings = ("--agent", "q-learning", "--learn-games", 300 * kills, "--parallel", 2, "--name", "hardy")
 
