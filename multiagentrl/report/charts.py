@@ -46,7 +46,7 @@ class Axis:
     def label(self, value: float) -> str:
         size = max(abs(self.low), abs(self.high))
         for unit, suffix in ((1e12, None), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-            if size >= unit and self.step >= unit / 10 and value:
+            if size >= max(unit, 1e4) and self.step >= unit / 10 and value:
                 return f"{value / unit:g}{suffix}" if suffix else f"{value:.3g}"
         return f"{value:,g}"
 

@@ -39,7 +39,7 @@ def describe_comparison(file: Path) -> Document:
         settings_card = card("Comparison", facts(settings | {"seeds": ", ".join(map(str, seeds))}))
         sections = [
             section("Ranking", _NOTE, tables, "full"),
-            section("Settings", "Each run's own report has the rest.", [settings_card]),
+            section("Settings", "Each run's own report has the rest.", [settings_card], "small"),
         ]
         counts = {"agent": len(agents), "seed": len(seeds), "test game": comparison["test_games"]}
         about = " · ".join(counted(count, noun) for noun, count in counts.items())
@@ -77,7 +77,7 @@ def _results(entry: dict[str, Any], axis: Axis) -> Content:
         interval_bar(axis, entry["mean"], entry["ci95"] or 0),
         "leads" if entry["behind"] is None else estimate(entry["behind"], entry["behind_ci95"]),
         share(entry["win_rate"]),
-        [number(entry["iqm"]), tag("small", f" {' to '.join(bounds)}")],
+        [number(entry["iqm"]), tag("small", f" ({' to '.join(bounds)})") if bounds else None],
     )
     return [tag("td", cell, data_label=label) for label, cell in zip(_HEADINGS, cells, strict=False)]
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from multiagentrl.common.errors import require
+from multiagentrl.common.options import parse_agent
 from multiagentrl.common.terms import Phase
 from multiagentrl.report.charts import curve_chart, histogram_chart, outcome_bar
 from multiagentrl.report.markup import (
@@ -26,7 +28,7 @@ from multiagentrl.report.tally import MOST_FIGURES, Scores, Tally
 from multiagentrl.storage.run_folder import RunFolder
 
 MOST_TEAMS = 12  # that get charts; all get a result
-_TABLES = {"options": "Simulator", "agents": "Agents", "policies": "Policies", "versions": "Versions"}
+_TABLES = {"options": "Simulator", "policies": "Policies", "versions": "Versions"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class RunReport:
     def describe(self) -> Document:
         folder = self._folder
         summary = folder.read_summary() if folder.summary.exists() else None
+        require(summary is None or folder.games.exists(), f"{folder.games} is missing")
         tally = Tally(folder) if self._tally.is_stale else self._tally
         self._tally = Tally(folder)  # a failure must not leave half a chunk counted
         tally.read_on(is_complete=summary is not None)
@@ -61,7 +64,7 @@ class RunReport:
         with reading(folder.settings):
             settings = tomllib.loads(folder.settings.read_text(encoding="utf-8-sig"))
             title, about = Path(settings["simulator"]).name, self._about(settings, summary is not None)
-            agents = {team: text.partition(":")[0] for team, text in settings.get("agents", {}).items()}
+            agents = {team: parse_agent(text)[0] for team, text in settings.get("agents", {}).items()}
             settings_cards = _settings_cards(settings)
         with reading(folder.summary):
             teams = self._teams(agents, summary)
@@ -155,7 +158,12 @@ def _spreads(teams: list[_Team]) -> list[Html]:
 
 
 def _settings_cards(settings: dict[str, Any]) -> list[Html]:
-    groups = {"Experiment": {name: value for name, value in settings.items() if name not in _TABLES}}
+    groups = {
+        "Experiment": {name: value for name, value in settings.items() if name not in (*_TABLES, "agents")}
+    }
+    for team, text in list(settings.get("agents", {}).items())[:MOST_TEAMS]:
+        name, options = parse_agent(text)
+        groups[f"Team {team}"] = {"agent": name, **options}
     groups |= {title: settings.get(name, {}) for name, title in _TABLES.items()}
     return [
         card(title, facts({name: _setting(value) for name, value in values.items() if value != []}))

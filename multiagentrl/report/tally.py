@@ -16,6 +16,7 @@ from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
 BINS = 256
 BARS = 48
 MOST_FIGURES = 48  # over all teams
+_LARGEST = 1e200  # a value past this, like NaN, is left out, so that sums stay finite
 
 
 class Curve:
@@ -31,7 +32,7 @@ class Curve:
         while self.games > self.width * BINS:
             self.width *= 2
             self.counts, self.totals = _halved(self.counts), _halved(self.totals)
-        known = np.isfinite(values)
+        known = abs(values) < _LARGEST
         bins = games[known] >> (self.width.bit_length() - 1)
         self.counts += np.bincount(bins, minlength=BINS)
         self.totals += np.bincount(bins, values[known], BINS)
@@ -63,7 +64,7 @@ class Histogram:
         self.bars: Counter[int] = Counter()  # by the value divided by `width`
 
     def add(self, values: Array) -> None:
-        values = values[np.isfinite(values)]
+        values = values[abs(values) < _LARGEST]
         if not len(values):
             return
         self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))

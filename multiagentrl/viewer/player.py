@@ -4,12 +4,14 @@ Orders: `play` (settings) ends any game and starts another; `seen` says which fr
 reached; `choice` is a person's move. Each game's events run from `started` to `over`.
 """
 
+import contextlib
 import copy
 import json
 import logging
 import os
 import sys
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable
@@ -25,6 +27,7 @@ from multiagentrl.viewer.game import Audience, play
 FRAMES_AHEAD = 2500
 BYTES_AHEAD = 4 * 2**20
 _LEAST_FRAMES_AHEAD = 30
+_LEAVING_SECONDS = 2.0
 
 
 class _Replaced(BaseException):
@@ -58,7 +61,8 @@ class Player(Audience):
         while True:
             with self._changed:
                 order, self._next = self._changed.wait_for(lambda: self._next), None
-                assert order is not None
+                if order is None or order["play"] is None:
+                    return
                 self._round, self._seen = order["round"], 0
             self._film, self._sent, self._unseen_bytes = Film(), 0, 0
             self._unseen = deque[int]()  # each frame's size
@@ -122,6 +126,8 @@ def _main() -> None:
     orders, events = (os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if hasattr(os, "nice"):
+        os.nice(5)  # playing ahead must not starve the browser
     player = Player(events, Path(sys.argv[1]))
     log = logging.getLogger("multiagentrl")
     log.addHandler(_Notes(player))
@@ -131,10 +137,14 @@ def _main() -> None:
     def read_orders() -> None:
         for line in orders:
             player.take(json.loads(line))
-        os._exit(0)  # the server has gone
+        player.take({"play": None})  # the server has gone, or wants no more games
+        time.sleep(_LEAVING_SECONDS)
+        os._exit(1)  # an agent is stuck
 
     threading.Thread(target=read_orders, daemon=True).start()
-    player.run()
+    with contextlib.suppress(BrokenPipeError):
+        player.run()
+    os._exit(0)  # not waiting for any threads that an agent has started
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import require
+from multiagentrl.common.options import parse_agent
 from multiagentrl.launch.settings import read_settings
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.report.run import RunReport
@@ -27,7 +28,7 @@ class RecordedSite:
         self.description = {
             "mode": "recorded",
             "title": Path(settings.simulator).name,
-            "agents": {team: text.partition(":")[0] for team, text in settings.agents.items()},
+            "agents": {team: parse_agent(text)[0] for team, text in settings.agents.items()},
         }
         self.routes = [Route("/api/run", self._run), Route("/api/replays/{game:int}", self._replay)]
 
@@ -35,7 +36,8 @@ class RecordedSite:
         pass
 
     def _run(self, request: Request) -> Response:
-        is_finished = self._folder.summary.exists()  # asked first, so that the last answer is complete
+        # Asked first, so that the last answer is complete. The checkpoint goes once all is written.
+        is_finished = self._folder.summary.exists() and not self._folder.checkpoint.exists()
         with self._reading:
             report = self._report.describe()
         games = self._folder.recorded_games()[:_MOST_GAMES]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from multiagentrl.launch.settings import Settings
 
-_YIELD_SECONDS = 0.5  # for a game to give way to the next, before its process is replaced
+_YIELD_SECONDS = 0.5  # for a game to give way, before its process is killed
 _LINE_BYTES = 2**28
 
 
@@ -69,12 +70,23 @@ class _PlayerProcess:
         process, self._process = self._process, None
         if process is not None:
             self._reader.cancel()
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
             await asyncio.wait([self._reader])
-            with contextlib.suppress(TimeoutError):  # a simulator's own child may hold the pipe open
-                await asyncio.wait_for(process.communicate(), _YIELD_SECONDS)
+            assert process.stdin is not None
+            process.stdin.close()  # asks it to close its simulator and leave
+            ending = asyncio.create_task(process.communicate())
+            await asyncio.wait([ending], timeout=_YIELD_SECONDS)
+            _kill(process)
+            await asyncio.wait([ending], timeout=_YIELD_SECONDS)
             self._folder.cleanup()
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    """With any processes that its simulator has started."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 class Tab:

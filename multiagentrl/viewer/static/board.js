@@ -1,17 +1,18 @@
 // A canvas that shows a grid or an image.
 
-import { drawScenery, isGround } from "./scenery.js";
+import { drawScenery, isGround, Mosaic } from "./scenery.js";
 import { drawThing } from "./shapes.js";
 
 const MARGIN = 8;
 const LEAST_CELL = 8; // in pixels; smaller cells are plain squares
-const MOST_CELLS = 1600; // and so are those of a larger board
+const MOST_CELLS = 900; // and so are those of a larger board
 const LEAST_ACTOR = 12;
 const isStill = matchMedia("(prefers-reduced-motion: reduce)");
 
 export class Board {
   #canvas;
   #scenery = document.createElement("canvas");
+  #mosaic = new Mosaic();
   #grid = null;
   #image = null;
   #actors = new Map(); // by place from the top: the last layers that hold one thing each, which glide
@@ -87,7 +88,8 @@ export class Board {
     const [pen, grid] = [this.#scenery.getContext("2d"), this.#grid];
     if (!grid) return;
     const isCoarse = this.#frame(pen) < LEAST_CELL || grid.width * grid.height > MOST_CELLS;
-    drawScenery(pen, grid, grid.layers, isCoarse);
+    if (isCoarse) this.#mosaic.draw(pen, grid);
+    else drawScenery(pen, grid);
   }
 
   #paint() {

@@ -3,7 +3,8 @@
 import { element, seriesClass, shape } from "./dom.js";
 
 const MOST_POINTS = 200;
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const compact = (value) => short(value).replace("K", "k");
 
 /** Round numbers from `low` or below to `high` or above. */
 function ticks(low, high, leastStep = 0) {
@@ -21,8 +22,23 @@ function sample(scores, cursor) {
   return [...steps, last].filter((step) => scores[step] !== undefined).map((step) => [step, scores[step]]);
 }
 
-/** Each of `lines` has a `name` and `scores`. */
-export function drawChart(svg, keys, lines, cursor) {
+export class Chart {
+  #drawn = "";
+
+  constructor(svg, keys) {
+    Object.assign(this, { svg, keys });
+  }
+
+  /** Each of `lines` has a `name` and `scores`. */
+  show(lines, cursor) {
+    const tips = lines.map(({ name, scores }) => [name, scores[Math.min(cursor, scores.length - 1)]]);
+    const summary = JSON.stringify([cursor, tips]);
+    if (summary !== this.#drawn) draw(this.svg, this.keys, lines, cursor);
+    this.#drawn = summary;
+  }
+}
+
+function draw(svg, keys, lines, cursor) {
   const sampled = lines.map(({ scores }) => sample(scores, cursor));
   const values = sampled.flat().map(([, score]) => score);
   const [low, high] = [Math.min(0, ...values), Math.max(0, ...values)];

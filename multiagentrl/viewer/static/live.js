@@ -54,7 +54,6 @@ export class Live {
   async #begin(andPlay = false) {
     if (!this.#tab) return;
     const round = ++this.#asked;
-    if (andPlay) this.stage.isCancelled = false;
     const { problem } = await this.#order("play", { round, ...this.form.read() });
     say(byId("refusal"), problem);
     if (problem) return;
@@ -119,6 +118,9 @@ export class Live {
     if (tape.recorded > tape.notedAt + NOTE_STEPS) tape.note = "";
     if (turn) {
       tape.offer({ ...turn.frame, moves: [{ agent: turn.agent, state: turn.state }] });
+      const { team } = turn.frame.scores.find(({ agent }) => agent === turn.agent);
+      const hasAllies = turn.frame.scores.filter((score) => score.team === team).length > 1;
+      panel.part(".pad").dataset.whose = hasAllies ? `${team} ${turn.agent}` : "";
       pad.offer({ ...turn, step: tape.recorded });
       if (this.stage.cursor < tape.recorded) this.stage.play(); // others have moved first
     }

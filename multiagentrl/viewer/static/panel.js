@@ -28,11 +28,14 @@ export class Panel {
     return this.node.querySelector(selector);
   }
 
-  /** `interval` is the time until the next step, in milliseconds; 0 after a jump. */
-  show(cursor, { interval, isRushing, isCancelled }) {
-    const { tape } = this;
-    const step = Math.min(cursor, tape.length - 1);
-    const frame = step < 0 ? null : tape.frame(step);
+  /** A game that has ended stays at its last step. */
+  #at(cursor) {
+    const step = Math.min(cursor, this.tape.length - 1);
+    return { step, frame: step < 0 ? null : this.tape.frame(step) };
+  }
+
+  showWords(cursor, isRushing, isCancelled) {
+    const [{ tape }, { step, frame }] = [this, this.#at(cursor)];
     const waiting = isCancelled ? "Cancelled" : tape.problem ? "Failed" : tape.note || "Starting…";
     say(this.part(".waiting"), frame ? "" : waiting);
     this.part(".waiting").classList.toggle("busy", !tape.isOver);
@@ -41,12 +44,11 @@ export class Panel {
     say(this.part(".problem"), step === tape.length - 1 ? tape.problem : "");
     this.#showOutcome(frame, isCancelled ? "cancelled" : tape.problem ? "failed" : "");
     this.log.show(tape, step, (earlier) => this.#linesOf(earlier), isRushing);
-    if (frame === this.#shown) return;
-    this.#shown = frame;
     setText(this.part(".score"), frame ? format(tape.scores.get(this.team)?.[step] ?? 0) : "");
     const reports = frame?.endings.filter((ending) => ending.report && this.#isHeard(frame, ending)) ?? [];
     say(this.part(".final"), reports.map((ending) => this.#who(frame, ending) + ending.report).join("\n"));
-    if (frame) this.#showPicture(frame, step, interval);
+    const cut = tape.isCut && frame?.endings.length ? "The recording skips to the end. " : "";
+    setText(this.part("figcaption"), cut + (frame?.board?.caption ?? ""));
   }
 
   #showOutcome(frame, interruption) {
@@ -56,7 +58,11 @@ export class Panel {
     setText(this.part(".outcome"), [...outcomes].join(", ") || interruption);
   }
 
-  #showPicture(frame, step, interval) {
+  /** `interval` is the time until the next step, in milliseconds; 0 after a jump. */
+  showPicture(cursor, interval) {
+    const { step, frame } = this.#at(cursor);
+    if (!frame || frame === this.#shown) return;
+    this.#shown = frame;
     const grid = this.tape.board(step);
     if (grid) {
       const takesTurns = frame.moves.length < frame.scores.length; // a move may then last until the next
@@ -73,8 +79,6 @@ export class Panel {
       setText(text, frame.text ?? this.#statesAt(step));
       text.parentElement.style.setProperty("--aspect", 1.6);
     }
-    const cut = this.tape.isCut && frame.endings.length ? "The recording skips to the end. " : "";
-    setText(this.part("figcaption"), cut + (grid?.caption ?? ""));
   }
 
   /** The last frame has no moves, and so no states of its own. */

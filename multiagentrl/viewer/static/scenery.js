@@ -3,50 +3,70 @@
 import { drawThing, drawWalls } from "./shapes.js";
 
 const FLOOR = "#181c2c";
-const MOST_PIXELS = 4e6;
+const MOST_SIDE = 1000; // in pixels; on a larger board, cells share one
 
 export const isGround = (layer) => layer.shape === "tile" || layer.shape === "wall";
 
-export function drawScenery(pen, { width, height }, layers, isCoarse) {
+/** Teammates' beliefs about one thing share its opacity. */
+const shareOf = (layer, layers) => (layer.belief ? layers.filter(({ name }) => name === layer.name).length ** -0.7 : 1);
+
+export function drawScenery(pen, { width, height, layers }) {
+  const isMaze = layers.some(({ shape, cells }) => shape === "wall" && cells.length >= 2 * (width + height));
   pen.fillStyle = FLOOR;
-  if (isCoarse) {
-    pen.fillRect(-0.5, -0.5, width, height);
-  } else if (!layers.some((layer) => layer.shape === "wall" && layer.cells.length >= 2 * (width + height))) {
-    pen.beginPath(); // a maze needs no floor to show where its cells are
-    for (let x = 0; x < width; x++) {
-      for (let y = 0; y < height; y++) pen.roundRect(x - 0.47, y - 0.47, 0.94, 0.94, 0.13);
-    }
+  for (let cell = 0; cell < width * height && !isMaze; cell++) {
+    pen.beginPath();
+    pen.roundRect((cell % width) - 0.47, Math.floor(cell / width) - 0.47, 0.94, 0.94, 0.13);
     pen.fill();
   }
   for (const layer of layers) {
-    // Teammates' beliefs about one thing share its opacity.
-    const share = layer.belief ? 1 / layers.filter(({ name }) => name === layer.name).length ** 0.7 : 1;
-    if (isCoarse && width * height <= MOST_PIXELS) drawPixels(pen, width, height, layer, share);
-    else if (layer.shape === "wall") drawWalls(pen, layer);
-    else drawEach(pen, layer, share);
+    const [{ cells, strengths }, share] = [layer, shareOf(layer, layers)];
+    if (layer.shape === "wall") drawWalls(pen, layer);
+    for (let at = 0; at < cells.length && layer.shape !== "wall"; at += 2) {
+      drawThing(pen, layer, cells[at], cells[at + 1], { strength: share * (strengths?.[at / 2] ?? 1) });
+    }
   }
 }
 
-function drawEach(pen, layer, share) {
-  const { cells, strengths } = layer;
-  for (let at = 0; at < cells.length; at += 2) {
-    drawThing(pen, layer, cells[at], cells[at + 1], { strength: share * (strengths?.[at / 2] ?? 1) });
-  }
-}
+/** A large board as one pixel for each cell, stretched. */
+export class Mosaic {
+  #pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  #colors = new Map();
+  #image = new ImageData(1, 1);
 
-/** One pixel for each cell, stretched: a large board then costs no more than a small one. */
-function drawPixels(pen, width, height, { cells, strengths, color, shape, size = 1 }, share) {
-  const image = new ImageData(width, height);
-  const opacity = 255 * share * (strengths ? 1 : shape === "tile" ? 0.7 : Math.min(1, 0.25 + size * 0.75));
-  for (let at = 0; at < cells.length; at += 2) {
-    const x = Math.round(cells[at]);
-    const y = Math.round(cells[at + 1]);
-    if (x >= 0 && x < width) image.data[4 * (y * width + x) + 3] = opacity * (strengths?.[at / 2] ?? 1);
+  draw(pen, { width, height, layers }) {
+    const scale = Math.min(1, MOST_SIDE / Math.max(width, height));
+    const [across, down] = [Math.ceil(width * scale), Math.ceil(height * scale)];
+    if (across !== this.#image.width || down !== this.#image.height) {
+      this.#image = new ImageData(across, down);
+      Object.assign(this.#pen.canvas, { width: across, height: down });
+    }
+    new Uint32Array(this.#image.data.buffer).fill(new Uint32Array(this.#channels(FLOOR).buffer)[0]);
+    for (const layer of layers) this.#blend(layer, shareOf(layer, layers), scale);
+    this.#pen.putImageData(this.#image, 0, 0);
+    pen.imageSmoothingEnabled = false;
+    pen.drawImage(this.#pen.canvas, -0.5, -0.5, width, height);
   }
-  const stencil = new OffscreenCanvas(width, height).getContext("2d");
-  stencil.putImageData(image, 0, 0);
-  Object.assign(stencil, { globalCompositeOperation: "source-in", fillStyle: color });
-  stencil.fillRect(0, 0, width, height);
-  pen.imageSmoothingEnabled = false;
-  pen.drawImage(stencil.canvas, -0.5, -0.5);
+
+  #blend({ cells, strengths, color = "#4c8dff", shape, size = 1 }, share, scale) {
+    const [{ data, width, height }, paint] = [this.#image, this.#channels(color)];
+    const usual = shape === "tile" ? 0.55 : Math.min(1, 0.2 + 0.7 * size);
+    for (let at = 0; at < cells.length; at += 2) {
+      const x = Math.floor((cells[at] + 0.5) * scale);
+      const y = Math.floor((cells[at + 1] + 0.5) * scale);
+      if (x < 0 || x >= width || y < 0 || y >= height) continue;
+      const opacity = share * (strengths ? (strengths[at / 2] ?? 1) : usual);
+      const pixel = 4 * (y * width + x);
+      for (let part = 0; part < 3; part++) data[pixel + part] += (paint[part] - data[pixel + part]) * opacity;
+    }
+  }
+
+  /** Any CSS colour, as the canvas reads it. */
+  #channels(color) {
+    if (!this.#colors.has(color)) {
+      this.#pen.fillStyle = color;
+      this.#pen.fillRect(0, 0, 1, 1);
+      this.#colors.set(color, this.#pen.getImageData(0, 0, 1, 1).data);
+    }
+    return this.#colors.get(color);
+  }
 }

@@ -1,13 +1,13 @@
 // The clock that all panels share, and the controls that move it.
 
-import { drawChart } from "./chart.js";
+import { Chart } from "./chart.js";
 import { byId, format, setText } from "./dom.js";
 import { Legend } from "./legend.js";
 import { Panel } from "./panel.js";
 
 const SPEEDS = [1, 2, 4, 6, 10, 16, 30, 60, 120, 250, 500, 1000]; // steps a second
-const RUSH = 100; // above this speed, the log and the chart skip some of what nobody could follow
-const CHART_MILLISECONDS = 120;
+const RUSH = 10; // above this speed only the boards keep up; the words and the chart come at intervals
+const WORDS_MILLISECONDS = 200;
 const MOST_LINES = 12;
 
 export class Stage {
@@ -17,10 +17,12 @@ export class Stage {
   onMove = () => {};
   onAgain = () => false; // Start was pressed at the end; returns whether it has seen to that itself
   #legend = new Legend(byId("legend"));
+  #chart = new Chart(byId("chart"), byId("chart-keys"));
   #owed = 0; // steps that are due
   #interval = 0;
   #lastTick = 0;
-  #lastChart = 0;
+  #lastWords = 0;
+  #wordsTimer = 0;
   #isScheduled = false;
 
   /** `casts` holds each panel's roles. */
@@ -29,7 +31,7 @@ export class Stage {
     byId("panels").replaceChildren(...this.panels.map((panel) => panel.node));
     byId("stage").hidden = false;
     Object.assign(byId("speed"), { max: SPEEDS.length - 1, value: SPEEDS.indexOf(speed) });
-    byId("speed").oninput = () => this.refresh();
+    byId("speed").oninput = () => this.#drawControls();
     byId("progress").oninput = (event) => this.seek(event.target.valueAsNumber);
     byId("start").onclick = () => this.#toggle();
     byId("step").onclick = () => {
@@ -76,7 +78,7 @@ export class Stage {
 
   play(isPlaying = true) {
     if (isPlaying !== this.isPlaying) this.#owed = isPlaying ? 1 : 0;
-    this.isPlaying = isPlaying;
+    [this.isPlaying, this.#lastWords] = [isPlaying, 0];
     this.refresh();
   }
 
@@ -94,10 +96,9 @@ export class Stage {
     this.#isScheduled = true;
     requestAnimationFrame((now) => {
       this.#isScheduled = false;
-      const hasMoved = this.#advance(now);
-      const goesOn = this.isPlaying && this.cursor < this.#edge;
-      this.#draw(now, hasMoved, goesOn);
-      if (goesOn) this.refresh();
+      this.#advance(now);
+      this.#draw(now);
+      if (this.isPlaying && this.cursor < this.#edge) this.refresh();
     });
   }
 
@@ -110,21 +111,23 @@ export class Stage {
     if (steps) this.#interval = steps === 1 ? 1000 / this.#speed : 0;
     if (this.isPlaying && this.cursor >= this.#edge) this.#owed = 1; // the next is shown as soon as it comes
     if (this.#isAtEnd) [this.isPlaying, this.#owed] = [false, 0];
-    return steps > 0;
   }
 
-  #draw(now, hasMoved, goesOn) {
-    const isRushing = this.isPlaying && this.#speed > RUSH;
-    for (const panel of this.panels) {
-      panel.tape.forgetBefore(this.cursor);
-      panel.show(this.cursor, { interval: this.#interval, isRushing, isCancelled: this.isCancelled });
-    }
-    if (!goesOn || (hasMoved && now - this.#lastChart > (this.#speed > 16 ? CHART_MILLISECONDS : 0))) {
-      this.#lastChart = now;
-      drawChart(byId("chart"), byId("chart-keys"), this.#lines(), this.cursor);
-    }
-    this.#drawControls();
+  #draw(now) {
+    const { cursor, isCancelled } = this;
+    for (const tape of this.#tapes) tape.forgetBefore(cursor);
+    for (const panel of this.panels) panel.showPicture(cursor, this.#interval);
     this.onMove();
+    const isRushing = this.isPlaying && this.#speed > RUSH;
+    clearTimeout(this.#wordsTimer);
+    if (isRushing && now - this.#lastWords < WORDS_MILLISECONDS) {
+      this.#wordsTimer = setTimeout(() => this.refresh(), WORDS_MILLISECONDS);
+      return;
+    }
+    this.#lastWords = now;
+    for (const panel of this.panels) panel.showWords(cursor, isRushing, isCancelled);
+    this.#chart.show(this.#lines(), cursor);
+    this.#drawControls();
   }
 
   /** A line for each panel, or for each team of the only one. */

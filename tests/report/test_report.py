@@ -1,0 +1,233 @@
+import json
+import re
+import tracemalloc
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from multiagentrl import core
+from multiagentrl.common.errors import UsageError
+from multiagentrl.common.terms import Phase
+from multiagentrl.report import columns, write_report
+from multiagentrl.report.charts import Axis
+from multiagentrl.report.run import RunReport
+from multiagentrl.report.tally import BARS, BINS, Histogram, Tally
+from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.storage.tables import GAMES_HEADER, cell
+from tests.support.corridor import Corridor
+from tests.support.processes import cli
+
+MARKUP = '=<img src="x">, &amp;'
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.links, self.labels, self._texts = set(), [], [], []
+        self.feed(re.sub("<style>.*</style>", "", (folder / "report.html").read_text("utf-8"), flags=re.S))
+        self.text = " ".join(" ".join(self._texts).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("href", "src")]
+        self.labels += [value for name, value in attributes if name == "aria-label"]
+
+    def handle_data(self, data):
+        self._texts.append(data)
+
+
+def written_run(folder, lines):
+    folder.mkdir(exist_ok=True)
+    (folder / "experiment.toml").write_text('simulator = "toy"\nlearn_games = 1000\n')
+    (folder / "games.csv").write_bytes((GAMES_HEADER + "".join(lines)).encode())
+    return RunFolder(folder)
+
+
+def tally_of(folder):
+    tally = Tally(folder)
+    tally.read_on(is_complete=True)
+    return tally
+
+
+def test_every_run_ends_with_a_page_that_stands_alone(run):
+    result = run(Corridor, "q-learning", learn_games=300, test_games=40, options={"length": 4})
+    page, test = Page(result.folder), result.summary["test"]["teams"]["walker"]
+    assert f"{test['mean']:.2f} ± {test['ci95']:.2f} 40 games · {test['win_rate']:.1%} won" in page.text
+    assert {"Learning curve of walker", "Win rate of walker", "Test returns of walker"} <= set(page.labels)
+    assert "length 4" in page.text
+    assert "agent q-learning" in page.text
+    assert "script" not in page.tags
+    assert page.links == ["data:,"]
+
+
+def test_the_command_writes_the_same_page_again(run, tmp_path):
+    folder = run(Corridor, test_games=3).folder
+    first = (folder / "report.html").read_bytes()
+    (folder / "report.html").unlink()
+    cli("report", folder)
+    assert (folder / "report.html").read_bytes() == first
+    assert "is not the folder of a run" in cli("report", tmp_path, code=2).stderr
+
+
+def test_a_report_that_cannot_be_written_does_not_fail_the_run(run, tmp_path, caplog):
+    class InTheWay(Corridor):
+        def reset(self, game):
+            (tmp_path / "run" / "report.html" / "file").mkdir(parents=True, exist_ok=True)
+            return super().reset(game)
+
+    assert run(InTheWay, test_games=2, out=tmp_path / "run").summary["test"]["games"] == 2
+    assert "The run is saved, but not its report" in caplog.text
+
+
+def test_names_stay_text_and_agents_figures_are_shown(run):
+    class Named(Corridor):
+        def __init__(self):
+            super().__init__()
+            self.teams = {0: MARKUP, 1: "other"}
+
+    class Counting(core.BaseControllerAgent):
+        def act(self, state, legal_actions, explore):
+            return "right"
+
+        def figures(self):
+            return {"-<b>turns</b>": self.game_number, "vast": 1e308}
+
+    page = Page(run(Named, Counting, learn_games=5, test_games=4).folder)
+    assert f"-<b>turns</b> {MARKUP} 1.50 in a test game" in page.text
+    assert f"Learning curve of {MARKUP}" in page.labels
+    assert "img" not in page.tags
+
+
+@pytest.mark.parametrize(("learn_games", "test_games"), [(0, 0), (1, 0), (0, 1), (1, 1), (2, 2)])
+def test_the_smallest_runs_have_reports(run, learn_games, test_games):
+    page = Page(run(Corridor, "q-learning", learn_games=learn_games, test_games=test_games).folder)
+    assert ("Test result" in page.text) == (test_games > 0)
+    assert ("Learning curve of walker" in page.labels) == (learn_games > 0)
+
+
+def test_returns_that_were_never_sent_are_not_shown_as_zero(run):
+    class Unpaid(core.BaseExperiment):
+        agents = [core.BaseAdapterAgent(state=0, actions=[1])]
+
+        def execute_game(self):
+            self.agents[0].receive_action()
+
+    page = Page(run(Unpaid(0, 3)).folder)
+    assert "No rewards sent" in page.text
+    assert "Test returns" not in page.text
+
+
+ROWS = st.tuples(
+    st.sampled_from(["learn", "test"]),
+    st.integers(0, 10**9),
+    st.sampled_from(["a", "a long name, é", "a long name, e", MARKUP, "'quoted"]),
+    st.floats(-1e9, 1e9) | st.integers(-9, 9).map(float),
+    st.sampled_from(["won", "lost", "timeout", "ended"]),
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(ROWS, max_size=30), st.integers(120, 600))
+def test_the_tally_agrees_with_the_rows_wherever_chunks_are_cut(tmp_path_factory, rows, chunk):
+    lines = (f"{phase},{game},0,{cell(team)},{paid!r},1,0,{end}\n" for phase, game, team, paid, end in rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(columns, "_CHUNK_BYTES", chunk)
+        tally = tally_of(written_run(tmp_path_factory.mktemp("run"), lines))
+    assert set(tally.teams) == {row[2] for row in rows}
+    for phase, _, team, _, outcome in rows:
+        own, scores = [row for row in rows if (row[0], row[2]) == (phase, team)], tally.teams[team][phase]
+        assert scores.returns.mean == pytest.approx(np.mean([row[3] for row in own]), abs=1e-5)
+        assert scores.returns.games == 1 + max(row[1] for row in own)
+        assert scores.outcomes[outcome] == sum(row[4] == outcome for row in own)
+
+
+@given(st.lists(st.lists(st.floats(-1e100, 1e100), min_size=1), min_size=1, max_size=4))
+def test_a_histogram_keeps_every_value_in_its_own_bar(batches):
+    histogram, values = Histogram(), np.concatenate(batches)
+    for batch in batches:
+        histogram.add(np.array(batch))
+    assert histogram.bars.total() == len(values)
+    assert max(histogram.bars) - min(histogram.bars) <= BARS
+    for value in values[abs(values) > 1e-200]:
+        assert histogram.bars[int(value // histogram.width)]
+
+
+@given(st.lists(st.floats(-1e100, 1e100), min_size=1, max_size=3))
+def test_an_axis_holds_its_values_and_has_a_few_ticks(values):
+    axis = Axis.spanning(values)
+    assert all(0 <= axis.across(value) <= 100 for value in values)
+    assert 2 <= len(axis.ticks) <= 8
+
+
+def test_many_games_make_a_small_page_in_flat_memory(tmp_path):
+    peaks = []
+    for games in (60_000, 300_000):
+        folder = written_run(tmp_path, (f"learn,{game},0,a,{game}.0,1,0,won\n" for game in range(games)))
+        tracemalloc.start()
+        size = write_report(tmp_path).stat().st_size
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert size < 50_000
+    assert peaks[1] < 1.5 * peaks[0]
+    middles, means = tally_of(folder).teams["a"][Phase.LEARN].returns.points()
+    assert BINS // 2 < len(means) <= BINS
+    assert means == pytest.approx(middles - 1)
+
+
+def test_a_growing_table_is_read_on_and_one_that_was_cut_back_is_read_again(tmp_path):
+    lines = [f"learn,{game},0,a,1.0,1,0,won\n" for game in range(6)]
+    report = RunReport(written_run(tmp_path, [*lines[:2], lines[2][:9]]))
+    assert "Not finished · 2 of 1,000 learn games" in report.describe().about
+    for count in (6, 4):
+        written_run(tmp_path, lines[:count])
+        assert f"{count} of 1,000" in report.describe().about
+
+
+def test_a_table_that_a_spreadsheet_has_saved_gives_the_same_page(run):
+    folder = run(Corridor, "q-learning", learn_games=20, test_games=5).folder
+    clean, table = (folder / "report.html").read_bytes(), (folder / "games.csv").read_text()
+    saved = table.replace("\ntest", "\n\ntest").rstrip()
+    (folder / "games.csv").write_text(saved, encoding="utf-8-sig", newline="\r\n")
+    assert write_report(folder).read_bytes() == clean
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        ("games.csv", "a,b\n", "line 1 must be"),
+        ("games.csv", GAMES_HEADER + "learn,0,0,a,1,1,0,won\nlearn,1\n", "line 3 does not have 8 fields"),
+        ("games.csv", GAMES_HEADER + "learn,0,0,a,much,1,0,won\n", "much"),
+        ("games.csv", GAMES_HEADER + "learn,-1,0,a,1,1,0,won\n", "not a whole number"),
+        ("summary.json", '{"learn": 1}', "it lacks 'test'"),
+        ("experiment.toml", "seed = ", "Invalid value"),
+        ("ranking.json", "{}", "it lacks 'rankings'"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, file, content, words):
+    written_run(tmp_path, ["learn,0,0,a,1,1,0,won\n"])
+    (tmp_path / file).write_text(content)
+    with pytest.raises(UsageError, match=f"{file} is damaged.*{words}"):
+        write_report(tmp_path)
+
+
+def test_a_comparison_shows_each_ranking_with_its_forfeits(tmp_path):
+    names = ("rank", "mean", "ci95", "win_rate", "behind", "behind_ci95", "iqm", "iqm_interval", "forfeit")
+    blank = dict.fromkeys(names) | {"runs": []}
+    entries = [
+        blank | {"agent": "best", "rank": 1, "mean": 50, "ci95": 2, "iqm": 51, "iqm_interval": [49, 52]},
+        blank
+        | {"agent": "next", "rank": 2, "mean": 20, "behind": -30, "behind_ci95": 4, "runs": ["data:a b"]},
+        blank | {"agent": MARKUP, "forfeit": "<script>it raised</script>"},
+    ]
+    rankings = [{"conditions": {"width": str(width)}, "entries": entries} for width in (4, 5)]
+    comparison = {"simulator": "toy", "team": "a", "seeds": [0, 1], "test_games": 9, "rankings": rankings}
+    (tmp_path / "ranking.json").write_text(json.dumps(comparison))
+    write_report(tmp_path)
+    page = Page(tmp_path)
+    assert "1 best 50.0 ± 2.0 leads n/a 51.0 (49.0 to 52.0) 2 next 20.0 -30.0 ± 4.0" in page.text
+    assert f"{MARKUP} Forfeit: <script>it raised</script> width = 5" in page.text
+    assert not {"img", "script"} & page.tags
+    assert "./data%3Aa%20b/report.html" in page.links

@@ -1,0 +1,74 @@
+import http.client
+import json
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+from multiagentrl.common import limits
+from tests.support.processes import CORRIDOR, cli
+from tests.viewer import toy
+
+
+def request(viewer, path, body=None, **headers):
+    connection = http.client.HTTPConnection(urlsplit(viewer.address).netloc, timeout=90)
+    method = "GET" if body is None else "POST"
+    connection.request(method, path, body, {name.replace("_", "-"): text for name, text in headers.items()})
+    return connection.getresponse()
+
+
+def test_only_the_viewers_own_page_is_served_and_obeyed(watch):
+    viewer = watch(CORRIDOR)
+    own = request(viewer, "/", Origin=viewer.address.rstrip("/"))
+    assert own.status == 200
+    assert "default-src 'none'; script-src 'self'" in own.headers["Content-Security-Policy"]
+    for headers in (
+        {"Host": "other.example"},
+        {"Host": "localhost.other.example"},
+        {"Origin": "http://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec_Fetch_Site": "cross-site"},
+    ):
+        assert request(viewer, "/api/site", **headers).status == 403
+        assert request(viewer, "/api/tabs", "", **headers).status == 403
+    assert not viewer.players
+
+    stream = request(viewer, "/api/tabs", "")
+    tab = json.loads(stream.readline())["tab"]
+    for options, words in (({"simulator": "os"}, "unknown options"), ({"length": "os:system"}, "with --set")):
+        order = json.dumps({"round": 1, "seed": "0", "options": options})
+        assert words in json.load(request(viewer, f"/api/tabs/{tab}/play", order))["problem"]
+    for order, words in (("{", "must be JSON"), ("{}", "not understood"), (" " * 70_000, "at most")):
+        assert words in json.load(request(viewer, f"/api/tabs/{tab}/play", order))["problem"]
+    assert not viewer.players
+
+
+def test_a_learner_is_trained_first_only_when_asked(watch):
+    for arguments, training in (((), "untrained"), (("--learn-games", 40), "learned for 40 games")):
+        site = json.load(request(watch(CORRIDOR, "--agent", "sarsa", *arguments), "/api/site"))
+        assert site["panels"] == [[{"team": "walker", "agent": "sarsa", "training": training}]]
+
+
+def test_a_replay_that_was_cut_says_so(watch, run):
+    folder = run(toy.Toy, "random", options={"steps": limits.REPLAY_FRAMES + 50}, test_games=1).folder
+    viewer = watch(folder)
+    replay = json.load(request(viewer, "/api/replays/0"))
+    assert replay["is_cut"]
+    assert replay["frames"][-1]["scores"][0]["return"] == limits.REPLAY_FRAMES + 50
+    assert json.load(request(viewer, "/api/replays/7")) == {"problem": "game 7 was not recorded"}
+    assert "shown as it was run" in cli("watch", folder, "--seed", 1, "--port", 0, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["--agent", "reflux"], "Did you mean 'reflex'?"), (["--set", "widht=3"], "Did you mean 'width'?")],
+)
+def test_a_misspelt_name_is_refused_before_the_page_is_served(arguments, words):
+    assert words in cli("watch", "vacuum", *arguments, "--port", 0, code=2).stderr
+
+
+def test_a_busy_port_is_a_clear_error():
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        assert f"cannot listen on port {port}" in cli("watch", "vacuum", "--port", port, code=2).stderr

@@ -1,0 +1,150 @@
+"""Who plays in each panel, and what a frame and a key become."""
+
+import io
+import json
+
+import numpy as np
+import pygame
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from multiagentrl.cli.options import split_agent, split_policy
+from multiagentrl.common.errors import UsageError
+from multiagentrl.common.pictures import Grid, Layer
+from multiagentrl.common.terms import Box
+from multiagentrl.launch.settings import Settings
+from multiagentrl.viewer.film import Film, png
+from multiagentrl.viewer.game import Audience, play
+from multiagentrl.viewer.keys import bind
+from multiagentrl.viewer.show import Show
+from tests.support.corridor import Corridor
+from tests.viewer.toy import Toy
+
+
+class Race(Corridor):
+    def __init__(self, alone: bool = False):
+        super().__init__()
+        self.teams = {0: "red"} if alone else {0: "red", 1: "blue"}
+
+
+@pytest.fixture
+def show(tmp_path):
+    def make(simulator, *agents, policies=()):
+        cast = list(map(split_agent, agents)), [split_policy(str(policy)) for policy in policies]
+        return Show(Settings(simulator), *cast, tmp_path, train=None)
+
+    return make
+
+
+def casts(show):
+    return [[" ".join(role.values()).strip() for role in roles] for roles in show.describe()["panels"]]
+
+
+def test_a_built_in_game_of_one_team_shows_all_its_own_agents(show):
+    assert casts(show("vacuum")) == [["vacuum model-based"], ["vacuum reflex"], ["vacuum random"]]
+
+
+def test_a_team_named_once_plays_in_every_panel_and_the_one_that_varies_comes_first(show):
+    assert casts(show(Race, "red=human", "blue=random", "blue=sarsa")) == [
+        ["blue random", "red human"],
+        ["blue sarsa untrained", "red human"],
+    ]
+    assert casts(show(Race, "human")) == [["red human", "blue random"]]
+    with pytest.raises(UsageError, match="one for each of the 3 panels"):
+        show(Race, "red=random", "red=sarsa", *["blue=random"] * 3)
+
+
+def test_each_policy_goes_to_the_agent_that_learned_it(show, run):
+    first, second = (run(Corridor, "sarsa", learn_games=5, test_games=0).folder for _ in range(2))
+    assert casts(show(Corridor, "random", "sarsa", policies=[first, second])) == [
+        ["walker random"],
+        [f"walker sarsa from {first.name}"],
+        [f"walker sarsa from {second.name}"],
+    ]
+    assert casts(show(Corridor, policies=[first])) == [[f"walker sarsa from {first.name}"]]
+    with pytest.raises(UsageError, match="learned by sarsa as walker"):
+        show(Corridor, "q-learning", policies=[first])
+
+
+def test_an_option_may_take_a_team_out_and_a_blank_is_the_default(show):
+    race = show(Race, "red=random", "blue=sarsa")
+    [alone] = race.world("7", {"alone": "true"})
+    assert (alone.seed, alone.agents) == (7, {"red": "random"})
+    assert race.world("7", {"alone": " "})[0].options == {}
+
+
+@pytest.mark.parametrize("text", ["../maze", "a.b", "a:b", "['a/b']", "{'a': 1}", "'a\\x2fb'"])
+def test_the_form_cannot_name_a_path_or_a_module(show, text):
+    with pytest.raises(UsageError, match="give anything else with --set"):
+        show(Toy).world("0", {"look": text})
+
+
+def test_the_seed_picks_from_a_fixed_list_of_worlds(tmp_path):
+    played = []
+
+    class Listed(Toy):
+        max_test_games = 3
+
+        def reset(self, game):
+            played.append(game.number)
+            return super().reset(game)
+
+    for seed in range(4):
+        play(Settings(Listed, seed=seed), Audience(), tmp_path)
+    assert played == [0, 1, 2, 0]
+
+
+def frame(picture=None, agent="0", overlay=()):
+    move = {"agent": agent, "overlay": [layer.plain() for layer in overlay]}
+    return {"picture": picture, "moves": [move], "scores": [], "endings": []}
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 1)), max_size=6), max_size=6))
+def test_the_changes_in_a_film_add_up_to_each_frames_cells(moments):
+    film, cells = Film(), []
+    for moment in moments:
+        [layer] = film.add(frame(Grid(3, 2, [Layer("dirt", moment)]).plain()))["board"]["layers"]
+        head, tail = layer.get("keep", (0, 0))
+        cells = cells[: 2 * head] + layer["cells"] + cells[len(cells) - 2 * tail :]
+        assert cells == np.ravel(moment).tolist()
+
+
+def test_a_large_board_costs_little_once_it_has_been_sent():
+    film, dirt = Film(), np.argwhere(np.ones((100, 100)))
+    for cells in (dirt, np.delete(dirt, 5000, axis=0)):
+        sent = json.dumps(film.add(frame(Grid(100, 100, [Layer("dirt", cells)]).plain())))
+    assert len(sent) < 400
+
+
+def test_a_belief_stays_on_the_board_while_others_move():
+    film, board = Film(), Grid(2, 2, []).plain()
+    film.add(frame(board, "ghost", [Layer("belief", [(1, 1), (0, 1)], strengths=[0.5, np.nan])]))
+    [layer] = film.add(frame(board, "pacman"))["board"]["layers"]
+    assert (layer["belief"], layer["strengths"]) == (True, [0.5, 0])
+
+
+@pytest.mark.parametrize("picture", [np.zeros(3), {"width": 1}, 7])
+def test_a_picture_of_the_wrong_shape_is_explained(picture):
+    assert "cannot be drawn" in Film().add(frame(picture))["text"]
+
+
+def test_an_image_keeps_its_pixels():
+    image = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)
+    assert (pygame.surfarray.array3d(pygame.image.load(io.BytesIO(png(image)))) == image.swapaxes(0, 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("actions", "keys"),
+    [
+        (["North", "South", "East", "West", "Stop"], "Up Down Right Left Space"),
+        (["Forward", "TurnLeft", "TurnRight", "Grab", "Shoot", "Climb"], "Up Left Right Space s c"),
+        (["UP_LEFT", "UP", "LEFT", "SUPER"], "Space Up Left s"),
+        (["rock", "raise", "paper"], "r a p"),
+        ([0, 1], "Left Right"),
+        ([0, 1, 2, 3], "0 1 2 3"),
+        (Box([-1, -np.inf], [1, np.inf]), "Space Left Right Down Up"),
+    ],
+)
+def test_any_actions_get_keys_from_their_names(actions, keys):
+    assert [one.key.removeprefix("Arrow").replace(" ", "Space") for one in bind(actions)] == keys.split()
