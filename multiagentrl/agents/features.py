@@ -42,6 +42,7 @@ class Fit:
         return copy.deepcopy(vars(self))
 
     def meet(self, features: Array) -> None:
+        features = features.astype(float, copy=False)  # in single precision the moments could turn singular
         self.moments += features.T @ features
         self.samples += len(features)
 
@@ -100,7 +101,7 @@ class FeatureLearner(BatchAgent):
 
     def scores(self, features: Array, choices: int) -> Array:
         """[row, action]"""
-        weights = self.fit_for(features, choices).weights
+        weights = self.fit_for(features, choices).weights.astype(features.dtype, copy=False)
         return np.asarray(features.reshape(-1, len(weights)) @ weights).reshape(len(features), choices)
 
     def get_policy(self) -> Any:
@@ -134,7 +135,7 @@ def slopes(features: Array, mix: Array) -> Array:
     """[row, feature, output]: how each row's scores, summed by `mix`, change with each weight."""
     if features.ndim == 2:
         return np.asarray(features[:, :, None] * mix[:, None, :])
-    return np.asarray(features.transpose(0, 2, 1) @ mix[:, :, None])
+    return np.asarray(mix.astype(features.dtype)[:, None, :] @ features).transpose(0, 2, 1)
 
 
 def directions(features: Array, mix: Array) -> Array:

@@ -51,7 +51,7 @@ class PolicyGradient(FeatureLearner):
         return np.asarray(actions)
 
     def chances(self, features: Array, legal: Array) -> Array:
-        scores = np.where(legal, self.scores(features, legal.shape[1]), -np.inf)
+        scores = np.where(legal, self.scores(features, legal.shape[1]), np.float64(-np.inf))
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 

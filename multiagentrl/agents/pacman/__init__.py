@@ -5,9 +5,12 @@ AGENTS = {
         "eater": "multiagentrl.agents.pacman.reference:Eater",
         "cautious": "multiagentrl.agents.pacman.reference:Cautious",
         "learner": "multiagentrl.agents.pacman.learners:PacManLearner",
+        "behavior": "multiagentrl.agents.pacman.behavior:PacManBehavior",
+        "search": "multiagentrl.agents.pacman.search:Search",
     },
     "ghost": {
         "directional": "multiagentrl.agents.pacman.reference:Directional",
         "learner": "multiagentrl.agents.pacman.learners:GhostLearner",
+        "behavior": "multiagentrl.agents.pacman.behavior:GhostBehavior",
     },
 }

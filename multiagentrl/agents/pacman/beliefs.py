@@ -128,7 +128,7 @@ def _try_pacman(maze: Maze, trial: Games, pose: int, action: int, capsule_eaten:
     x, y, heading = split_pose(maze, pose)
     place(trial, 0, PACMAN, x, y, heading)
     moves = pacman_moves(maze, trial, 0)
-    if not holds(moves, action):
+    if not holds(moves, action) or _meets_a_ghost(trial, x, y):
         return 0.0
     hesitant = moves & (1 << STOP | 1 << reverse(heading))
     total = count(moves) - (1 - HESITATION) * count(hesitant)
@@ -136,11 +136,18 @@ def _try_pacman(maze: Maze, trial: Games, pose: int, action: int, capsule_eaten:
     place(trial, 0, PACMAN, x, y, heading if action == STOP else action)
     if capsule_eaten and not maze.capsules[cell_of(maze, trial, 0, PACMAN)]:
         return 0.0
-    for ghost in range(1, agent_count(trial)):
-        # Only a ghost that has just been eaten can share his cell while the game goes on.
-        if trial.headings[0, ghost] != STOP and gap_to(trial, 0, ghost, x, y) <= TOUCHING:
-            return 0.0
+    if _meets_a_ghost(trial, x, y):
+        return 0.0
     return (HESITATION if holds(hesitant, action) else 1.0) / total
+
+
+@inlined
+def _meets_a_ghost(trial: Games, x: float, y: float) -> bool:
+    """Only a ghost that has just been eaten, and so has no heading, can touch him while the game goes on."""
+    for ghost in range(1, agent_count(trial)):
+        if trial.headings[0, ghost] != STOP and gap_to(trial, 0, ghost, x, y) <= TOUCHING:
+            return True
+    return False
 
 
 @inlined

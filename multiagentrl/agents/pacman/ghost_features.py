@@ -4,7 +4,7 @@ from math import log1p
 
 from multiagentrl.agents.pacman.dots import FAR
 from multiagentrl.agents.pacman.routes import HORIZON, Chart, distance, foresee_pacman, toward
-from multiagentrl.agents.pacman.territory import add_threat, clear_threats, territory, to_capsule
+from multiagentrl.agents.pacman.territory import add_threat, clear_threats, territory
 from multiagentrl.common.compiled import inlined, kernel
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import PACMAN, Games, agent_count, cell_of, heading_of, scared_for
@@ -40,14 +40,13 @@ def describe_moves(chart: Chart, games: Games, ghosts: Array, features: Array) -
                 continue
             there, row = maze.neighbours[cell_of(maze, games, game, ghost), action], features[game, action]
             add_threat(chart, there, action, timer, 0, allies, threats)
-            cells, forks = territory(chart, pacman, 0, threats)
-            capsule = to_capsule(chart, games, game, pacman, 0, threats)
+            cells, forks, _, _, capsule = territory(chart, games, game, pacman, 0, threats)
             row[0], row[1], row[2] = cells / len(threats), log1p(cells), log1p(forks)
             row[3], row[4] = forks == 0 and capsule == FAR, capsule < FAR
-            cells, forks = territory(chart, soon, SOON, threats)
-            row[5], row[6] = log1p(cells), log1p(forks)
-            cells, forks = territory(chart, later, LATER, threats)
-            row[7], row[8] = log1p(cells), log1p(forks)
+            ahead = territory(chart, games, game, soon, SOON, threats)
+            row[5], row[6] = log1p(ahead.cells), log1p(ahead.forks)
+            ahead = territory(chart, games, game, later, LATER, threats)
+            row[7], row[8] = log1p(ahead.cells), log1p(ahead.forks)
 
             route = min(distance(chart, there, action, pacman), HORIZON)
             row[9], row[10] = bold * log1p(route), bold / (1 + route)

@@ -1,13 +1,13 @@
 """Ghosts and a Pac-Man that start knowing nothing, and learn to score their moves by policy gradient."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.pacman import ghost_features, pacman_features
-from multiagentrl.agents.pacman.player import Player
+from multiagentrl.agents.pacman.player import Player, for_the_catch, for_the_win
 from multiagentrl.agents.policy_gradient import PolicyGradient, has_choice
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import Games
@@ -54,19 +54,20 @@ class GhostLearner(_Learner):
         ghost_features.describe_moves(self.chart, games, agents, features)
 
     def learn(self, transitions: Transitions) -> None:
-        # The rest of the reward pays for guarding dots and wasting his time, at the cost of catches.
-        caught = transitions.terminated & (transitions.rewards > 0)
-        super().learn(replace(transitions, rewards=caught.astype(float)))
+        super().learn(for_the_catch(transitions))
 
 
 @dataclass(eq=False)
 class PacManLearner(_Learner):
-    """A Pac-Man who learns from the score.
+    """A Pac-Man who learns to score, and above all to win.
 
     rate, discount, trace, batch: as for policy-gradient.
     filter: under noise, whether to keep a belief through the game or go by the latest reading.
     """
 
+    rate: float = 0.1
+    discount: float = 0.99
+    trace: float = 0.9
     batch: int = 64
 
     plays = "pacman"
@@ -74,3 +75,6 @@ class PacManLearner(_Learner):
 
     def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
         pacman_features.describe_moves(self.chart, games, agents, features)
+
+    def learn(self, transitions: Transitions) -> None:
+        super().learn(for_the_win(transitions))

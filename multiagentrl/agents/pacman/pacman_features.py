@@ -3,8 +3,8 @@
 from math import log1p
 
 from multiagentrl.agents.pacman.dots import FAR, toward_dot
-from multiagentrl.agents.pacman.routes import HORIZON, Chart, distance
-from multiagentrl.agents.pacman.territory import map_threats, territory, to_capsule
+from multiagentrl.agents.pacman.routes import HORIZON, Chart, distance, nearest_prey
+from multiagentrl.agents.pacman.territory import map_threats, territory
 from multiagentrl.common.compiled import inlined, kernel
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import (
@@ -12,20 +12,20 @@ from multiagentrl.simulators.pacman.games import (
     Games,
     agent_count,
     cell_of,
-    has_food,
     heading_of,
-    scared_for,
 )
 from multiagentrl.simulators.pacman.maze import STOP, holds, reverse
-from multiagentrl.simulators.pacman.rules import pacman_moves
+from multiagentrl.simulators.pacman.rules import gap_to, pacman_moves
 
 CHASED_WITHIN = 6
+DETOUR = 20  # a dot that he cannot safely reach counts as this much further
 
 # In the order in which `describe_moves` fills them in.
 NAMES = (
-    *("territory", "forks", "trapped", "capsule in territory", "in reach of a ghost", "threat nearness"),
-    *("toward a dot", "dot distance", "eats a dot", "stops", "turns back"),
-    *("eats a capsule", "wastes a capsule", "capsule distance when chased", "prey distance", "prey nearness"),
+    *("territory", "territory share", "forks", "depth", "shallowness", "trapped", "one way out"),
+    *("capsule in territory", "capsule distance when chased", "eats a capsule", "wastes a capsule"),
+    *("threat nearness", "respawn danger", "prey distance", "prey nearness"),
+    *("toward a dot", "dot distance", "safe dot distance", "stops", "turns back"),
     *("has prey", "dots left", "capsules left", "constant"),  # alike for all moves: for the critic
 )
 
@@ -43,32 +43,36 @@ def describe_moves(chart: Chart, games: Games, agents: Array, features: Array) -
             if not holds(moves, action):
                 continue
             there, row = maze.neighbours[cell, action], features[game, action]
-            cells, forks = territory(chart, there, 1, threats)
-            capsule = to_capsule(chart, games, game, there, 1, threats)
-            row[0], row[1] = log1p(cells), log1p(forks)
-            row[2], row[3] = forks == 0 and capsule == FAR, capsule < FAR
-            row[4], row[5] = threats[there] <= 1 and capsule > 0, 1 / (1 + threats[there])
-
-            _, dot = toward_dot(maze, chart.flood, games, game, cell, 1 << action)
-            row[6], row[7], row[8] = holds(best_moves, action), log1p(min(dot, HORIZON)), dot == 0
-            row[9], row[10] = action == STOP, action == reverse(heading_of(games, game, PACMAN))
-
-            eats_capsule = maze.capsules[there] == 1 and has_food(games, game, there)
-            row[11], row[12] = eats_capsule, eats_capsule and not chased
-            row[13] = chased * log1p(min(capsule, HORIZON))
+            cells, forks, depth, safe_dot, capsule = territory(chart, games, game, there, 1, threats)
+            exposed = capsule == FAR  # or else being cornered does not matter
+            row[0], row[1], row[2] = log1p(cells), cells / len(threats), log1p(forks)
+            row[3], row[4] = log1p(depth), exposed / (1 + depth)
+            row[5], row[6] = exposed and forks == 0, exposed and forks <= 1
+            row[7], row[8] = not exposed, chased * log1p(min(capsule, HORIZON))
+            row[9], row[10] = capsule == 0, capsule == 0 and not chased
+            row[11], row[12] = (
+                (capsule > 0) / (1 + threats[there]),
+                _respawn_danger(chart, games, game, there),
+            )
             if prey != PACMAN:
                 gap = distance(chart, there, STOP, cell_of(maze, games, game, prey))
-                row[14], row[15], row[16] = log1p(gap), 1 / (1 + gap), 1
-            row[17], row[18], row[19] = log1p(games.dots_left[game]), games.capsules_left[game] > 0, 1
+                row[13], row[14], row[20] = log1p(gap), 1 / (1 + gap), 1
+
+            _, dot = toward_dot(maze, chart.flood, games, game, cell, 1 << action)
+            row[15], row[16] = holds(best_moves, action), log1p(min(dot, HORIZON))
+            row[17] = log1p(min(safe_dot, dot + DETOUR, HORIZON))
+            row[18], row[19] = action == STOP, action == reverse(heading_of(games, game, PACMAN))
+            row[21], row[22], row[23] = log1p(games.dots_left[game]), games.capsules_left[game] > 0, 1
 
 
 @inlined
-def nearest_prey(chart: Chart, games: Games, game: int) -> int:
-    """The nearest ghost that stays scared long enough to be reached, or PACMAN if there is none."""
-    cell, prey, least = cell_of(chart.maze, games, game, PACMAN), PACMAN, FAR
+def _respawn_danger(chart: Chart, games: Games, game: int, cell: int) -> bool:
+    """Whether he might eat a ghost here that would come back to life right beside him."""
+    maze = chart.maze
+    x, y = float(maze.places[cell, 0]), float(maze.places[cell, 1])
     for ghost in range(1, agent_count(games)):
-        if games.scared[game, ghost]:
-            gap = distance(chart, cell, STOP, cell_of(chart.maze, games, game, ghost))
-            if gap < least and gap + 2 < scared_for(games, game, ghost):
-                prey, least = ghost, gap
-    return prey
+        if games.scared[game, ghost] and gap_to(games, game, ghost, x, y) <= 1.5:
+            home = maze.cells[maze.starts[ghost, 0], maze.starts[ghost, 1]]
+            if distance(chart, cell, STOP, home) <= 2:
+                return True
+    return False

@@ -1,14 +1,18 @@
 """What the agents that learn or plan share: a chart of the maze, and beliefs when there is noise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from multiagentrl.agents.batch import BatchAgent
+import numpy as np
+
+from multiagentrl.agents.batch import BatchAgent, Transitions
 from multiagentrl.agents.pacman.routes import build_chart
 from multiagentrl.agents.pacman.sight import build_sight
 from multiagentrl.common.pictures import Layer
 from multiagentrl.common.terms import Array
+
+ENDING_WEIGHT = 10
 
 
 @dataclass(eq=False)
@@ -27,3 +31,22 @@ class Player(BatchAgent):
 
     def overlay(self, seat: int) -> Sequence[Layer]:
         return self.sight.overlay(seat)
+
+
+def for_the_catch(transitions: Transitions) -> Transitions:
+    """Ghosts learn from the reward that ends a game in their favour, as 1.
+
+    The rest of their reward pays for guarding dots and wasting Pac-Man's time, at the cost of catches.
+    """
+    caught = transitions.terminated & (transitions.rewards > 0)
+    return replace(transitions, rewards=caught.astype(float))
+
+
+def for_the_win(transitions: Transitions) -> Transitions:
+    """Pac-Man learns from the score, with more weight on how the game ends.
+
+    By the score alone it pays to gamble for scared ghosts.
+    """
+    return replace(
+        transitions, rewards=transitions.rewards * np.where(transitions.terminated, ENDING_WEIGHT, 1)
+    )

@@ -8,7 +8,7 @@ from multiagentrl.agents.pacman.atlas import Atlas, build_atlas, row_from
 from multiagentrl.agents.pacman.dots import FAR, Flood, build_flood, toward_dot
 from multiagentrl.common.compiled import inlined
 from multiagentrl.common.terms import Array
-from multiagentrl.simulators.pacman.games import PACMAN, Games, cell_of, heading_of
+from multiagentrl.simulators.pacman.games import PACMAN, Games, agent_count, cell_of, heading_of, scared_for
 from multiagentrl.simulators.pacman.maze import STOP, WALL, Maze, count, holds, pick
 from multiagentrl.simulators.pacman.rules import onward_moves
 
@@ -27,7 +27,7 @@ class Chart(NamedTuple):
 
 
 def build_chart(maze: Maze) -> Chart:
-    forks = np.maximum((maze.neighbours[:, :STOP] != WALL).sum(axis=1) - 2, 0).astype(np.int16)
+    forks = np.maximum((maze.neighbours[:, :STOP] != WALL).sum(axis=1) - 2, 0)
     threats = np.zeros((2, len(forks)), np.int16)
     return Chart(maze, build_atlas(maze), build_flood(maze), forks, np.flatnonzero(maze.capsules), threats)
 
@@ -67,3 +67,15 @@ def foresee_pacman(chart: Chart, games: Games, game: int, steps: int) -> int:
             heading = pick(moves, 0.0)
         cell = maze.neighbours[cell, heading]
     return cell
+
+
+@inlined
+def nearest_prey(chart: Chart, games: Games, game: int) -> int:
+    """The nearest ghost that stays scared long enough to be reached, or PACMAN if there is none."""
+    cell, prey, least = cell_of(chart.maze, games, game, PACMAN), PACMAN, FAR
+    for ghost in range(1, agent_count(games)):
+        if games.scared[game, ghost]:
+            gap = distance(chart, cell, STOP, cell_of(chart.maze, games, game, ghost))
+            if gap < least and gap + 2 < scared_for(games, game, ghost):
+                prey, least = ghost, gap
+    return prey

@@ -1,5 +1,7 @@
 """Pac-Man's territory: the cells that he can reach before any ghost can hurt him there."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from multiagentrl.agents.pacman.atlas import row_from
@@ -8,7 +10,15 @@ from multiagentrl.agents.pacman.routes import Chart
 from multiagentrl.common.compiled import inlined
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import Games, agent_count, cell_of, has_food, heading_of, scared_for
-from multiagentrl.simulators.pacman.maze import STOP
+from multiagentrl.simulators.pacman.maze import STOP, WALL
+
+
+class Territory(NamedTuple):
+    cells: int
+    forks: int
+    depth: int  # the distance to its farthest cell
+    dot: int  # the distance to its nearest dot, or FAR
+    capsule: int
 
 
 @inlined
@@ -42,23 +52,30 @@ def map_threats(chart: Chart, games: Games, game: int, threats: Array) -> None:
 
 
 @inlined
-def territory(chart: Chart, cell: int, delay: int, threats: Array) -> tuple[int, int]:
-    """How many cells and forks it has, for a Pac-Man who is in `cell` after `delay` moves."""
-    reach = chart.atlas.distances[row_from(chart.maze, chart.atlas, cell, STOP)]
-    cells, forks, wait = np.int16(0), np.int16(0), np.int16(delay)
-    for target in range(len(threats)):
-        first = np.int16(np.int16(reach[target] + wait) < threats[target])
-        cells, forks = np.int16(cells + first), np.int16(forks + first * chart.forks[target])
-    return int(np.int64(cells)), int(np.int64(forks))
-
-
-@inlined
-def to_capsule(chart: Chart, games: Games, game: int, cell: int, delay: int, threats: Array) -> int:
-    """His distance to the nearest capsule that he can reach in time."""
-    reach = chart.atlas.distances[row_from(chart.maze, chart.atlas, cell, STOP)]
-    nearest = FAR
-    for index in range(len(chart.capsule_cells)):
-        target = chart.capsule_cells[index]
-        if has_food(games, game, target) and reach[target] + delay <= threats[target]:
-            nearest = min(nearest, reach[target])
-    return nearest
+def territory(chart: Chart, games: Games, game: int, start: int, delay: int, threats: Array) -> Territory:
+    """For a Pac-Man who is in `start` after `delay` moves."""
+    maze = chart.maze
+    queue, depths, reached = chart.flood
+    queue[0], depths[start], reached[start] = start, 0, 1
+    head, size = 0, 1
+    cells, forks, depth, dot, capsule = 0, 0, 0, FAR, FAR
+    while head < size:
+        cell = queue[head]
+        head += 1
+        lead = threats[cell] - depths[cell] - delay
+        if lead >= 0 and has_food(games, game, cell):  # he moves first, and eating comes before collision
+            if maze.capsules[cell]:
+                capsule = min(capsule, depths[cell])
+            elif lead > 0:
+                dot = min(dot, depths[cell])
+        if lead <= 0:
+            continue
+        cells, forks, depth = cells + 1, forks + chart.forks[cell], depths[cell]
+        for action in range(STOP):
+            there = maze.neighbours[cell, action]
+            if there != WALL and not reached[there]:
+                queue[size], depths[there], reached[there] = there, depth + 1, 1
+                size += 1
+    for index in range(size):
+        reached[queue[index]] = 0
+    return Territory(cells, forks, depth, dot, capsule)

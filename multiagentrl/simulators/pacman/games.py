@@ -54,10 +54,12 @@ def allocate_games(dtype: np.dtype[Any], rows: int) -> tuple[Array, Games]:
     return records, Games(*(records[name] for name in Games._fields[:-1]), words)  # type: ignore[call-arg]
 
 
-def food_places(maze: Maze, food: Array) -> tuple[Array, Array]:
+def food_places(constants: Mapping[str, Any], food: Array) -> tuple[Array, Array]:
     """Where the dots are, and where the capsules are, from one game's `food`."""
-    left = np.unpackbits(food, count=len(maze.places), bitorder="little") == 1
-    return maze.places[left & (maze.capsules == 0)], maze.places[left & (maze.capsules == 1)]
+    walls = constants["walls"]
+    left = np.zeros_like(walls)
+    left[~walls] = np.unpackbits(food, count=np.count_nonzero(~walls), bitorder="little")
+    return np.argwhere(left & constants["first_dots"]), np.argwhere(left & constants["first_capsules"])
 
 
 @inlined

@@ -34,7 +34,7 @@ class PacMan(BatchSimulator):
     game = "pacman"
     actions = ACTIONS
     allow_illegal = True
-    learn_games = 20_000
+    learn_games = 10_000
     test_games = 500
     parallel = 4096
 
@@ -120,7 +120,7 @@ class PacMan(BatchSimulator):
         )
 
     def picture(self, slot: int) -> Grid:
-        return draw_game(self._maze, self._records[slot])
+        return draw_game(self.constants, self._records[slot])
 
     def _blur(self, states: Array, slots: Array, viewers: Array, opponents: Array, noise: int) -> None:
         """Each look has its own errors, which depend only on the game's seed, the tick and who looks."""
