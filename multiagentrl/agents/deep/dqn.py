@@ -178,6 +178,12 @@ class DQN(NeuralLearner):
             )
             yield from map(_Batch, *(column.chunk(count) for column in columns))
 
+    def set_policy(self, policy: dict[str, Any]) -> None:
+        super().set_policy(policy)
+        self._target.load_state_dict(
+            self._networks.state_dict()
+        )  # later copies leave out what is not trained
+
     def _get_experience(self) -> dict[str, Any]:
         target = self._target_weights.numpy(force=True)
         return {"replay": self._replay.get_checkpoint(), "counts": asdict(self._counts), "target": target}

@@ -24,7 +24,8 @@ class StateEncoder:
     def __call__(self, states: Array, takes_new_words: bool) -> Array:
         if states.dtype == object and states.ndim == 1:
             values = states.tolist()
-            if all(type(value) is np.ndarray and value.shape == values[0].shape for value in values):
+            shapes = {value.shape if type(value) is np.ndarray else () for value in values}
+            if len(shapes) == 1 and () not in shapes:
                 states = np.array(values)
             else:
                 self._takes_new_words = takes_new_words

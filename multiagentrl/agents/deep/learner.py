@@ -106,7 +106,7 @@ class NeuralLearner(BatchAgent):
     def _for_team(self, make: Callable[[], nn.Module], inputs: int, outputs: int) -> nn.Module:
         """One network for all, or one for each agent."""
         networks = [make() for _ in range(1 if self.shared else len(self.agent_ids))]
-        shape = tuple(networks[0].eval()(torch.zeros(2, inputs)).shape)
+        [shape] = {tuple(network.eval()(torch.zeros(2, inputs)).shape) for network in networks}
         require(
             shape == (2, outputs), f"for 2 rows a network must give the shape (2, {outputs}), not {shape}"
         )
@@ -145,13 +145,13 @@ class NeuralLearner(BatchAgent):
         return np.hstack([legal, np.zeros((len(legal), spare), bool)]) if spare else legal
 
     def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        tensor = torch.from_numpy(array)
+        return tensor if self._device is None else tensor.to(self._device)
 
     def _outputs(self, network: Callable[[Tensor], Tensor], states: Array) -> Array:
         with torch.inference_mode():
-            rows = self._tensor(states)
-            outputs = network(self._normaliser.forward(rows) if self.normalise else rows).numpy(force=True)
-        if not np.isfinite(outputs).all():
+            outputs = network(self._normaliser.forward(self._tensor(states))).cpu().numpy()
+        if np.count_nonzero(np.isfinite(outputs)) < outputs.size:
             diverged("its network's outputs")
         return outputs
 
@@ -212,12 +212,13 @@ def require_room(option: str, rows: int, row_size: int) -> None:
     )
 
 
-def _find_device(name: str) -> torch.device:
+def _find_device(name: str) -> torch.device | None:
+    """None for the CPU, where arrays need no moving."""
     found = re.fullmatch(r"cpu|cuda(?::(\d{1,2}))?", name.lower())
     if found is None:
         raise UsageError(f"device must be cpu, cuda or cuda:NUMBER, not {name!r:.60}")
     if found[0] == "cpu":
-        return torch.device("cpu")
+        return None
     number, count = int(found[1] or 0), torch.cuda.device_count()
     require(
         number < count,

@@ -41,7 +41,7 @@ class PPO(NeuralLearner):
     entropy_weight: float = 0.0
     spread: float = 0.5  # of continuous actions at first, as a share of the way from the middle to a bound
 
-    parallel = 16
+    parallel = 32
 
     def __post_init__(self) -> None:
         super().__post_init__()

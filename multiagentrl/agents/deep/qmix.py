@@ -96,8 +96,8 @@ class QMIX(DQN):
         self._goes_on[places], self._is_awaited[places] = ~(t.terminated | t.truncated), False
 
         is_missing = self._is_awaited & ~gathered.acting
-        slots = (gathered.acting.any(axis=1) & ~is_missing.any(axis=1)).nonzero()[0]
+        slots = np.flatnonzero(gathered.acting.any(axis=1) & ~is_missing.any(axis=1))
         steps = Steps._make(column[slots] for column in gathered)
         team_steps = steps._replace(rewards=steps.rewards.sum(axis=1))
-        self._add(self._seats[slots, 0], team_steps, ~self._goes_on[slots].any(axis=1))
+        self._add(self._seats[slots, 0], team_steps, self._goes_on[slots].sum(axis=1) == 0)
         self._clear(slots)

@@ -28,7 +28,7 @@ class Replay:
         self._capacity = capacity
         self.added = 0  # ever; a step's place in the ring is its number modulo the capacity
         self._columns: list[Array] = []
-        self._followers = np.full(capacity, _NONE)
+        self._followers = np.zeros(capacity, np.intp)  # takes no memory until it is written
         self._latest = np.full(stream_count, _NONE)  # the number of each stream's step that awaits a follower
 
     def __len__(self) -> int:

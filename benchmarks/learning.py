@@ -1,0 +1,86 @@
+"""Trains the neural learners on standard tasks, through a controller over TCP, and prints test scores.
+
+python -m benchmarks.learning [--seeds N ...] [WORD ...]     only the tasks whose names hold a WORD
+"""
+
+import argparse
+import csv
+import os
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import multiagentrl
+from multiagentrl.launch.settings import read_settings
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SPREAD = EXAMPLES / "spread_mappo.toml"
+TEST_GAMES = 100
+
+
+def mean_return(result):
+    return result.summary["test"]["teams"]["agent"]["mean"]
+
+
+def sum_of_two(result):
+    return 2 * mean_return(result)
+
+
+def first_players_wins(result):
+    with (result.folder / "games.csv").open(encoding="utf-8") as file:
+        if illegal := sum(int(row["illegal"]) for row in csv.DictReader(file)):
+            raise RuntimeError(f"{illegal} moves were illegal")
+    return result.summary["test"]["teams"]["player_0"]["win_rate"]
+
+
+@dataclass(frozen=True)
+class Task:
+    simulator: Path | str
+    target: float | None = None  # the least median
+    score: Callable = mean_return
+    settings: dict = field(default_factory=dict)
+    seed_count: int | None = None  # fewer than were asked for
+
+
+TASKS = {
+    "cartpole-ppo": Task(EXAMPLES / "cartpole_ppo.toml", 500),
+    "cartpole-dqn": Task(EXAMPLES / "cartpole_dqn.toml", 500),
+    "pendulum-ppo": Task(EXAMPLES / "pendulum_ppo.toml", -175),
+    "connect-four-ppo": Task(EXAMPLES / "connect_four_ppo.toml", 0.95, first_players_wins),
+    "acrobot-dqn": Task(EXAMPLES / "acrobot_dqn.toml", -80),
+    "foraging-qmix": Task(EXAMPLES / "foraging_qmix.toml", 0.95, sum_of_two, seed_count=1),
+    "spread-mappo": Task(SPREAD),
+    "spread-ppo": Task(SPREAD, settings={"agents": read_settings(SPREAD).agents["agent"].removeprefix("ma")}),
+    "spread-random": Task(SPREAD, settings={"agents": "random", "learn_steps": 0}),
+    "untuned-ppo": Task("gym:CartPole-v1", 475, settings={"agents": "ppo", "learn_games": 1500}),
+    "untuned-dqn": Task("gym:Acrobot-v1", -100, settings={"agents": "dqn", "learn_games": 800}),
+}
+
+
+def measure(task, seed):
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"seed": seed, "test_games": TEST_GAMES, "record": 0, "out": folder, "in_process": False}
+        return task.score(multiagentrl.run(task.simulator, **settings, **task.settings))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    asked = parser.parse_args()
+    print("| Task | Each seed | Median | Target | Met |\n|---|---|---|---|---|")
+    for name, task in TASKS.items():
+        if any(word.lower() in name for word in asked.words or [""]):
+            scores = [measure(task, seed) for seed in asked.seeds[: task.seed_count]]
+            median, target = statistics.median(scores), task.target
+            verdict = ["", ""] if target is None else [f"{target:g}", "yes" if median >= target else "no"]
+            cells = [name, ", ".join(f"{score:.4g}" for score in scores), f"{median:.4g}", *verdict]
+            print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

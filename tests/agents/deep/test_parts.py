@@ -1,0 +1,137 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from multiagentrl.agents.deep.distributions import Categorical, Gaussian, penalties
+from multiagentrl.agents.deep.encoding import History, StateEncoder
+from multiagentrl.agents.deep.networks import Normaliser, Perceptron
+from multiagentrl.agents.deep.optimiser import Adam
+from multiagentrl.agents.deep.qmix import Mixer
+from multiagentrl.agents.deep.replay import Replay, Steps
+from multiagentrl.agents.deep.rollout import Rollout
+from multiagentrl.common.terms import Box
+
+
+def noise(*shape, seed=0):
+    return torch.from_numpy(np.random.default_rng(seed).standard_normal(shape, "f"))
+
+
+def test_advantages_follow_each_agents_own_game():
+    # Every state is worth 2, so an error is the reward less 1, or less 2 at a termination.
+    rows = [  # seat, step, reward, ending, advantage
+        (0, 0, 2, "", 1 + 0.25 * (4 + 0.25 * 8)),
+        (1, 5, 3, "", 2 + 0.25 * 16),
+        (0, 1, 5, "", 4 + 0.25 * 8),
+        (0, 2, 10, "terminated", 8),
+        (1, 6, 17, "truncated", 16),
+        (1, 7, 33, "", 32),  # it came back, and then its adapter gave the game up
+        (1, 0, 65, "", 64),
+        (0, 0, 129, "", 128),
+    ]
+    seats, steps, rewards, endings, expected = map(np.array, zip(*rows, strict=True))
+    rollout = Rollout(
+        seats, steps, *[None] * 4, rewards, None, endings == "terminated", endings == "truncated"
+    )
+    values = np.full(len(rows), 2.0)
+    assert rollout.advantages(values, values, 0.5, 0.5).tolist() == expected.tolist()
+
+
+EVENTS = st.tuples(st.integers(0, 2), st.sampled_from(["", "", "", "terminated", "truncated", "given up"]))
+
+
+@given(st.lists(EVENTS, min_size=1, max_size=25), st.integers(1, 12), st.integers(1, 4))
+def test_returns_look_ahead_within_one_trajectory_even_after_the_ring_wraps(events, capacity, length):
+    replay = Replay(capacity, 3)
+    for number, (stream, ending) in enumerate(events):
+        state, flag = np.full((1, 1, 1), number), np.ones((1, 1), bool)
+        goes_on = flag & (ending != "terminated")
+        steps = Steps(state, state[0], flag, np.array([number + 1.0]), state, flag[None], goes_on)
+        replay.add(np.array([stream]), steps, np.array([ending.startswith("t")]))
+        if ending == "given up":
+            replay.cut(np.array([stream]))
+
+    joined, discounts = replay.look_ahead(np.arange(len(replay)), length, 0.5)
+    assert sorted(joined.states.ravel()) == list(range(len(events)))[-capacity:]
+    for row, first in enumerate(joined.states.ravel()):
+        path = []
+        for number in range(first, len(events)):
+            if (
+                events[number][0] == events[first][0]
+                and len(path) < length
+                and not (path and events[path[-1]][1])
+            ):
+                path.append(number)
+        assert joined.rewards[row] == sum(0.5**age * (number + 1) for age, number in enumerate(path))
+        assert joined.next_states[row].item() == path[-1]
+        assert discounts[row] == (0 if events[path[-1]][1] == "terminated" else 0.5 ** len(path))
+
+
+def test_flat_adam_steps_as_pytorchs_own_does():
+    ours = Perceptron([3, 8, 2], "tanh")
+    theirs, rows, targets = copy.deepcopy(ours), noise(16, 3), noise(16, 2, seed=1)
+    flat, usual = Adam(ours, max_norm=0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
+    for _ in range(20):
+        flat.descend((ours(rows) - targets).square().mean(), 0.01)
+        usual.zero_grad()
+        (theirs(rows) - targets).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        usual.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_the_normaliser_scales_by_all_it_has_seen_and_leaves_flags_alone():
+    rows = torch.cat([noise(50, 1) * 30 + 500, noise(50, 1, seed=1) > 1, torch.full((50, 1), 7)], 1)
+    normaliser = Normaliser(3)
+    for piece in rows.split([1, 9, 40]):
+        normaliser.show(piece)
+    first = (rows[:, 0] - rows[:, 0].mean()) / rows[:, 0].std(correction=0)
+    torch.testing.assert_close(normaliser(rows), torch.stack([first, rows[:, 1], torch.zeros(50)], 1))
+
+
+def test_draws_and_entropy_follow_the_chances_of_legal_actions():
+    logits, legal = np.log(np.float32([[1, 90, 3]] * 4000)), np.array([[True, False, True]] * 4000)
+    drawn = Categorical().draw(logits, legal, np.random.default_rng(0))
+    assert np.bincount(drawn) / 4000 == pytest.approx([0.25, 0, 0.75], abs=0.02)
+    entropy = Categorical().entropy(torch.from_numpy(logits), torch.from_numpy(penalties(legal)))
+    assert entropy.item() == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75), abs=1e-4)
+
+
+def test_the_gaussian_agrees_with_pytorchs():
+    outputs, drawn, gaussian = noise(5, 4), noise(5, 2, seed=1), Gaussian(Box([0, 0], 1))
+    usual = torch.distributions.Normal(outputs[:, :2], outputs[:, 2:].exp())
+    constant = float(np.log(2 * np.pi))
+    torch.testing.assert_close(
+        gaussian.log_chance(outputs, None, drawn)[:, 0] - constant, usual.log_prob(drawn).sum(1)
+    )
+    torch.testing.assert_close(gaussian.entropy(outputs, None), usual.entropy().sum(1).mean())
+
+
+def test_the_teams_value_never_falls_as_an_agents_rises():
+    values = noise(300, 1).requires_grad_()
+    Mixer(3, 4, 8)(values, noise(300, 4, seed=1)).sum().backward()
+    assert (values.grad > 0).all()
+
+
+def test_discrete_parts_and_words_become_flags_and_a_test_game_adds_no_word():
+    cell = {"kind": "tuple", "parts": [{"kind": "discrete", "start": -1, "count": 3}, None]}
+    encode = StateEncoder({"kind": "dict", "parts": {"cell": cell}}, vocabulary=2)
+
+    def row(word, is_learning):
+        return encode(np.array([{"word": word, "cell": (1, 0.5)}]), is_learning)[0].tolist()
+
+    assert row("new", False) == [0, 0, 1, 0.5, 0, 0]
+    assert row("old", True) == row("old", False) == [0, 0, 1, 0.5, 1, 0]
+
+
+def test_a_history_holds_the_latest_steps_of_one_game():
+    history, seat = History(2, state_size=1, action_size=1, length=2), np.array([1])
+    for step in (1, 2, 3):
+        history.add_states(seat, np.array([[step]]))
+        history.add_actions(seat, np.array([[-step]]))
+    assert history.add_states(seat, np.array([[4]])).tolist() == [[4, -3, 3, -2, 2]]
+    history.forget(seat)
+    assert history.add_states(seat, np.array([[5]])).tolist() == [[5, 0, 0, 0, 0]]
