@@ -30,7 +30,7 @@ export class Pad {
     if (names(turn) !== names(this.#turn)) {
       const buttons = turn.choices.slice(0, MOST_BUTTONS).map(({ label, key }, place) => {
         const cap = key ? element("kbd", {}, KEY_NAMES[key] ?? key.toUpperCase()) : "";
-        return element("button", { onclick: () => this.#move(place) }, cap, label);
+        return element("button", { onclick: () => this.#move(place) }, cap, " ", label === key ? "" : label);
       });
       this.#node.replaceChildren(...buttons);
     }

@@ -68,6 +68,9 @@ export const SHAPES = {
     pen.beginPath();
     pen.moveTo(-0.12, 0);
     pen.arc(0, 0, 0.48, gape, TURN - gape);
+    pen.closePath();
+    Object.assign(pen, { strokeStyle: SCREEN, lineWidth: 0.16 }); // sets it off from a heat map of its own colour
+    pen.stroke();
     pen.fill();
   },
 
