@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from multiagentrl.common.seeds import generator
 from multiagentrl.common.terms import Phase
 from multiagentrl.simulators.base import Game, Step
 from multiagentrl.simulators.wumpus import WumpusWorld
@@ -25,7 +26,7 @@ def cave(width=4, height=4, wumpus=(3, 3), gold=(3, 2), pits=()):
 def play(simulator, agent, seed=0, watch=lambda: None):
     """`watch` is called after each decision, before it is executed."""
     step = simulator.reset(Game(Phase.TEST, 0, seed))
-    agent.seed, agent.phase, agent.game_number, agent.agent_id, agent.rng = seed, Phase.TEST, 0, 0, None
+    agent.rng = generator(seed, Phase.TEST, 0, 0)
     agent.start_game()
     actions, score = [], 0
     while not (step.terminated or step.truncated):

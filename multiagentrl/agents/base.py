@@ -3,13 +3,42 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from multiagentrl.common import seeds
 from multiagentrl.common.pictures import Layer
 from multiagentrl.common.terms import Actions, AgentId, Phase
+
+T = TypeVar("T")
+
+
+@dataclass
+class Briefing:
+    """What the controller tells a whole team."""
+
+    team_ids: Sequence[AgentId]
+    actions: Actions | None
+    constants: Mapping[str, Any]
+    seed: int
+    phase: Phase = Phase.LEARN
+    progress: float = 0.0
+
+
+class _Briefed(Generic[T]):
+    """Reads from the briefing, unless the agent has taken this everyday name for something of its own."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, agent: "Agent | None", owner: type) -> T:
+        if agent is None:
+            return self  # type: ignore[return-value]
+        if not hasattr(agent, "briefing"):
+            raise AttributeError(f"{self._name} is set by the controller, after the constructor has run")
+        return getattr(agent.briefing, self._name)  # type: ignore[no-any-return]
 
 
 class Agent:
@@ -20,13 +49,14 @@ class Agent:
 
     team: str
     enemy_ids: Sequence[AgentId]
-    actions: Actions | None  # all of the team's actions
-    constants: Mapping[str, Any]
     map_width: int | None
     map_height: int | None
-    seed: int  # the experiment's
-    phase: Phase = Phase.LEARN
-    progress: float = 0.0  # how much of the learn phase is over, from 0 to 1
+    briefing: Briefing
+    actions = _Briefed[Actions | None]()  # all of the team's actions
+    constants = _Briefed[Mapping[str, Any]]()
+    seed = _Briefed[int]()  # the experiment's
+    phase = _Briefed[Phase]()
+    progress = _Briefed[float]()  # how much of the learn phase is over, from 0 to 1
 
     def get_policy(self) -> Any:
         """What it has learned: any value that could be sent as a state."""
@@ -61,15 +91,21 @@ class BaseControllerAgent(Agent, ABC):
     """Plays one agent id, one game at a time. Only `act` must be written."""
 
     agent_id: AgentId
-    ally_ids: Sequence[AgentId]
     game_number: int
     _rng: np.random.Generator | None = None
+
+    @cached_property
+    def ally_ids(self) -> Sequence[AgentId]:
+        """Made on first use: for every agent of a large team, these would outgrow all else."""
+        return tuple(agent_id for agent_id in self.briefing.team_ids if agent_id != self.agent_id)
 
     @property
     def rng(self) -> np.random.Generator:
         """Keyed by seed, phase, game and agent. Made on first use, since most games need none."""
         if self._rng is None:
-            self._rng = seeds.generator(self.seed, self.phase, self.game_number, self.agent_id)
+            self._rng = seeds.generator(
+                self.briefing.seed, self.briefing.phase, self.game_number, self.agent_id
+            )
         return self._rng
 
     @rng.setter

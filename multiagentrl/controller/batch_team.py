@@ -46,11 +46,11 @@ class BatchTeam(Team):
 
     def start_block(self, phase: Phase, first_game: int) -> None:
         super().start_block(phase, first_game)
-        self.agent.rng = seeds.generator(self.seed, phase, first_game, self.name)
+        self.agent.rng = seeds.generator(self.briefing.seed, phase, first_game, self.name)
 
     def open_games(self, slots: Array) -> None:
         super().open_games(slots)
-        self._keys[slots] = seeds.scramble(self._phase_keys[self.phase], self.games[slots, None])
+        self._keys[slots] = seeds.scramble(self._phase_keys[self.briefing.phase], self.games[slots, None])
         self.call("start_games", self.agent.start_games, slots)
 
     def set_legal(self, seat: int, actions: list[Any] | None) -> None:
@@ -80,13 +80,18 @@ class BatchTeam(Team):
 
     def decide(self, seats: Array, explore: bool) -> Any:
         now = self._decisions(seats)
-        if not self.box and not all_set(has_choice := now.legal @ np.ones(now.legal.shape[1], bool)):
-            self.refuse_dead_end(seats[~has_choice][0])
+        legal_count = int(np.count_nonzero(now.legal))
+        is_all_legal = 0 < legal_count == now.legal.size
+        if not (is_all_legal or self.box or (legal_count and len(seats) == 1)):
+            has_choice = now.legal @ np.ones(now.legal.shape[1], bool)
+            if not all_set(has_choice):
+                self.refuse_dead_end(seats[~has_choice][0])
         self._perceive(now)
         if self.learning:
             going_on = np.zeros(len(seats), bool)
             self._learn(now, going_on, going_on)
-        actions = self._checked(seats, self._call(seats, self.agent.act, now, explore and self.learning))
+        chosen = self._call(seats, self.agent.act, now, explore and self.learning)
+        actions = self._checked(seats, chosen, is_all_legal)
         if self.learning:
             self._call(seats, self._last_states.put, seats, now.states)
             self._last_legal[seats], self._last_actions[seats] = now.legal, actions
@@ -139,7 +144,7 @@ class BatchTeam(Team):
         self.owed[seats] = 0.0
         self._call(seats, self.agent.learn, transitions)
 
-    def _checked(self, seats: Array, chosen: Any) -> Array:
+    def _checked(self, seats: Array, chosen: Any, is_all_legal: bool) -> Array:
         actions = np.asarray(chosen)
         shape = (len(seats), *self._last_actions.shape[1:])
         if actions.shape != shape or actions.dtype.kind not in ("iuf" if self.box else "iu"):
@@ -151,6 +156,8 @@ class BatchTeam(Team):
         if self.box:
             is_action, is_legal = all_set(np.isfinite(actions)), self.box.holds(actions)
         elif is_action := all_below(actions, width := self._legal.shape[1]):
+            if is_all_legal:
+                return actions
             is_legal = self._legal.take(seats * width + actions)
         else:
             is_legal = (actions >= 0) & (actions < width)

@@ -23,7 +23,7 @@ from multiagentrl.controller.schedule import Hand, Schedule
 from multiagentrl.controller.team import Team
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 from multiagentrl.messages.requests import OpenMessage
-from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.storage.run_folder import RunFolder, slug
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -89,7 +89,7 @@ class Experiment:
                 self._notices.append(f"Going on from {self.schedule.phase} game {self.schedule.first:,}.")
             self.results = Results(folder, teams, progress and progress["results"])
             self.recorder = Recorder(folder, teams, settings.record, settings.live)
-            log.info("%s: %s %s", folder.path, "resumed" if resume else "started", settings.simulator)
+            log.info("%s: %s %s", folder.path, "resumed" if resume else "started", slug(settings.simulator))
             self._open_block()
         except BaseException:
             self._lock.release()
@@ -173,7 +173,7 @@ class Experiment:
         if self.schedule.phase is Phase.LEARN:
             progress, is_spent = self.schedule.progress, self.schedule.is_out_of_steps
             for team in self._learners:
-                team.set_progress(progress)
+                team.briefing.progress = progress
                 team.learning = not is_spent
 
     def _turn_block(self) -> None:
@@ -207,7 +207,7 @@ class Experiment:
             self.results.open_block(schedule.phase, schedule.first, schedule.size)
             for team in self.teams.values():
                 team.start_block(schedule.phase, schedule.first)
-                team.set_progress(schedule.progress if team.learning else 1.0)
+                team.briefing.progress = schedule.progress if team.learning else 1.0
         else:
             self.results.finish()
             self.is_finished = True

@@ -21,10 +21,9 @@ class OrdinaryTeam(Team):
 
     def __init__(self, lineup: TeamLineup, enemy_ids: tuple[AgentId, ...], games: Array, seed: int) -> None:
         super().__init__(lineup, enemy_ids, games, seed)
-        allies = [self.agent_ids[:member] + self.agent_ids[member + 1 :] for member in range(self.size)]
         for _ in games:
-            for agent_id, choice, ally_ids in zip(self.agent_ids, lineup.choices, allies, strict=True):
-                self.make_agent(choice, agent_id=agent_id, ally_ids=ally_ids)
+            for agent_id, choice in zip(self.agent_ids, lineup.choices, strict=True):
+                self.make_agent(choice, agent_id=agent_id)
         self._all_actions: Any = self.box or self.table.values
         self._legal: list[Any] = [self._all_actions] * self.seat_count
         self._states: list[Any] = [None] * self.seat_count  # those of the last decisions

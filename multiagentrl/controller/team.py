@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from multiagentrl.agents.base import Agent
+from multiagentrl.agents.base import Agent, Briefing
 from multiagentrl.common import limits
 from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolError, UsageError, require
 from multiagentrl.common.hashing import hashable
@@ -47,9 +47,8 @@ class Team(ABC):
         roster = lineup.roster
         self.lineup, self.name, self.agent_ids = lineup, roster.name, roster.agent_ids
         self.size = len(self.agent_ids)
-        self.games, self.seed = games, seed
-        self.phase, self.learning = Phase.LEARN, False
-        self.was_paid = False
+        self.games = games
+        self.learning = self.was_paid = False
         self._enemy_ids = enemy_ids
 
         actions = roster.actions
@@ -60,6 +59,7 @@ class Team(ABC):
         for constant in self.constants.values():
             if isinstance(constant, np.ndarray):
                 constant.flags.writeable = False
+        self.briefing = Briefing(self.agent_ids, self.box or self.table.values, self.constants, seed)
         self.state_dtype = roster.state_dtype
         if self.state_dtype is not None and actions is None:
             raise ProtocolError(f"team {self.name} has a state_layout, so it must declare its actions")
@@ -91,23 +91,16 @@ class Team(ABC):
             attributes,
             team=self.name,
             enemy_ids=self._enemy_ids,
-            actions=self.box or self.table.values,
-            constants=self.constants,
+            briefing=self.briefing,
             map_width=facts.get("map_width"),
             map_height=facts.get("map_height"),
-            seed=self.seed,
         )
+        vars(agent).pop("ally_ids", None)  # a placeholder from its constructor
         self.agents.append(agent)
         return agent
 
     def start_block(self, phase: Phase, first_game: int) -> None:
-        self.phase, self.learning = phase, phase is Phase.LEARN and self.lineup.learning
-        for agent in self.agents:
-            agent.phase = phase
-
-    def set_progress(self, progress: float) -> None:
-        for agent in self.agents:
-            agent.progress = progress
+        self.briefing.phase, self.learning = phase, phase is Phase.LEARN and self.lineup.learning
 
     def open_games(self, slots: Array) -> None:
         self.accounts_by_slot[slots] = self._blank_slot
@@ -212,7 +205,7 @@ class Team(ABC):
 
     def place(self, seat: int) -> str:
         slot, member = divmod(int(seat), self.size)
-        game = f"{self.phase} game {self.games[slot]}"
+        game = f"{self.briefing.phase} game {self.games[slot]}"
         return f"agent {self.agent_ids[member]!r} in {game}, step {self.steps[seat]}"
 
     def call(self, what: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

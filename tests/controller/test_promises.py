@@ -150,6 +150,25 @@ class TestAnAgentNeverSeesTwoGamesMixed:
         assert run(Corridor, Forgetful, learn_games=2).summary["learn"]["games"] == 2
         assert "Forgetful has no get_policy, so its learning will not be saved" in caplog.text
 
+    def test_an_agents_own_attributes_are_not_overwritten_by_the_controllers(self, run):
+        class Diarist(core.BaseControllerAgent):
+            def __init__(self):
+                self.actions, self.phase, self.progress, self.seed, self.ally_ids = (
+                    [],
+                    "own",
+                    "own",
+                    "own",
+                    None,
+                )
+
+            def act(self, state, legal_actions, explore):
+                assert (self.phase, self.progress, self.seed, len(self.ally_ids)) == ("own", "own", "own", 1)
+                assert legal_actions == ["left", "right"]
+                self.actions.append(legal_actions.pop())
+                return self.actions[-1]
+
+        assert run(Corridor, Diarist, learn_games=3).summary["test"]["teams"]["walker"]["mean"] > 0
+
     def test_when_no_agent_learns_the_learn_phase_is_skipped(self, run):
         assert run(Corridor, First).summary["learn"]["games"] == 0
         assert run(Corridor, "sarsa", test_games=0).summary["learn"]["games"] == Corridor.learn_games
