@@ -1,5 +1,6 @@
 """The ready-made loop around a simulator: two groups of games, so that both processes work at once."""
 
+import copy
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -69,7 +70,7 @@ class Loop(Adapter, Generic[SimulatorT]):
 
     def new_simulator(self) -> SimulatorT:
         if not self._spare:
-            self._spare.append(self._make())
+            self._spare.append(copy.copy(self.rules) if self.rules.copyable else self._make())
             self._made += self._spare
         if self.camera.is_live:
             self._spare[0].prepare_pictures()

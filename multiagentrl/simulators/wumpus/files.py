@@ -1,12 +1,10 @@
 """Reads worlds from a course file, from JSON Lines, or from a folder of them."""
 
 import json
-import os
 import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,50 +19,36 @@ class Loaded(NamedTuple):
     stray_pits: int  # how many lay off the board, and were left out
 
 
-class _Version(NamedTuple):
-    """Tells whether a file has changed, without reading it."""
-
-    path: str
-    size: int
-    changed: int
-
-
 class _Number(NamedTuple):
     value: object  # whatever stands where a number should
     line: int
 
 
 def load(path: Path) -> Loaded:
-    """Every world at `path`, in order. Simulators side by side share one reading."""
+    """Every world at `path`, in order."""
+    worlds, stray_pits = [], 0
     try:
-        versions = _versions(path.expanduser())
-        too_much = sum(version.size for version in versions) > MAX_BYTES
-        require(not too_much, f"{path} is over the limit of {MAX_BYTES // 10**6} MB of worlds")
-        require(versions, f"{path} holds no world files")
-        return _read_all(versions)
+        for file in _files(path.expanduser()):
+            for world in _read(file):
+                pits = frozenset(filter(world.holds, world.pits))
+                stray_pits += len(world.pits) - len(pits)
+                worlds.append(replace(world, pits=pits))
     except OSError as error:
         raise UsageError(f"cannot read worlds from {error.filename or path}: {error.strerror}") from None
-
-
-def _versions(path: Path) -> frozenset[_Version]:
-    if path.is_dir():
-        with os.scandir(path) as entries:
-            found = {file.path: file.stat() for file in entries if file.is_file() and file.name[0] != "."}
-    else:
-        found = {str(path): path.stat()}
-        require(path.is_file(), f"{path} is neither a file nor a folder")
-    return frozenset(_Version(name, stat.st_size, stat.st_mtime_ns) for name, stat in found.items())
-
-
-@lru_cache(maxsize=1)
-def _read_all(versions: frozenset[_Version]) -> Loaded:
-    worlds, stray_pits = [], 0
-    for name in sorted((version.path for version in versions), key=_natural_order):
-        for world in _read(Path(name)):
-            pits = frozenset(filter(world.holds, world.pits))
-            stray_pits += len(world.pits) - len(pits)
-            worlds.append(replace(world, pits=pits))
     return Loaded(tuple(worlds), stray_pits)
+
+
+def _files(path: Path) -> list[Path]:
+    files = (
+        [file for file in path.iterdir() if file.is_file() and file.name[0] != "."]
+        if path.is_dir()
+        else [path]
+    )
+    size = sum(file.stat().st_size for file in files)
+    require(path.is_dir() or path.is_file(), f"{path} is neither a file nor a folder")
+    require(size <= MAX_BYTES, f"{path} is over the limit of {MAX_BYTES // 10**6} MB of worlds")
+    require(files, f"{path} holds no world files")
+    return sorted(files, key=lambda file: _natural_order(file.name))
 
 
 def _natural_order(name: str) -> tuple[list[int | str], str]:

@@ -23,6 +23,7 @@ class WumpusWorld(Simulator):
     default_agents = {"explorer": "bayesian"}
     learn_games = 10_000
     test_games = 1000
+    copyable = True  # so that the worlds are read once
 
     def __init__(self, width: int | None = None, height: int | None = None, worlds: Path | None = None):
         for name, side in (("width", width), ("height", height)):

@@ -59,10 +59,11 @@ def test_a_folder_is_read_in_natural_order_without_hidden_files(tmp_path):
     assert [world.width for world in files.load(tmp_path).worlds] == [5, 9, 10]
 
 
-def test_a_file_is_parsed_again_only_when_it_has_changed(tmp_path):
-    first = load(tmp_path, json_line())
-    assert files.load(tmp_path / "world.txt") is first
-    assert len(load(tmp_path, json_line() * 2).worlds) == 2
+def test_games_side_by_side_share_one_reading_of_the_file(tmp_path, run, monkeypatch):
+    loaded, readings = load(tmp_path, json_line() * 9), []
+    monkeypatch.setattr(files, "load", lambda path: readings.append(path) or loaded)
+    result = run("wumpus", "knowledge", options={"worlds": tmp_path / "world.txt"}, parallel=9)
+    assert (len(readings), result.summary["test"]["games"]) == (1, 9)
 
 
 @pytest.mark.parametrize(
