@@ -1,9 +1,9 @@
 """Turns what ordinary games report into messages: single rows for a few games, columns for many."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from itertools import compress
-from typing import Any
+from itertools import chain, compress
+from operator import attrgetter, methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,40 +62,27 @@ class RowOutbox:
         return chosen
 
 
-class _Rows:
-    """Values of agents in games, in the order that they were reported."""
+class _Rows(NamedTuple):
+    """One team's part of what the games reported."""
 
-    def __init__(self) -> None:
-        self.games: list[int] = []
-        self.agent_ids: list[AgentId] = []
-        self.values: list[Any] = []
-        self.legal: dict[int, list[Any]] = {}  # by row
-
-    def add(self, game: int, values: Mapping[AgentId, Any], legal: Legal = None) -> None:
-        if legal:
-            rows = enumerate(values, len(self.games))
-            self.legal |= {row: as_list(legal[agent_id]) for row, agent_id in rows if agent_id in legal}
-        self.games += [game] * len(values)
-        self.agent_ids += values
-        self.values += values.values()
-
-    def of(self, members: Mapping[AgentId, int]) -> "_Rows":
-        own, part = [agent_id in members for agent_id in self.agent_ids], _Rows()
-        columns: tuple[list[Any], ...] = (self.games, self.agent_ids, self.values)
-        part.games, part.agent_ids, part.values = (list(compress(column, own)) for column in columns)
-        if self.legal:
-            kept = enumerate(compress(range(len(own)), own))
-            part.legal = {row: self.legal[old] for row, old in kept if old in self.legal}
-        return part
+    team: str
+    games: Array
+    members: Array
+    agent_ids: list[AgentId]
+    values: list[Any]
 
 
 class ColumnOutbox(RowOutbox):
+    """Keeps each game's mappings as they are, and takes them all apart at once when it flushes."""
+
     def __init__(self, client: Client, sides: Sequence[Side]) -> None:
         super().__init__(client)
         self._members = {
             side.name: {name: member for member, name in enumerate(side.agent_ids)} for side in sides
         }
-        self._rewards, self._finals, self._leaving, self._due = _Rows(), _Rows(), _Rows(), _Rows()
+        self._rewards: list[tuple[int, Mapping[AgentId, Any]]] = []
+        self._finals, self._leaving, self._due = self._rewards[:], self._rewards[:], self._rewards[:]
+        self._legal: dict[int, Mapping[AgentId, Collection[Any]]] = {}  # by game
         self._ended: list[tuple[int, bool, int]] = []
         self._asked: list[_Rows] = []
 
@@ -111,48 +98,80 @@ class ColumnOutbox(RowOutbox):
         legal: Legal,
         due: bool,
     ) -> None:
-        self._rewards.add(game, rewards)
-        (self._due if due else self._finals).add(game, states, legal)
+        self._rewards.append((game, rewards))
+        (self._due if due else self._finals).append((game, states))
+        if legal:
+            self._legal[game] = legal
 
     def finish(self, game: int, agent_id: AgentId | None, truncated: bool, outcome: Outcome) -> None:
         if agent_id is None:
             self._ended.append((game, truncated, outcome.code))
         else:
-            self._leaving.add(game, {agent_id: (truncated, outcome.code)})
+            self._leaving.append((game, {agent_id: (truncated, outcome.code)}))
 
     def flush_endings(self) -> None:
-        for rows, place in self._by_team(self._rewards):
-            self._queue(requests.RewardsMessage(*place, _numbers(rows)))
-        for rows, place in self._by_team(self._finals):
-            self._queue(_states(rows, place, due=False))
-        for rows, place in self._by_team(self._leaving):
-            self._queue(requests.FinishAgentsMessage(*place, *map(np.array, zip(*rows.values, strict=True))))
+        for rows in self._take(self._rewards):
+            self._queue(requests.RewardsMessage(*rows[:3], _numbers(rows)))
+        for rows in self._take(self._finals):
+            self._queue_states(rows, due=False)
+        for rows in self._take(self._leaving):
+            self._queue(
+                requests.FinishAgentsMessage(*rows[:3], *map(np.array, zip(*rows.values, strict=True)))
+            )
         if self._ended:
             self._queue(requests.FinishGamesMessage(*map(np.array, zip(*self._ended, strict=True))))
-        self._rewards, self._finals, self._leaving, self._ended = _Rows(), _Rows(), _Rows(), []
+            self._ended.clear()
 
     def flush_due(self) -> None:
-        self._asked = []
-        for rows, place in self._by_team(self._due):
-            self._queue(_states(rows, place, due=True))
-            self._asked.append(rows)
-        self._due = _Rows()
+        self._asked = self._take(self._due)
+        for rows in self._asked:
+            self._queue_states(rows, due=True)
+        self._legal.clear()
 
     def read_actions(self, replies: list[Any]) -> Chosen:
-        chosen: dict[int, dict[AgentId, Any]] = defaultdict(dict)
+        chosen: dict[int, dict[AgentId, Any]] = {}
         for rows, reply in zip(self._asked, replies, strict=False):
-            for game, agent_id, action in zip(rows.games, rows.agent_ids, reply.actions, strict=True):
-                chosen[game][agent_id] = action
+            for game, agent_id, action in zip(
+                rows.games.tolist(), rows.agent_ids, reply.actions, strict=True
+            ):
+                if game in chosen:
+                    chosen[game][agent_id] = action
+                else:
+                    chosen[game] = {agent_id: action}
         return chosen
 
-    def _by_team(self, rows: _Rows) -> list[tuple[_Rows, tuple[str, Array, Array]]]:
+    def _take(self, reported: list[tuple[int, Mapping[AgentId, Any]]]) -> list[_Rows]:
+        if not reported:
+            return []
+        numbers, mappings = zip(*reported, strict=True)
+        reported.clear()
+        games = np.array(numbers, np.int32).repeat(list(map(len, mappings)))
+        agent_ids = list(chain.from_iterable(mappings))
+        values = list(chain.from_iterable(map(methodcaller("values"), mappings)))
         parts = []
-        for team, members in self._members.items() if rows.games else ():
-            own = rows if len(self._members) == 1 else rows.of(members)
-            if count := len(own.games):
-                places = np.fromiter(map(members.__getitem__, own.agent_ids), np.int32, count)
-                parts.append((own, (team, np.array(own.games, np.int32), places)))
+        for team, members in self._members.items():
+            own_games, own_ids, own_values = games, agent_ids, values
+            if len(self._members) > 1:
+                own = list(map(members.__contains__, agent_ids))
+                own_games, own_ids, own_values = (
+                    games[own],
+                    list(compress(agent_ids, own)),
+                    list(compress(values, own)),
+                )
+            if own_ids:
+                places = np.fromiter(map(members.__getitem__, own_ids), np.int32, len(own_ids))
+                parts.append(_Rows(team, own_games, places, own_ids, own_values))
         return parts
+
+    def _queue_states(self, rows: _Rows, due: bool) -> None:
+        legal = None
+        if self._legal:
+            pairs = zip(rows.games.tolist(), rows.agent_ids, strict=True)
+            listed = (
+                self._legal[game].get(agent_id) if game in self._legal else None for game, agent_id in pairs
+            )
+            legal = [None if actions is None else as_list(actions) for actions in listed]
+        self._queue(requests.StatesMessage(*rows[:3], _stacked(rows.values), legal, due))
 
 
 def _numbers(rows: _Rows) -> Array:
@@ -165,14 +184,9 @@ def _numbers(rows: _Rows) -> Array:
     return np.array(rows.values, float)
 
 
-def _states(rows: _Rows, place: tuple[str, Array, Array], due: bool) -> requests.StatesMessage:
-    states: Any = rows.values
-    first = states[0]
-    if type(first) is np.ndarray and first.ndim:  # one array packs far quicker than many
-        shape, dtype = first.shape, first.dtype
-        if all(
-            type(state) is np.ndarray and state.dtype is dtype and state.shape == shape for state in states
-        ):
-            states = np.array(states)
-    legal = [rows.legal.get(row) for row in range(len(states))] if rows.legal else None
-    return requests.StatesMessage(*place, states, legal, due)
+def _stacked(states: list[Any]) -> list[Any] | Array:
+    """Arrays of one shape and dtype as one array, which packs far quicker."""
+    are_arrays = type(states[0]) is np.ndarray and states[0].ndim and set(map(type, states)) == {np.ndarray}
+    if are_arrays and len(set(map(attrgetter("dtype", "shape"), states))) == 1:
+        return np.array(states, states[0].dtype)
+    return states

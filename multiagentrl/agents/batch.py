@@ -36,7 +36,7 @@ class Decisions(Rows):
 
     def random(self, stream: int = 0) -> Array:
         """A number in [0, 1) for each row, whichever games run beside it. Streams go up to 255."""
-        return seeds.to_unit(seeds.scramble(self.keys, (self.steps << 8) + stream))
+        return seeds.uniform(self.keys, self.steps, stream)
 
 
 @dataclass(slots=True)

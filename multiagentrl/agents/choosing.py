@@ -1,5 +1,8 @@
 """Choosing among legal actions, for many rows at once, and how much to explore."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 import numpy as np
 
 from multiagentrl.common.terms import Array
@@ -7,7 +10,10 @@ from multiagentrl.common.terms import Array
 
 def draw(weights: Array, uniform: Array) -> Array:
     """For each row a column, with a chance in proportion to its weight. Flags are weights too."""
-    totals = weights.cumsum(axis=1)
+    if len(weights) == 1:  # several times quicker without arrays
+        running = list(accumulate(weights[0].tolist()))
+        return np.array([bisect_right(running, uniform.item() * running[-1]) % len(running)])
+    totals = weights.cumsum(axis=1, dtype=np.float64)
     return np.asarray((totals > (uniform * totals[:, -1])[:, None]).argmax(axis=1))
 
 

@@ -117,5 +117,5 @@ def _show(play: Callable[["Watcher"], "Result"], trace: bool = False, is_local: 
                 raise StoppedError(str(stop) or "stopped before the experiment began") from None
             folder = Path(display.plan.folder)
             way = f"`multiagentrl resume {folder}`" if is_local else f"this command and --name {folder.name}"
-            raise StoppedError(f"stopped. What was learned is saved; go on with {way}") from None
+            raise StoppedError(f"stopped. Go on from the last checkpoint with {way}") from None
     print_result(result)

@@ -27,7 +27,6 @@ def controller(
     ] = 5.0,
 ) -> None:
     """Host agents for any number of adapters, until Ctrl-C or SIGTERM."""
-    from multiagentrl.controller.controller import Controller
     from multiagentrl.controller.service import serve
     from multiagentrl.launch.children import on_stop_signals
     from multiagentrl.launch.hosting import controller_config
@@ -50,7 +49,7 @@ def controller(
     with on_stop_signals(on_signal):
         listener = Listener(bind, None if key is None else read_key(key))
         print(f"Listening on {listener.endpoint}", flush=True)
-        serve(Controller(config), listener, stop)
+        serve(config, listener, stop)
 
 
 def status(
@@ -68,20 +67,21 @@ def status(
     from multiagentrl.messages.requests import StatusMessage
 
     def look() -> Any:
-        client = Client(link)
-        client.queue(StatusMessage())
-        return client.exchange()[0], time.monotonic()
+        with connected(Address(connect, key, wait), wait) as link:
+            client = Client(link)
+            client.queue(StatusMessage())
+            return client.exchange()[0], time.monotonic()
 
-    with connected(Address(connect, key, wait), wait) as link:
-        try:
-            before, started = look()
-            time.sleep(_RATE_SECONDS if before.experiments else 0)
+    try:
+        now, ended = before, started = look()
+        if before.experiments:
+            time.sleep(_RATE_SECONDS)
             now, ended = look()
-        except LinkError as error:
-            if not isinstance(error.__context__, TimeoutError):
-                raise
-            print(f"The controller at {connect} is alive, and busy with a long update.")
-            return
+    except LinkError as error:
+        if not isinstance(error.__context__, TimeoutError):
+            raise
+        print(f"The controller at {connect} is alive, and busy with a long update.")
+        return
     print(f"multiagentrl {now.version} at {connect}: {len(now.experiments)} running.")
     earlier = {(one["folder"], one["phase"]): one["steps"] for one in before.experiments}
     rows = []

@@ -1,6 +1,8 @@
 """Every random stream is a function of the experiment's seed and of where the stream is used."""
 
 import hashlib
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from multiagentrl.common.terms import Array, Phase
 
 MAX_GAMES = 2**30
 _31_BITS = 2**31 - 1
-_ODD_CONSTANTS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+_64_BITS = 2**64 - 1
 
 
 def key(*parts: int | str) -> int:
@@ -33,14 +35,28 @@ def world_seeds(seed: int, phase: Phase, games: Array) -> Array:
     return seeds
 
 
+def _split_mix(stream: Any, counter: Any, wrap: Callable[[Any], Any]) -> Any:
+    """The SplitMix64 generator. `wrap` cuts a Python integer to 64 bits, as an array does by itself."""
+    bits = wrap(stream + counter * 0x9E3779B97F4A7C15)
+    bits = wrap((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9)
+    bits = wrap((bits ^ (bits >> 27)) * 0x94D049BB133111EB)
+    return bits ^ (bits >> 31)
+
+
 def scramble(keys: Array, counters: Array | int) -> Array:
-    """The `counters`-th 64 random bits of each stream in `keys` (the SplitMix64 generator)."""
-    bits = keys + np.array(counters, np.uint64, ndmin=1) * _ODD_CONSTANTS[0]
-    bits = (bits ^ (bits >> 30)) * _ODD_CONSTANTS[1]
-    bits = (bits ^ (bits >> 27)) * _ODD_CONSTANTS[2]
-    return np.asarray(bits ^ (bits >> 31))
+    """The `counters`-th 64 random bits of each stream in `keys`."""
+    return np.asarray(_split_mix(keys, np.array(counters, np.uint64, ndmin=1), np.asarray))
 
 
 def to_unit(bits: Array) -> Array:
     """Random bits as numbers in [0, 1)."""
     return np.asarray((bits >> 11).view(np.int64) * 2.0**-53)
+
+
+def uniform(keys: Array, steps: Array, stream: int) -> Array:
+    """A number in [0, 1) for each key, step and stream below 256."""
+    if len(keys) == 1:  # ten times quicker without arrays
+        return np.array(
+            [(_split_mix(keys.item(), steps.item() * 256 + stream, _64_BITS.__and__) >> 11) * 2.0**-53]
+        )
+    return to_unit(scramble(keys, steps * 256 + stream))

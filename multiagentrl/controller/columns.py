@@ -24,6 +24,8 @@ def all_set(flags: Array) -> bool:
 
 
 def all_below(places: Array, limit: int) -> bool:
+    if places.size == 1:
+        return bool(0 <= places.item() < limit)
     return all_set(places.view(np.uintp) < limit)  # as unsigned numbers, negative ones are huge
 
 

@@ -1,4 +1,4 @@
-"""The controller itself: request bytes in, reply bytes out. It does no I/O on the link."""
+"""The controller of many adapters: request bytes in, each applied exactly once, and reply bytes out."""
 
 import logging
 import time
@@ -7,82 +7,102 @@ from typing import Any
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError
-from multiagentrl.controller.experiment import Config
+from multiagentrl.controller.experiment import Config, Experiment
 from multiagentrl.controller.experiments import Experiments
 from multiagentrl.controller.session import Session
 from multiagentrl.messages.codec import Decoder, Encoder
-from multiagentrl.messages.envelope import Sealer, unseal
+from multiagentrl.messages.envelope import MAX_OUTSTANDING, Sealer, unseal
 from multiagentrl.messages.order import Stage
 from multiagentrl.messages.replies import ErrorMessage
 from multiagentrl.messages.schema import write_message
 
 log = logging.getLogger("multiagentrl.controller")
 
-RETURN_SECONDS = 20.0  # how long a disconnected adapter has to come back
+_LAST_REPLY_SECONDS = 60.0
 _QUIET_SECONDS = 2.0  # after which an adapter's connection is checked
 
 
-class Controller:
-    def __init__(self, config: Config, return_seconds: float = RETURN_SECONDS) -> None:
-        self.experiments = Experiments(config)
-        self._return_seconds = return_seconds
-        self._decode, self._encode = Decoder(), Encoder()
-        self._sessions: dict[str, Session] = {}
-        self._closed: dict[str, Session] = {}  # kept a while, in case their last reply was lost
-        self._missing_since: dict[str, float] = {}
+class _Peer:
+    def __init__(self, name: str, session: Session) -> None:
+        self.session, self.seal = session, Sealer(name).seal
+        self.last_replies = [b""] * MAX_OUTSTANDING
+        self.route: Any = None
+        self.last_heard = time.monotonic()
+        self.missing_since: float | None = None
 
-    def handle(self, request: bytes, route: Any = None) -> bytes | None:
+
+class Controller:
+    def __init__(self, config: Config, probe: Callable[[Any, bytes], bool], return_seconds: float) -> None:
+        """`probe` sends an empty reply along a route, and says whether anyone is still there."""
+        self.experiments = Experiments(config, self._free_if_deserted)
+        self._probe, self._return_seconds = probe, return_seconds
+        self._decode, self._encoder = Decoder().decode, Encoder()
+        self._peers: dict[str, _Peer] = {}
+        self._closed: dict[str, _Peer] = {}  # kept a while, in case their last reply was lost
+
+    def handle(self, request: bytes, route: Any) -> bytes | None:
+        """The reply. A request that overtook a lost one gets none, since both will be sent again."""
         name, number = "", 0
         try:
             name, number, messages = unseal(self._decode(request))
-            session = self._sessions.get(name) or self._closed.get(name) or self._open(name, number)
+            peer = self._peers.get(name) or self._closed.get(name) or self._open(name, number)
         except ProtocolError as error:
-            return Sealer(name)(number, [self._encode(write_message(ErrorMessage(error.code, str(error))))])
-        session.route = route
-        reply = session.handle(number, messages)
-        if session.stage is Stage.CLOSED:
-            self._retire(name)
+            refusal = write_message(ErrorMessage(error.code, str(error)))
+            return Sealer(name).seal(number, [self._encoder.encode(refusal)])
+        session, peer.route = peer.session, route
+        if number != session.requests_answered + 1:
+            is_repeat = (
+                max(0, session.requests_answered - MAX_OUTSTANDING) < number <= session.requests_answered
+            )
+            return peer.last_replies[number % MAX_OUTSTANDING] if is_repeat else None
+        reply = peer.seal(number, session.encode(session.answer(messages)))
+        peer.last_replies[number % MAX_OUTSTANDING], peer.last_heard = reply, time.monotonic()
+        if session.stage is Stage.CLOSED and name in self._peers:
+            self._closed[name] = self._peers.pop(name)
+            if len(self._closed) > limits.ADAPTERS:
+                del self._closed[next(iter(self._closed))]
         return reply
 
-    def _open(self, name: str, number: int) -> Session:
+    def _open(self, name: str, number: int) -> _Peer:
         if number != 1:
             raise ProtocolError(
                 "this session is unknown: a first request has id 1, and a later one fails if the controller "
                 "has restarted or had given the adapter up. Start again; a named experiment goes on from "
                 "its checkpoint"
             )
-        if len(self._sessions) >= limits.ADAPTERS:
+        if len(self._peers) >= limits.ADAPTERS:
             raise ProtocolError(f"the controller has reached its limit of {limits.ADAPTERS} adapters")
-        session = self._sessions[name] = Session(name, self.experiments, self._encode)
-        return session
+        peer = self._peers[name] = _Peer(name, Session(self.experiments, self._encoder))
+        return peer
 
-    def _retire(self, name: str) -> None:
-        self._missing_since.pop(name, None)
-        if name in self._sessions:
-            self._closed[name] = self._sessions.pop(name)
-            if len(self._closed) > limits.ADAPTERS:
-                del self._closed[next(iter(self._closed))]
+    def _is_connected(self, peer: _Peer) -> bool:
+        return self._probe(peer.route, peer.seal(0, []))
 
-    def tidy(self, is_connected: Callable[[Any, bytes], bool]) -> None:
-        """Save and free what vanished adapters left. `is_connected` sends a probe along a route."""
-        now = time.monotonic()
-        is_stopping = self.experiments.is_stopping
-        for name, session in list(self._sessions.items()):
-            is_quiet = is_stopping or now - session.last_heard > min(_QUIET_SECONDS, self._return_seconds)
-            if not is_quiet or is_connected(session.route, session.seal(0, [])):
-                self._missing_since.pop(name, None)
-            elif is_stopping or now - self._missing_since.setdefault(name, now) >= self._return_seconds:
-                log.warning("an adapter has vanished")
-                session.close()
-                del self._sessions[name]
-                self._missing_since.pop(name, None)
-        oldest = now - 3 * RETURN_SECONDS
-        self._closed = {
-            name: session for name, session in self._closed.items() if session.last_heard > oldest
-        }
+    def _give_up(self, name: str) -> None:
+        log.warning("an adapter has vanished")
+        self._peers.pop(name).session.close()
+
+    def _free_if_deserted(self, experiment: Experiment) -> None:
+        own = {name: peer for name, peer in self._peers.items() if peer.session.experiment is experiment}
+        if not any(map(self._is_connected, own.values())):
+            for name in own:
+                self._give_up(name)
+
+    def tidy(self) -> None:
+        """Save and free what vanished adapters left."""
+        now, is_stopping = time.monotonic(), self.experiments.is_stopping
+        for name, peer in list(self._peers.items()):
+            is_quiet = is_stopping or now - peer.last_heard > min(_QUIET_SECONDS, self._return_seconds)
+            if not is_quiet or self._is_connected(peer):
+                peer.missing_since = None
+                continue
+            peer.missing_since = peer.missing_since or now
+            if is_stopping or now - peer.missing_since >= self._return_seconds:
+                self._give_up(name)
+        oldest = now - _LAST_REPLY_SECONDS
+        self._closed = {name: peer for name, peer in self._closed.items() if peer.last_heard > oldest}
         self.experiments.forget_finished()
 
     def close(self) -> None:
-        for session in self._sessions.values():
-            session.close()
-        self._sessions.clear()
+        while self._peers:
+            self._peers.popitem()[1].session.close()

@@ -4,6 +4,7 @@ import hmac
 import logging
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 
 from multiagentrl import __version__
@@ -24,8 +25,10 @@ _LATECOMER_SECONDS = 60.0  # how long a finished experiment waits for the worker
 
 
 class Experiments:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, free_if_deserted: Callable[[Experiment], None] = lambda _: None
+    ) -> None:
+        self._config, self._free_if_deserted = config, free_if_deserted
         self.running: list[Experiment] = []
         self._awaiting_latecomers: dict[Experiment, float] = {}
         self.is_stopping = False
@@ -46,11 +49,12 @@ class Experiments:
     def join(self, settings: OpenMessage, roster: Roster) -> Experiment:
         lineup = Lineup(settings, roster, self._config.registry)
         if (experiment := self._named(settings)) is not None:
+            self._free_if_deserted(experiment)  # this adapter may be a dead one, started again
+        if (experiment := self._named(settings)) is not None:
             what = f"the running experiment {settings.name}"
             require(
                 settings.share and experiment.settings.share,
-                f"{what} has an adapter already. To feed it from several, start each with --share; "
-                "if its adapter has died, try again in a few seconds",
+                f"{what} has an adapter already. To feed it from several, start each with --share",
             )
             lineup.check_sharable()
             check_same(experiment.identity, identify(settings, roster, lineup), what)

@@ -71,7 +71,7 @@ class Recorder:
         self.replays: dict[int, _Replay] = {}  # by slot
         self.live_frames: list[FrameMessage] = []
         self._moves: dict[int, list[dict[str, Any]]] = {}
-        self._encode, self._brief = Encoder(exact=False), _Brief().repr
+        self._encode, self._brief = Encoder(exact=False).encode, _Brief().repr
 
     def watch(self, game: int, slot: int) -> None:
         self.replays[slot] = _Replay(game)
@@ -117,7 +117,7 @@ class Recorder:
         if replay.game < self._record:
             self._folder.write_replay(replay.game, replay.frames)
 
-    def _add_frame(self, slot: int, moves: list[dict[str, Any]], endings: list[dict[str, Any]]) -> None:
+    def frame_so_far(self, slot: int) -> dict[str, Any]:
         replay = self.replays[slot]
         scores = [
             {
@@ -127,13 +127,10 @@ class Recorder:
             }
             for team, seat in self._seats(slot)
         ]
-        frame = {
-            "game": replay.game,
-            "picture": replay.picture,
-            "moves": moves,
-            "scores": scores,
-            "endings": endings,
-        }
+        return {"game": replay.game, "picture": replay.picture, "moves": [], "scores": scores, "endings": []}
+
+    def _add_frame(self, slot: int, moves: list[dict[str, Any]], endings: list[dict[str, Any]]) -> None:
+        replay, frame = self.replays[slot], self.frame_so_far(slot) | {"moves": moves, "endings": endings}
         replay.picture = None
         if self._live:
             self.live_frames.append(FrameMessage(frame))

@@ -1,18 +1,17 @@
-"""One adapter's conversation: numbered requests, each applied exactly once."""
+"""One adapter's conversation: its requests in, and their answers out."""
 
 import logging
-import time
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolError, StoppedError
+from multiagentrl.controller.experiment import Experiment
 from multiagentrl.controller.experiments import Experiments
 from multiagentrl.controller.play import Play
 from multiagentrl.controller.roster import Roster
 from multiagentrl.messages import requests
 from multiagentrl.messages.codec import Encoder, UnsendableError
-from multiagentrl.messages.envelope import MAX_OUTSTANDING, Sealer
 from multiagentrl.messages.order import Stage, advance
 from multiagentrl.messages.replies import AckMessage, ErrorMessage, ResultsMessage
 from multiagentrl.messages.schema import REQUESTS, name_of, read_message, write_message
@@ -21,31 +20,32 @@ log = logging.getLogger("multiagentrl.controller")
 
 
 class Session:
-    def __init__(self, name: str, experiments: Experiments, encode: Encoder) -> None:
-        self._experiments, self._encode = experiments, encode
-        self.seal = Sealer(name)
+    def __init__(self, experiments: Experiments, encoder: Encoder) -> None:
+        self._experiments, self._encode = experiments, encoder.encode
         self.stage = Stage.NEW
-        self.route: Any = None
-        self.last_heard = time.monotonic()
-        self._last_number = 0
-        self._last_replies = [b""] * MAX_OUTSTANDING
+        self.requests_answered = 0
         self._settings = requests.OpenMessage()
         self._roster = Roster()
         self._play: Play | None = None
         self._in_game: dict[type, Callable[[Any], Any]] = {}  # empty unless the stage allows them
 
-    def handle(self, number: int, messages: list[Any]) -> bytes | None:
-        """The reply. A request that overtook a lost one gets none, since both will be sent again."""
-        if number != self._last_number + 1:
-            is_repeat = max(0, self._last_number - MAX_OUTSTANDING) < number <= self._last_number
-            return self._last_replies[number % MAX_OUTSTANDING] if is_repeat else None
+    @property
+    def experiment(self) -> Experiment | None:
+        return None if self._play is None else self._play.experiment
+
+    def answer(self, messages: list[Any]) -> list[Any]:
         try:
-            replies = self._encode_replies(self._apply(messages) or [AckMessage()])
+            replies = self._apply(messages) or [AckMessage()]
         except Exception as error:
-            replies = self._encode_replies([self._fail(error)])
-        self._last_number, self.last_heard = number, time.monotonic()
-        reply = self._last_replies[number % MAX_OUTSTANDING] = self.seal(number, replies)
-        return reply
+            replies = [self._fail(error)]
+        self.requests_answered += 1
+        return replies
+
+    def encode(self, replies: list[Any]) -> list[bytes]:
+        try:
+            return [self._encode(write_message(reply)) for reply in replies]
+        except UnsendableError as error:
+            return self.encode([self._fail(AgentError(f"an agent's answer is not valid: {error}"))])
 
     def _apply(self, messages: list[Any]) -> list[Any]:
         if self._play is not None and self._play.experiment.failure is not None:
@@ -63,7 +63,7 @@ class Session:
             except ProtocolError as error:
                 name = "" if message is None else f" ({name_of(message)})"
                 raise ProtocolError(
-                    f"message {index + 1}{name} of request {self._last_number + 1}: {error}"
+                    f"message {index + 1}{name} of request {self.requests_answered + 1}: {error}"
                 ) from None
         if (play := self._play) is not None:
             play.decide()
@@ -105,12 +105,6 @@ class Session:
         if experiment.failure is not None and not isinstance(experiment.failure, StoppedError):
             raise experiment.failure  # such as a full disk
         return [ResultsMessage(experiment.is_finished, experiment.results.summary())]
-
-    def _encode_replies(self, replies: list[Any]) -> list[bytes]:
-        try:
-            return [self._encode(write_message(reply)) for reply in replies]
-        except UnsendableError as error:
-            raise AgentError(f"an agent's answer is not valid: {error}") from None
 
     def _fail(self, error: Exception) -> ErrorMessage:
         """End the session. An adapter's own mistake leaves a shared experiment to the others."""

@@ -2,10 +2,8 @@
 
 import contextlib
 import logging
-import math
 import secrets
 import threading
-from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +13,12 @@ from multiagentrl.launch.children import Child, answer
 
 if TYPE_CHECKING:
     from multiagentrl.adapters.client import Link
-    from multiagentrl.controller.controller import Controller
     from multiagentrl.controller.experiment import Config
 
 # Each side imports only its own half, inside the functions, since start-up time is most of a short run.
 
 DEFAULT_PARENT = Path("runs")
+REPLY_SECONDS = 3600.0  # for an agent to answer
 
 
 @dataclass(frozen=True)
@@ -40,60 +38,39 @@ def controller_config(
     from multiagentrl.controller.registry import Registry
 
     more.setdefault("single_run", out is not None)
-    return Config(Path(out or DEFAULT_PARENT), Registry(sources, classes), write_report=_write_report, **more)
+    return Config(Path(out or DEFAULT_PARENT), Registry(sources, classes), write_report=write_report, **more)
 
 
-def _write_report(folder: Path) -> None:
-    from multiagentrl.report import write_report
+def write_report(folder: Path) -> None:
+    from multiagentrl import report
 
     try:
-        write_report(folder)
+        report.write_report(folder)
     except Exception as error:  # the results are safe on disk, and matter more
         logging.getLogger("multiagentrl").warning(
             "The run is saved, but not its report: %s. `multiagentrl report %s` tries again.", error, folder
         )
 
 
-class InProcessLink:
-    """Hands each request straight to a controller. The bytes and their order are those of a socket."""
-
-    timeout = math.inf
-
-    def __init__(self, controller: "Controller") -> None:
-        self._controller = controller
-        self._replies: deque[bytes] = deque()
-
-    def send(self, request: bytes) -> None:
-        if (reply := self._controller.handle(request)) is not None:
-            self._replies.append(reply)
-
-    def receive(self) -> bytes:
-        return self._replies.popleft()
-
-    def settle(self) -> None:
-        pass
-
-
 @contextlib.contextmanager
 def in_process(config: "Config") -> Iterator["Link"]:
-    from multiagentrl.controller.controller import Controller
+    from multiagentrl.controller.local import LocalLink
 
     _quieten_controller()
-    with contextlib.closing(Controller(config)) as controller:
-        yield InProcessLink(controller)
+    with contextlib.closing(LocalLink(config)) as link:
+        yield link
 
 
 @contextlib.contextmanager
 def connected(address: Address, timeout: float | None, **more: Any) -> Iterator["Link"]:
+    from multiagentrl.adapters.remote import RemoteLink
+    from multiagentrl.transport.connection import PATIENCE_SECONDS, Connection
     from multiagentrl.transport.keys import await_key
-    from multiagentrl.transport.link import PATIENCE_SECONDS, REPLY_SECONDS, SocketLink
 
     patience = address.patience or PATIENCE_SECONDS
     key = None if address.key_file is None else await_key(address.key_file, patience)
-    with contextlib.closing(
-        SocketLink(address.endpoint, key, patience, timeout or REPLY_SECONDS, **more)
-    ) as link:
-        yield link
+    with contextlib.closing(Connection(address.endpoint, key, patience, **more)) as connection:
+        yield RemoteLink(connection, timeout or REPLY_SECONDS)
 
 
 class PrivateController(Child):
@@ -111,15 +88,14 @@ class PrivateController(Child):
 
 
 def _serve_privately(task: dict[str, Any], stop: threading.Event) -> None:
-    from multiagentrl.controller.controller import Controller
     from multiagentrl.controller.service import serve
     from multiagentrl.transport.listener import Listener
 
     _quieten_controller()
-    controller = Controller(controller_config(**task))
+    config = controller_config(**task)
     listener = Listener("tcp://127.0.0.1:*")
     answer(listener.endpoint)
-    serve(controller, listener, stop)
+    serve(config, listener, stop)
 
 
 def _quieten_controller() -> None:

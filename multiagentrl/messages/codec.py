@@ -85,7 +85,7 @@ class Encoder:
     def __init__(self, exact: bool = True) -> None:
         self._pack = msgpack.Packer(strict_types=True, default=_stand_in if exact else _plain_stand_in).pack
 
-    def __call__(self, value: Any) -> bytes:
+    def encode(self, value: Any) -> bytes:
         try:
             return self._pack(value)  # type: ignore[no-any-return]
         except ValueError as error:  # too deep, holds itself, or is not valid Unicode
@@ -108,7 +108,7 @@ class Decoder:
         self._unused_markers = 0
         self._markers = {letter: _Marker(build) for letter, build in _CONTAINERS.items()}
 
-    def __call__(self, data: bytes) -> Any:
+    def decode(self, data: bytes) -> Any:
         self._unused_markers = 0
         try:
             if len(data) < _UNCOUNTED_BYTES:
@@ -169,9 +169,9 @@ class Decoder:
 
 def encode(value: Any) -> bytes:
     """For policies and other files, where refusing a defaultdict would lose what was learned."""
-    return Encoder(exact=False)(value)
+    return Encoder(exact=False).encode(value)
 
 
 def decode(data: bytes) -> Any:
     """For this machine's own bytes and files, which may be larger than a message."""
-    return Decoder(max_items=math.inf)(data)
+    return Decoder(max_items=math.inf).decode(data)

@@ -23,7 +23,7 @@ class Sealer:
         self._start = self._packer.pack_map_header(4) + b"".join(map(self._packer.pack, start))
         self._messages_key = self._packer.pack("messages")
 
-    def __call__(self, number: int, messages: Sequence[bytes]) -> bytes:
+    def seal(self, number: int, messages: Sequence[bytes]) -> bytes:
         packer = self._packer
         count = packer.pack_array_header(len(messages))
         return b"".join((self._start, packer.pack(number), self._messages_key, count, *messages))

@@ -11,8 +11,8 @@ from multiagentrl.adapters.conduct import Result, Watcher, conduct
 from multiagentrl.agents.base import BaseControllerAgent
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Box
-from multiagentrl.controller.controller import Controller
-from multiagentrl.launch.hosting import InProcessLink, controller_config
+from multiagentrl.controller.local import LocalLink
+from multiagentrl.launch.hosting import controller_config
 from multiagentrl.launch.opening import opening
 from multiagentrl.launch.settings import Settings
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
@@ -43,7 +43,8 @@ def play(settings: Settings, audience: Audience, scratch: Path, games: int = 1) 
     _let_seed_pick_world(simulator, settings.seed or 0)
     if type(limit := getattr(simulator, "max_steps", None)) is int:
         audience.on_step_limit(limit)
-    classes = {HUMAN: _human(audience, lambda: _peek(controller))}
+    # A frame is sent once everyone has acted, which is too late for a person.
+    classes = {HUMAN: _human(audience, lambda: link.experiments.running[0].recorder.frame_so_far(slot=0))}
     with (
         tempfile.TemporaryDirectory(dir=scratch) as out,
         adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls})) as adapter,
@@ -52,8 +53,8 @@ def play(settings: Settings, audience: Audience, scratch: Path, games: int = 1) 
         config.write_report = lambda folder: None
         message = opening(settings, found, simulator)
         message.live = True
-        with contextlib.closing(Controller(config)) as controller:
-            return conduct(adapter, InProcessLink(controller), message, audience)
+        with contextlib.closing(LocalLink(config)) as link:
+            return conduct(adapter, link, message, audience)
 
 
 def _let_seed_pick_world(simulator: Any, seed: int) -> None:
@@ -61,17 +62,6 @@ def _let_seed_pick_world(simulator: Any, seed: int) -> None:
     if isinstance(simulator, Simulator) and (count := simulator.max_test_games):
         reset = simulator.reset
         simulator.reset = lambda game: reset(dataclasses.replace(game, number=seed % count))  # type: ignore[method-assign]
-
-
-def _peek(controller: Controller) -> dict[str, Any]:
-    """The frame that is being made. It is sent only once everyone has acted, too late for a person."""
-    [experiment] = controller.experiments.running
-    scores = [
-        {"agent": str(agent_id), "team": team.name, "return": team.returns.item(seat)}
-        for agent_id, (team, seat) in experiment.members.items()
-        if team.took_part[seat]
-    ]
-    return {"picture": experiment.recorder.replays[0].picture, "moves": [], "scores": scores, "endings": []}
 
 
 def _human(audience: Audience, peek: Callable[[], dict[str, Any]]) -> type[BaseControllerAgent]:

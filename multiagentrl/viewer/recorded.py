@@ -46,7 +46,7 @@ class RecordedSite:
     def _replay(self, request: Request) -> Response:
         game = request.path_params["game"]
         require(game in self._folder.recorded_games(), f"game {game} was not recorded")
-        frames, film, encode = self._folder.read_replay(game), Film(), Encoder(exact=False)
+        frames, film, encode = self._folder.read_replay(game), Film(), Encoder(exact=False).encode
         size = sum(len(encode(frame)) for frame in frames[:-1])
         is_cut = len(frames) > limits.REPLAY_FRAMES or size >= limits.REPLAY_BYTES
         content = {"frames": list(map(film.add, frames)), "is_cut": is_cut}

@@ -1,4 +1,5 @@
 import random
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,14 @@ from multiagentrl.core import Step
 from tests.support.corridor import Corridor
 from tests.support.processes import CORRIDOR, cli
 from tests.support.spies import scripted
+
+ONE_AGENT = """
+from multiagentrl import core
+
+class Only(core.BaseControllerAgent):
+    def act(self, state, legal_actions, explore):
+        return legal_actions[{}]
+"""
 
 
 def test_new_writes_a_folder_that_runs_passes_its_own_tests_and_is_never_overwritten(tmp_path):
@@ -75,3 +84,12 @@ def test_check_remarks_on_games_that_all_begin_alike():
 @pytest.mark.parametrize("game", ["pacman", "wumpus", "vacuum"])
 def test_the_built_in_games_pass(game):
     assert all("began with the same state" in remark for remark in multiagentrl.check(game))
+
+
+def test_a_script_that_runs_a_folder_again_gets_the_edited_files(run, tmp_path):
+    shutil.copy(CORRIDOR, tmp_path / "adapter.py")
+    means = []
+    for place in ("0", "-1"):
+        (tmp_path / "agents.py").write_text(ONE_AGENT.format(place))
+        means.append(run(tmp_path, test_games=20).returns("walker").mean())
+    assert means[0] < 0 < means[1]

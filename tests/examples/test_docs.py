@@ -101,7 +101,7 @@ def test_the_protocols_values_are_real():
     rows = re.findall(r"^\| `(.*)` \| `([0-9a-f ]+)` \|$", PROTOCOL, re.M)
     assert len(rows) == 7
     for value, data in rows:
-        assert Encoder()(eval(value, {"np": np})) == bytes.fromhex(data)
+        assert Encoder().encode(eval(value, {"np": np})) == bytes.fromhex(data)
 
 
 @pytest.mark.parametrize("schema", (REQUESTS | REPLIES).values(), ids=lambda schema: schema.name)

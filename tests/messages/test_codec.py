@@ -35,19 +35,19 @@ def exactly(value):
 
 @given(values)
 def test_a_value_arrives_exactly_as_it_was_sent(value):
-    assert exactly(Decoder()(Encoder()(value))) == exactly(value)
+    assert exactly(Decoder().decode(Encoder().encode(value))) == exactly(value)
 
 
 @given(st.sets(st.integers() | st.tuples(st.integers())))
 def test_sets_stay_sets(items):
-    assert [(type(one), one) for one in Decoder()(Encoder()([items, frozenset(items)]))] == [
+    assert [(type(one), one) for one in Decoder().decode(Encoder().encode([items, frozenset(items)]))] == [
         (set, items),
         (frozenset, items),
     ]
 
 
 def test_an_array_with_gaps_arrives_whole_aligned_and_writable():
-    array = Decoder()(Encoder()(np.arange(12.0).reshape(3, 4).T[::2]))
+    array = Decoder().decode(Encoder().encode(np.arange(12.0).reshape(3, 4).T[::2]))
     assert array.tolist() == [[0, 4, 8], [2, 6, 10]]
     assert array.flags.writeable
     assert array.flags.aligned
@@ -65,11 +65,11 @@ def test_an_array_with_gaps_arrives_whole_aligned_and_writable():
 )
 def test_a_value_that_would_change_on_its_way_is_refused_by_name(value, named):
     with pytest.raises(ProtocolError, match=named):
-        Encoder()({"state": [value]})
+        Encoder().encode({"state": [value]})
 
 
 def test_a_value_that_holds_itself_is_refused_and_the_encoder_still_works():
-    loop, encode = [], Encoder()
+    loop, encode = [], Encoder().encode
     loop.append(loop)
     with pytest.raises(ProtocolError, match="cannot send"):
         encode(loop)
@@ -78,14 +78,14 @@ def test_a_value_that_holds_itself_is_refused_and_the_encoder_still_works():
 
 @given(values, st.data())
 def test_damaged_bytes_decode_or_give_a_protocol_error(value, data):
-    encoded = bytearray(Encoder()(value))
+    encoded = bytearray(Encoder().encode(value))
     encoded[data.draw(st.integers(0, len(encoded) - 1))] = data.draw(st.integers(0, 255))
     try:
-        decoded = Decoder()(bytes(encoded))
+        decoded = Decoder().decode(bytes(encoded))
     except ProtocolError as error:
         decoded = str(error)
         assert not decoded.endswith(": ")
-    assert Encoder(exact=False)(decoded)
+    assert Encoder(exact=False).encode(decoded)
 
 
 @pytest.mark.parametrize(
@@ -101,9 +101,9 @@ def test_damaged_bytes_decode_or_give_a_protocol_error(value, data):
 )
 def test_hostile_bytes_are_refused_with_the_cause(data, words):
     with pytest.raises(ProtocolError, match=words):
-        Decoder()(data)
+        Decoder().decode(data)
 
 
 def test_a_message_that_would_grow_hugely_is_refused():
     with pytest.raises(ProtocolError, match="limit of 100,000 items"):
-        Decoder(max_items=100_000)(msgpack.packb([[{}] * 1000] * 2000))
+        Decoder(max_items=100_000).decode(msgpack.packb([[{}] * 1000] * 2000))

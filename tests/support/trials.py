@@ -2,7 +2,6 @@
 
 import json
 import random
-import signal
 import socket
 import subprocess
 import sys
@@ -40,27 +39,28 @@ def kill_and_resume(folder, kills, seed=0, slowly=True):
     def written():
         return run.games.stat().st_size if run.games.exists() else 0
 
-    for kill in range(kills + 1):
-        controller = ControllerProcess(folder / "runs", "--checkpoint-seconds", 0)
-        adapter = start(
-            "adapter", CORRIDOR, "--connect", controller.endpoint, *settings, slowly=slowly and kill < kills
-        )
-        try:
-            if kill < kills:
+    controller = None
+    try:
+        for kill in range(kills + 1):
+            controller = controller or ControllerProcess(folder / "runs", "--checkpoint-seconds", 0)
+            link = ("--connect", controller.endpoint)
+            adapter = start("adapter", CORRIDOR, *link, *settings, slowly=slowly and kill < kills)
+            try:
+                if kill == kills:
+                    assert adapter.wait(600) == 0, adapter.stderr.read()
+                    break
                 goal = written() + rng.randrange(1, 4000)
                 wait_until(lambda goal=goal: written() >= goal)
                 time.sleep(rng.random() / 50)
-                if kill % 2:  # the controller finds the adapter gone as it stops
-                    adapter.kill()
-                    controller.process.send_signal(signal.SIGTERM)
-                    assert controller.process.wait(60) == 0
+                if kill % 2 == 0:  # otherwise only the adapter dies, and the next finds its experiment
+                    controller = controller.kill()
                 assert run.is_unfinished
-            else:
-                assert adapter.wait(600) == 0, adapter.stderr.read()
-        finally:
+            finally:
+                adapter.kill()
+                adapter.communicate()
+    finally:
+        if controller:
             controller.kill()
-            adapter.kill()
-            adapter.communicate()
     whole = multiagentrl.run(
         CORRIDOR, "q-learning", learn_games=300 * kills, parallel=2, out=folder / "whole"
     )

@@ -10,7 +10,6 @@ import zmq
 import multiagentrl
 from multiagentrl import core
 from multiagentrl.common import limits
-from multiagentrl.controller.controller import Controller
 from multiagentrl.controller.service import serve
 from multiagentrl.launch.hosting import PrivateController, controller_config
 from multiagentrl.storage.run_folder import RunFolder
@@ -67,17 +66,18 @@ def test_a_request_that_outlasts_its_deadline_says_what_was_awaited(controller):
 
 
 def test_a_vanished_adapters_experiment_is_saved_then_freed_and_a_slow_one_is_left_alone(tmp_path):
-    controller = Controller(controller_config(str(tmp_path), [], single_run=False), return_seconds=0)
+    config = controller_config(str(tmp_path), [], single_run=False)
     listener, stop = Listener("tcp://127.0.0.1:*"), threading.Event()
-    server = threading.Thread(target=serve, args=(controller, listener, stop))
+    server = threading.Thread(target=serve, args=(config, listener, stop, 0))
     server.start()
     try:
         with Wire(listener.endpoint) as slow:
             slow.ask(*opening("random"))
             with Wire(listener.endpoint) as gone:
                 plan, _ = gone.ask(*opening("q-learning"))
-            wait_until(lambda: len(controller.experiments.running) == 1)
-            assert (tmp_path / plan["folder"] / "policies/agent.msgpack").is_file()
+            wait_until((tmp_path / plan["folder"] / "policies/agent.msgpack").is_file)
+            with Wire(listener.endpoint) as asker:
+                assert len(asker.ask(message("Status"))[0]["experiments"]) == 1
             RunFolder(tmp_path / plan["folder"]).lock().release()
             assert slow.ask(message("StartGame")) == [message("Ack")]
     finally:
@@ -142,7 +142,7 @@ def test_no_name_leads_outside_the_controllers_folder(run, name):
         run(Corridor, name=name)
 
 
-def test_past_a_limit_the_refusal_names_it(run, monkeypatch):
+def test_past_a_limit_the_refusal_names_it(run, monkeypatch, controller):
     with pytest.raises(core.UsageError, match="parallel must be 1 to 65,536"):
         run(Corridor, parallel=10**9)
     with pytest.raises(core.MultiagentError, match="the limit is 10000 agents"):
@@ -151,10 +151,19 @@ def test_past_a_limit_the_refusal_names_it(run, monkeypatch):
         run(scripted(agents=range(100)), parallel=10_000)
     monkeypatch.setattr(limits, "MESSAGE_BYTES", 10_000)
     with pytest.raises(core.MultiagentError, match="over the limit of 10,000"):
-        run(scripted(core.Step({"a": bytes(10_000)})))
-    monkeypatch.setattr(limits, "ADAPTERS", 0)
-    with pytest.raises(core.MultiagentError, match="limit of 0 adapters"):
-        run(Corridor)
+        multiagentrl.run(scripted(core.Step({"a": bytes(10_000)})), controller=controller.endpoint)
+
+
+def test_past_the_limit_of_adapters_one_is_refused_until_another_leaves(controller):
+    with Wire(controller.endpoint) as wire:
+        for number in range(limits.ADAPTERS + 1):
+            wire.session, wire.number = str(number), 0
+            [reply] = wire.ask(message("Open"))
+            assert reply["type"] == ("Ack" if number < limits.ADAPTERS else "Error")
+        assert "limit of 1000 adapters" in reply["text"]
+        wire.session = "0"
+        wire.ask(message("FinishExperiment"))
+    assert multiagentrl.run(Corridor, "First", controller=controller.endpoint).summary["test"]["games"] == 100
 
 
 def test_status_shows_running_experiments_and_the_log_has_a_line_for_each_event(controller):

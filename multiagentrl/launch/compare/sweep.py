@@ -20,8 +20,7 @@ from multiagentrl.launch.compare import luggage
 from multiagentrl.launch.compare.entries import Comparison, Entry, spell_out
 from multiagentrl.launch.compare.job import Job, Played, play
 from multiagentrl.launch.compare.ranking import Standing, rank
-from multiagentrl.launch.hosting import DEFAULT_PARENT
-from multiagentrl.launch.hosting import _write_report as write_report
+from multiagentrl.launch.hosting import DEFAULT_PARENT, write_report
 from multiagentrl.launch.settings import Settings
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming, write_whole
 from multiagentrl.storage.run_folder import RunFolder, slug

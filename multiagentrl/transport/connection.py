@@ -15,7 +15,6 @@ from multiagentrl.transport.sockets import POLL_SLICE_MS, Lookout, open_socket, 
 log = logging.getLogger("multiagentrl")
 
 PATIENCE_SECONDS = 15.0  # for a controller to appear or come back
-REPLY_SECONDS = 3600.0  # for an agent to answer
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _WATCHED = (
     _REFUSALS | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
@@ -24,19 +23,18 @@ _DROPS_THAT_MEAN_REFUSAL = 5  # one dropped handshake may be a cut link
 _backend = zmq.backend.Socket  # its methods, without pyzmq's Python wrappers
 
 
-class SocketLink:
+class Connection:
     def __init__(
         self,
         endpoint: str,
         key: Key | None = None,
         patience: float = PATIENCE_SECONDS,
-        timeout: float = REPLY_SECONDS,
         check_peer: Callable[[], None] = lambda: None,
     ) -> None:
         """`check_peer` may raise when it knows the controller to be gone."""
         host, port = parse_endpoint(endpoint)
         self._endpoint, self._has_key = f"tcp://{host}:{port}", key is not None
-        self._patience, self.timeout, self._check_peer = patience, timeout, check_peer
+        self._patience, self._check_peer = patience, check_peer
         self._outstanding: deque[bytes] = deque()
         self._connected_once = False
         self._dropped_handshakes = 0
@@ -85,14 +83,14 @@ class SocketLink:
         self._outstanding.append(request)
         _backend.send(self._socket, request)
 
-    def receive(self) -> bytes:
+    def receive(self, timeout: float) -> bytes:
         """The next reply, which may be a duplicate. Raises TimeoutError when a live controller is late."""
         if not self._lookout.sees_message():
-            deadline = time.monotonic() + self.timeout
+            deadline = time.monotonic() + timeout
             while self._socket not in dict(self._poller.poll(POLL_SLICE_MS)):
                 self._check()
                 if time.monotonic() > deadline:
-                    raise TimeoutError(f"{self.timeout:g} s")
+                    raise TimeoutError(f"{timeout:g} s")
         return _backend.recv(self._socket)
 
     def settle(self) -> None:
