@@ -9,26 +9,18 @@ from multiagentrl.agents.pacman.guide import after, maze_distance
 
 
 class Flanker(core.BaseControllerAgent):
-    """Closes in on Pac-Man, but avoids the way that an ally has taken."""
+    """The first ghost chases Pac-Man, and the others make for the far side of him."""
 
     learns = False
 
     def act(self, state, legal_actions, explore):
-        if len(legal_actions) == 1:
-            return legal_actions[0]
-        pacman, me = state.positions[0], state.positions[self.agent_id]
-        allies = [state.positions[ally] for ally in self.ally_ids]
+        target, me = state.positions[0], state.positions[self.agent_id]
+        if self.agent_id > 1:
+            target = target + (target - state.positions[1])
+        sign = -1 if state.scared[self.agent_id] else 1
 
         def cost(action):
-            there = after(me, action)
-            gap = maze_distance(state, there, pacman)
-            if state.scared[self.agent_id]:
-                return -gap
-            follows = any(
-                maze_distance(state, there, ally) + maze_distance(state, ally, pacman) == gap
-                for ally in allies
-            )
-            return gap + 10 * follows + 3 * self.rng.random()  # chance parts ghosts that share a cell
+            return sign * maze_distance(state, after(me, action), target) + self.rng.random()  # breaks ties
 
         return min(legal_actions, key=cost)
 

@@ -50,7 +50,7 @@ class Table:
         return "".join(letter for letter, legal in zip(LETTERS, self.look(agent)[1][0], strict=True) if legal)
 
     def play(self, ticks):
-        """Ticks are separated by spaces. Each has a letter for each agent due, or ? for its first legal move."""
+        """Spaces separate ticks. Each has a letter for each agent due, or ? for its first legal move."""
         for letters in ticks.split():
             assert self.outcomes is None
             actions = np.full((1, len(self.simulator.teams)), -1)

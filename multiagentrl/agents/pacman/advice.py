@@ -8,12 +8,12 @@ from multiagentrl.agents.pacman.territory import map_threats, territory
 from multiagentrl.common.compiled import inlined, kernel
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import PACMAN, Games, agent_count, cell_of, heading_of
-from multiagentrl.simulators.pacman.maze import STOP, holds, pick
+from multiagentrl.simulators.pacman.maze import STOP, count, holds, pick
 from multiagentrl.simulators.pacman.rules import ghost_moves, onward_moves
 
 BEHAVIORS = ("eat", "flee", "seek", "pursue")
 EAT, FLEE, SEEK, PURSUE = range(len(BEHAVIORS))
-MAX_LEAD = 8  # the most moves ahead that `pursue` aims
+MAX_LEAD = 8  # the most moves that a behaviour looks ahead
 
 # In the order in which the kernels fill them in.
 GHOST_FEATURES = (
@@ -107,12 +107,25 @@ def _nearest_ghost(chart: Chart, games: Games, game: int) -> int:
 
 @inlined
 def _away(chart: Chart, cell: int, moves: int, target: int) -> int:
-    """Those of `moves` that lead away from `target`; all, if none does."""
-    gap, away = distance(chart, target, STOP, cell), 0
+    """Those of `moves` that lead away from `target`. A dead end is no way out, unless there is no other."""
+    gap, away, through = distance(chart, target, STOP, cell), 0, 0
     for action in range(STOP):
-        if holds(moves, action) and distance(chart, target, STOP, chart.maze.neighbours[cell, action]) > gap:
-            away |= 1 << action
-    return away if away else moves
+        if holds(moves, action) and not _is_dead_end(chart, cell, action):
+            through |= 1 << action
+            if distance(chart, target, STOP, chart.maze.neighbours[cell, action]) > gap:
+                away |= 1 << action
+    return away or through or moves
+
+
+@inlined
+def _is_dead_end(chart: Chart, cell: int, action: int) -> bool:
+    for _ in range(MAX_LEAD):
+        cell = chart.maze.neighbours[cell, action]
+        exits = count(chart.maze.exits[cell])
+        if exits != 2:
+            return exits == 1
+        action = pick(onward_moves(chart.maze, cell, action), 0.0)
+    return False
 
 
 @inlined

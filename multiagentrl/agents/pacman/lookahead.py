@@ -94,9 +94,9 @@ def _prospect(chart: Chart, trial: Games) -> float:
     maze, ghosts = chart.maze, agent_count(trial) - 1
     cell = cell_of(maze, trial, 0, PACMAN)
     _, dot = toward_dot(maze, chart.flood, trial, 0, cell, 1 << STOP)
-    value: float = (DOT_POINTS - MOVES_PER_DOT) * trial.dots_left[0]
-    value += trial.score[0] + WIN_POINTS - min(dot, HORIZON)
-    value += CAPSULE_YIELD * GHOST_POINTS * ghosts * trial.capsules_left[0]
+    value = (DOT_POINTS - MOVES_PER_DOT) * int(trial.dots_left[0])
+    value += int(trial.score[0]) + WIN_POINTS - min(dot, HORIZON)
+    value += CAPSULE_YIELD * GHOST_POINTS * ghosts * int(trial.capsules_left[0])
     for ghost in range(1, ghosts + 1):
         timer = scared_for(trial, 0, ghost)
         if timer:

@@ -63,7 +63,7 @@ class Paths:
 
 
 def follow(maze, viewer, seed, rounds, noise=1, script=""):
-    """Play at random after `script`, holding each belief to brute force. Returns the hidden agent's timers."""
+    """Play at random after `script`, holding each belief to brute force. Returns the ghost's timers."""
     table = Table(maze, seed, **{"noise" if viewer else "pacman_noise": noise})
     sight = table.seat(GhostLearner() if viewer else PacManLearner(), table.simulator.teams[viewer]).sight
     paths, rng, timers = Paths(maze, 1 - viewer), np.random.default_rng(seed), []
