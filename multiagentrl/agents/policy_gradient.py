@@ -63,10 +63,14 @@ class PolicyGradient(FeatureLearner):
 
         rows = np.flatnonzero(has_choice(transitions.legal))
         features, legal, seats = transitions.states[rows], transitions.legal[rows], transitions.seats[rows]
-        taken = np.eye(legal.shape[1])[transitions.actions[rows]]
-        chances = self.chances(features, legal)
-        row_slopes, situations = slopes(features, taken - chances), _situations(features, legal)
-        doubtful = (1 - _DOUBT) * chances + _DOUBT * _even(legal)
+        actions, situations = transitions.actions[rows], _situations(features, legal)
+        if features.ndim == 3:  # so that what is alike for all actions has no slope at all, even by rounding
+            features = features - features[np.arange(len(rows)), actions, None]
+        taken, chances = np.eye(legal.shape[1])[actions], self.chances(features, legal)
+        row_slopes, doubtful = (
+            slopes(features, taken - chances),
+            (1 - _DOUBT) * chances + _DOUBT * _even(legal),
+        )
         actor.meet(directions(features, taken - doubtful))
         critic.meet(situations)
         fading = (self.trace * credit.discounts[seats])[:, None, None]

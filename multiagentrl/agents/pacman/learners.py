@@ -59,16 +59,16 @@ class GhostLearner(_Learner):
 
 @dataclass(eq=False)
 class PacManLearner(_Learner):
-    """A Pac-Man who learns to score, and above all to win.
+    """A Pac-Man who learns to clear the maze alive, from the score.
 
     rate, discount, trace, batch: as for policy-gradient.
     filter: under noise, whether to keep a belief through the game or go by the latest reading.
     """
 
     rate: float = 0.1
-    discount: float = 0.99
+    discount: float = 0.995
     trace: float = 0.9
-    batch: int = 64
+    batch: int = 16
 
     plays = "pacman"
     feature_names = pacman_features.NAMES

@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
-
 from multiagentrl.agents.batch import BatchAgent, Transitions
 from multiagentrl.agents.pacman.routes import build_chart
 from multiagentrl.agents.pacman.sight import build_sight
 from multiagentrl.common.pictures import Layer
 from multiagentrl.common.terms import Array
-
-ENDING_WEIGHT = 10
 
 
 @dataclass(eq=False)
@@ -43,10 +39,8 @@ def for_the_catch(transitions: Transitions) -> Transitions:
 
 
 def for_the_win(transitions: Transitions) -> Transitions:
-    """Pac-Man learns from the score, with more weight on how the game ends.
+    """Pac-Man learns from the score, with its large changes clipped.
 
-    By the score alone it pays to gamble for scared ghosts.
+    By the score itself it pays to gamble for scared ghosts, and at first to put off death rather than eat.
     """
-    return replace(
-        transitions, rewards=transitions.rewards * np.where(transitions.terminated, ENDING_WEIGHT, 1)
-    )
+    return replace(transitions, rewards=transitions.rewards.clip(-200, 30))
