@@ -57,8 +57,8 @@ class Fit:
         ridge = np.where(moments.diagonal() > 1e-24, _RIDGE * moments.diagonal(), 1.0)
         with np.errstate(over="ignore", invalid="ignore"):
             direction = np.linalg.solve(moments + np.diag(ridge), gradient)
-            if fixed_length and direction.any():
-                direction /= np.sqrt(np.sum(direction * gradient))
+            if fixed_length and (square := np.sum(direction * gradient)) > 0:  # a sure policy's rounds to 0
+                direction /= np.sqrt(square)
             self.weights += rate * direction
         if not np.abs(self.weights).max() < 1e18:
             raise AgentError("learning has diverged: the weights grow without bound. Lower rate or discount.")

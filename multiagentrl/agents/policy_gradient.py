@@ -60,34 +60,19 @@ class PolicyGradient(FeatureLearner):
         actor = self.fit_for(transitions.states, transitions.legal.shape[1])
         critic = self._critic = self._critic or Fit.of(np.zeros((len(actor.weights), 1)))
         credit = self._credit = self._credit or _Credit(self.seat_count, actor.weights.shape)
+        self._note_choices(transitions, actor, critic, credit)
 
-        rows = np.flatnonzero(has_choice(transitions.legal))
-        features, legal, seats = transitions.states[rows], transitions.legal[rows], transitions.seats[rows]
-        actions, situations = transitions.actions[rows], _situations(features, legal)
-        if features.ndim == 3:  # so that what is alike for all actions has no slope at all, even by rounding
-            features = features - features[np.arange(len(rows)), actions, None]
-        taken, chances = np.eye(legal.shape[1])[actions], self.chances(features, legal)
-        row_slopes, doubtful = (
-            slopes(features, taken - chances),
-            (1 - _DOUBT) * chances + _DOUBT * _even(legal),
-        )
-        actor.meet(directions(features, taken - doubtful))
-        critic.meet(situations)
-        fading = (self.trace * credit.discounts[seats])[:, None, None]
-        credit.traces[seats] = fading * credit.traces[seats] + np.dstack([row_slopes, situations])
-        credit.surprises[seats], credit.discounts[seats] = -situations @ critic.weights[:, 0], 1.0
-
-        seats = transitions.seats
+        seats, over = transitions.seats, transitions.terminated | transitions.truncated
         credit.surprises[seats] += credit.discounts[seats] * transitions.rewards
         credit.discounts[seats] *= self.discount * ~transitions.terminated
 
-        over = transitions.terminated | transitions.truncated
         rows = np.flatnonzero(over | has_choice(transitions.next_legal))
-        values = (
-            _situations(transitions.next_states[rows], transitions.next_legal[rows]) @ critic.weights[:, 0]
+        situations, due = (
+            _situations(transitions.next_states[rows], transitions.next_legal[rows]),
+            seats[rows],
         )
-        surprises = credit.surprises[seats[rows]] + credit.discounts[seats[rows]] * values
-        gradient = np.tensordot(surprises, credit.traces[seats[rows]], 1)
+        surprises = credit.surprises[due] + credit.discounts[due] * (situations @ critic.weights[:, 0])
+        gradient = np.tensordot(surprises, credit.traces[due], 1)
         actor.gradient += gradient[:, :-1]
         critic.gradient += gradient[:, -1:]
         credit.traces[seats[over]] = 0
@@ -97,6 +82,21 @@ class PolicyGradient(FeatureLearner):
             self._ended = 0
             actor.step(anneal(self.rate, self.rate / 10, self.progress), fixed_length=True)
             critic.step(_CRITIC_RATE)
+
+    def _note_choices(self, transitions: Transitions, actor: Fit, critic: Fit, credit: "_Credit") -> None:
+        rows = np.flatnonzero(has_choice(transitions.legal))
+        features, legal, seats = transitions.states[rows], transitions.legal[rows], transitions.seats[rows]
+        actions, situations = transitions.actions[rows], _situations(features, legal)
+        if features.ndim == 3:  # so that what is alike for all actions has no slope at all, even by rounding
+            features = features - features[np.arange(len(rows)), actions, None]
+        taken, chances = np.eye(legal.shape[1])[actions], self.chances(features, legal)
+        doubtful = (1 - _DOUBT) * chances + _DOUBT * _even(legal)
+        actor.meet(directions(features, taken - doubtful))
+        critic.meet(situations)
+        newest = np.dstack([slopes(features, taken - chances), situations])
+        fading = (self.trace * credit.discounts[seats])[:, None, None]
+        credit.traces[seats] = fading * credit.traces[seats] + newest
+        credit.surprises[seats], credit.discounts[seats] = -situations @ critic.weights[:, 0], 1.0
 
     def get_checkpoint(self) -> Any:
         return super().get_checkpoint() | {

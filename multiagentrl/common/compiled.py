@@ -51,24 +51,23 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:
-    """Changes with all that is compiled into `function`. Numba itself watches only the function's file."""
-    files, constants = {__file__}, set()
+    """Changes with all that is compiled into `function`. Numba itself watches only the function's file.
+
+    It reads the code as loaded, since the files may have changed since then.
+    """
+    parts: list[object] = [_OPTIONS]
     reached = [function]
     for caller in reached:
-        files.add(inspect.getfile(caller))
-        files.update(inspect.getfile(kind) for kind in caller.__annotations__.values() if _is_record(kind))
-        for name in caller.__code__.co_names:
-            value = caller.__globals__.get(name)
+        code = caller.__code__
+        parts += [code.co_code, code.co_consts, code.co_names, caller.__defaults__]
+        for value in (*map(caller.__globals__.get, code.co_names), *caller.__annotations__.values()):
             if inspect.isfunction(value) and value not in reached:
                 reached.append(value)
             elif isinstance(value, int | float | tuple):
-                constants.add(f"{name}={value!r}")
-    sources = sorted(Path(file).read_bytes() for file in files)
-    return hashlib.blake2b(repr((sources, sorted(constants))).encode(), digest_size=8).hexdigest()
-
-
-def _is_record(kind: object) -> bool:
-    return isinstance(kind, type) and hasattr(kind, "_fields")
+                parts.append(value)
+            elif isinstance(value, type):
+                parts.append(getattr(value, "_fields", None))  # a named tuple's order
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
 def _cache_in(folder: Path, dispatcher: Any) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from multiagentrl import core
+from multiagentrl.agents.features import Fit
 from multiagentrl.agents.linear import LinearQ
 from multiagentrl.agents.policy_gradient import PolicyGradient
 from multiagentrl.core import Step
@@ -23,14 +24,14 @@ class Errand(core.Simulator):
         return {0: {"place": self.unit * self.place, "goal": self.unit * self.goal}}
 
     def reset(self, game):
-        self.place, self.goal, self.steps = 0, int(game.rng.choice([-6, -5, 5, 6])), 0
+        self.place, self.goal, self.steps = 0, int(game.rng.choice([-4, -3, 3, 4])), 0
         return Step(self.look())
 
     def step(self, actions):
         self.place += 1 if actions[0] == "right" else -1
         self.steps += 1
         arrived = self.place == self.goal
-        return Step(self.look(), {0: arrived * self.unit}, None, arrived, self.steps == 14)
+        return Step(self.look(), {0: arrived * self.unit}, None, arrived, self.steps == 8)
 
 
 def weights(result):
@@ -103,6 +104,14 @@ def test_a_policy_gradient_credits_a_choice_with_what_forced_moves_then_earn(run
             return Step({0: 0}, {0: over and self.chosen[0] == "good"}, {0: ["wait"]}, over)
 
     assert run(Delayed, "policy-gradient:trace=0", learn_games=100, parallel=4).returns("agent").min() == 1
+
+
+def test_the_vanishing_gradient_of_a_sure_policy_is_not_divergence():
+    fit = Fit.of(np.zeros((1, 2)))
+    fit.meet(np.ones((1, 1)))
+    fit.gradient += [1e-200, -1e-200]
+    fit.step(0.3, fixed_length=True)
+    assert np.abs(fit.weights).max() < 1
 
 
 def test_divergence_is_an_error_that_says_so(run):

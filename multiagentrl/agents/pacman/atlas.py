@@ -12,6 +12,7 @@ from multiagentrl.simulators.pacman.rules import onward_moves
 
 _HEADINGS = STOP + 1
 _MAX_BYTES = 48 * 2**20  # every distance of a maze with up to 2,200 cells
+_MAX_SURVEY = 2000  # poses: all of a maze with some 700 cells, and a bound on the time spent in a larger one
 
 
 class Atlas(NamedTuple):
@@ -20,14 +21,15 @@ class Atlas(NamedTuple):
     distances: Array  # [row, cell]
     poses: Array  # [row] -> the pose that its distances are from
     queue: Array
-    depths: Array  # [pose], during a search
+    depths: Array  # [pose] during a search, and -1 between searches
 
 
-def build_atlas(maze: Maze) -> Atlas:
+def build_atlas(maze: Maze, exact: bool = False) -> Atlas:
     cells = len(maze.places)
     poses = cells * _HEADINGS
     rows = min(poses, _MAX_BYTES // (2 * cells))
-    return Atlas(np.zeros((rows, cells), np.int16), np.full(rows, -1), *np.zeros((2, poses), np.int32))
+    queue = np.zeros(poses if exact else min(poses, _MAX_SURVEY), np.int32)
+    return Atlas(np.zeros((rows, cells), np.int16), np.full(rows, -1), queue, np.full(poses, -1, np.int32))
 
 
 @inlined
@@ -49,8 +51,6 @@ def _survey(maze: Maze, atlas: Atlas, start: int, row: int) -> None:
     poses[row] = start
     for cell in range(distances.shape[1]):
         distances[row, cell] = FAR
-    for pose in range(len(depths)):
-        depths[pose] = -1
     queue[0], depths[start] = start, 0
     head, size = 0, 1
     while head < size:
@@ -61,6 +61,13 @@ def _survey(maze: Maze, atlas: Atlas, start: int, row: int) -> None:
         moves = onward_moves(maze, cell, pose % _HEADINGS)
         for action in range(STOP):
             following = maze.neighbours[cell, action] * _HEADINGS + action
-            if holds(moves, action) and depths[following] < 0:
+            if holds(moves, action) and depths[following] < 0 and size < len(queue):
                 queue[size], depths[following] = following, depths[pose] + 1
                 size += 1
+    if size == len(queue) < len(depths):  # cut short: what lies beyond is judged as the crow flies
+        places, origin, beyond = maze.places, start // _HEADINGS, depths[queue[size - 1]]
+        for cell in range(distances.shape[1]):
+            gap = abs(places[cell, 0] - places[origin, 0]) + abs(places[cell, 1] - places[origin, 1])
+            distances[row, cell] = min(distances[row, cell], max(gap, beyond))
+    for index in range(size):
+        depths[queue[index]] = -1

@@ -45,7 +45,7 @@ def capsules(state: State) -> list[tuple[int, int]]:
 def _survey(shape: tuple[int, int], wall_flags: bytes) -> tuple[Maze, Atlas]:
     walls = np.frombuffer(wall_flags, bool).reshape(shape)
     maze = build_maze({"walls": walls, "first_capsules": np.zeros_like(walls), "starts": np.zeros((0, 2))})
-    return maze, build_atlas(maze)
+    return maze, build_atlas(maze, exact=True)
 
 
 def _nearest_cell(maze: Maze, x: float, y: float) -> int:

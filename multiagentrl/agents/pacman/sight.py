@@ -7,7 +7,6 @@ import numpy as np
 from multiagentrl.agents.batch import BatchAgent, Decisions
 from multiagentrl.agents.pacman import beliefs
 from multiagentrl.agents.pacman.board import Board
-from multiagentrl.common import seeds
 from multiagentrl.common.errors import require
 from multiagentrl.common.pictures import Layer
 from multiagentrl.common.terms import Array
@@ -86,8 +85,8 @@ class NoisySight(Sight):
 
     def guess(self, decisions: Decisions, rows: Array) -> Games:
         # Evenly spaced draws cover a belief better than free ones. Each opponent has its own offset.
-        streams = (decisions.steps[rows, None] << 8) + _GUESS_STREAM - np.arange(len(self._start_poses))
-        offsets = (seeds.scramble(decisions.keys[rows, None], streams) >> 11) * 2.0**-53
+        streams = range(_GUESS_STREAM, _GUESS_STREAM - len(self._start_poses), -1)
+        offsets = np.column_stack([decisions.random(stream)[rows] for stream in streams])
         luck = np.ascontiguousarray((offsets[:, :, None] + np.arange(self.guesses) / self.guesses) % 1)
         games = self.board.load(decisions.states.take(rows.repeat(self.guesses)))
         seats = np.array(decisions.seats[rows], int)

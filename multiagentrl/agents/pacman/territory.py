@@ -12,6 +12,8 @@ from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import Games, agent_count, cell_of, has_food, heading_of, scared_for
 from multiagentrl.simulators.pacman.maze import STOP, WALL
 
+MAX_CELLS = 400  # more room than this changes nothing for him, and takes time to count
+
 
 class Territory(NamedTuple):
     cells: int
@@ -59,7 +61,7 @@ def territory(chart: Chart, games: Games, game: int, start: int, delay: int, thr
     queue[0], depths[start], reached[start] = start, 0, 1
     head, size = 0, 1
     cells, forks, depth, dot, capsule = 0, 0, 0, FAR, FAR
-    while head < size:
+    while head < size and cells < MAX_CELLS:
         cell = queue[head]
         head += 1
         lead = threats[cell] - depths[cell] - delay

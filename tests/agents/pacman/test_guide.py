@@ -42,6 +42,15 @@ def test_distances_are_the_same_when_the_table_has_room_for_only_a_few(monkeypat
         assert np.array_equal(*found)
 
 
+def test_in_a_huge_maze_far_distances_are_estimated_unless_asked_for_exactly():
+    table = Table("|".join(["P" + "." * 39] + ["%" * 39 + "."] + ["." * 40] * 38))
+    maze = build_maze(table.simulator.constants)
+    rough, start = atlas.build_atlas(maze), maze.cells[0, 39]
+    distances = rough.distances[atlas.row_from(maze, rough, start, STOP)]
+    assert distances[maze.cells[39, 30]] == 48
+    assert 48 < distances[maze.cells[0, 0]] < maze_distance(state_of(table), (0, 39), (0, 0)) == 117
+
+
 def test_a_ghosts_distance_counts_the_way_to_a_dead_end_and_back():
     maze = build_maze(Table("%P.G  %").simulator.constants)
     table, east = atlas.build_atlas(maze), 2
