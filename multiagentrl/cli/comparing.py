@@ -115,7 +115,10 @@ def _print_ranking(ranking: dict[str, Any], content: dict[str, Any]) -> None:
     seeds = len(content["seeds"])
     conditions = "".join(f", {name}={value}" for name, value in ranking["conditions"].items())
     games = f"{content['test_games']:,} test games" + f" with each of {seeds} seeds" * (seeds > 1)
-    print(f"Team {content['team']}{conditions}: {games}")
+    against = "".join(f", against {team}: {agent}" for team, agent in ranking["opponents"].items())
+    print(f"Team {content['team']}{conditions}{against}. {games}.")
+    if all(entry["mean"] == entry["ci95"] == 0 for entry in ranking["entries"]):
+        print("Every game's returns cancel. If the team plays itself, rank one of its agents with --team.")
     headings = ["Rank", "Agent", "Return of one agent (95%)", "Won", "Behind the leader (95%)"]
     rows = []
     for entry in (entry for entry in ranking["entries"] if not entry["forfeit"]):

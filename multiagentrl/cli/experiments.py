@@ -108,6 +108,7 @@ def resume(
 
 def _show(play: Callable[["Watcher"], "Result"], trace: bool = False, is_local: bool = True) -> None:
     from multiagentrl.cli.display import Display, print_result
+    from multiagentrl.messages.replies import UNSAVED_NOTICE
 
     with Display(trace) as display:
         try:
@@ -115,6 +116,8 @@ def _show(play: Callable[["Watcher"], "Result"], trace: bool = False, is_local: 
         except (KeyboardInterrupt, StoppedError) as stop:
             if display.plan is None:
                 raise StoppedError(str(stop) or "stopped before the experiment began") from None
+            if any(UNSAVED_NOTICE in notice for notice in display.plan.notices):
+                raise StoppedError(f"stopped. The games so far are in {display.plan.folder}") from None
             folder = Path(display.plan.folder)
             way = f"`multiagentrl resume {folder}`" if is_local else f"this command and --name {folder.name}"
             raise StoppedError(f"stopped. Go on from the last checkpoint with {way}") from None

@@ -63,18 +63,31 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+class _UserFolder(str):
+    """Marks the entries of `sys.path` that were added for users' files."""
+
+
 def _import_file(path: Path) -> ModuleType:
     """Import under the file's own name and beside its neighbours, so that they can import each other."""
+    versions = {
+        file.stem: (str(file), file.stat().st_mtime_ns) for file in path.parent.glob("*.py") if file.is_file()
+    }
+    known = {name: getattr(sys.modules.get(name), "_user_version", None) for name in versions}
+    if any(
+        version not in (None, versions[name]) for name, version in known.items()
+    ):  # edited, or another folder's
+        for name in filter(known.get, versions):
+            del sys.modules[name]
     loaded = sys.modules.get(path.stem)
-    edited = path.stat().st_mtime_ns  # a notebook runs the same file again after an edit
-    if (
-        loaded
-        and getattr(loaded, "__file__", None) == str(path)
-        and vars(loaded).setdefault("_edited", edited) == edited
-    ):
+    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
         return loaded
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    others = [folder for folder in sys.path if type(folder) is _UserFolder and folder != str(path.parent)]
+    sys.path[:] = [
+        *(folder for folder in sys.path if type(folder) is not _UserFolder),
+        _UserFolder(path.parent),
+        *others,
+    ]
+
     # A file called random.py must not replace the module that everything else uses.
     is_library = path.stem in sys.stdlib_module_names or hasattr(loaded, "__path__")
     name = f"_user_{path.stem}" if is_library else path.stem
@@ -82,12 +95,15 @@ def _import_file(path: Path) -> ModuleType:
     if spec is None or spec.loader is None:
         raise ImportError("it is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    vars(module)["_edited"] = edited
     try:
         spec.loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
         raise
+    finally:
+        for stem, version in versions.items():
+            if getattr(sys.modules.get(stem), "__file__", None) == version[0]:
+                vars(sys.modules[stem])["_user_version"] = version
     return module
 
 

@@ -9,9 +9,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
+import numpy as np
+
 from multiagentrl.common.errors import UsageError, require, unknown
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf}
+_OTHER_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
 _COMMA_BEFORE_NAME = re.compile(r",(?=\s*[\w-]+\s*=)")
 
@@ -42,14 +45,32 @@ def parse_agent(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def format_agent(name: str, options: Mapping[str, Any]) -> str:
-    """The text that `parse_agent` reads back."""
-    written = (f"{key}={_format_value(value)}" for key, value in options.items())
-    return f"{name}:{','.join(written)}" if options else name
+    """The text that `parse_agent` reads back. An option that text cannot hold is refused."""
+    written = [f"{key}={_format_value(plain(value))}" for key, value in options.items()]
+    for (key, value), text in zip(options.items(), written, strict=True):
+        require(
+            is_literal(plain(value)) and parse_agent(f":{text}")[1] == {key: plain(value)},
+            f"agent {name}: the option {key} must be a number, text, a path, or a list of them, "
+            f"since it travels as text; not {value!r:.100}",
+        )
+    return f"{name}{',' if ':' in name else ':'}{','.join(written)}" if options else name
 
 
 def _format_value(value: Any) -> str:
-    value = str(value) if isinstance(value, Path) else value
     return value if isinstance(value, str) and parse_value(value) == value else repr(value)
+
+
+def plain(value: Any) -> Any:
+    """A path as text, and a NumPy scalar as a Python one."""
+    return str(value) if isinstance(value, Path) else value.item() if isinstance(value, np.generic) else value
+
+
+def is_literal(value: Any) -> bool:
+    """Whether text can hold the value exactly."""
+    if type(value) in (list, tuple, dict):
+        parts = [*value, *value.values()] if type(value) is dict else value
+        return all(is_literal(part) and part not in (math.inf, -math.inf) for part in parts)
+    return type(value) in (int, bool, str, type(None)) or (type(value) is float and not math.isnan(value))
 
 
 def parameters(constructor: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -64,7 +85,7 @@ def defaults(constructor: Callable[..., Any]) -> dict[str, Any]:
     return {
         name: parameter.default
         for name, parameter in parameters(constructor).items()
-        if type(parameter.default) in (int, float, bool, str, tuple, type(None))
+        if is_literal(parameter.default) and not _COMMA_BEFORE_NAME.search(repr(parameter.default))
     }
 
 
@@ -75,10 +96,15 @@ def check_options(owner: str, constructor: Callable[..., Any], options: Mapping[
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared.values())
     checked = {}
     for name, value in options.items():
+        value = value.item() if isinstance(value, np.generic) else value
         if name in named:
-            checked[name] = _convert(f"{owner}: {name}", _annotation(named[name]), value)
-        elif takes_any:
-            checked[name] = value
+            default = named[name].default
+            is_default = type(value) is type(default) and is_literal(value) and value == default
+            checked[name] = (
+                value if is_default else _convert(f"{owner}: {name}", _annotation(named[name]), value)
+            )
+        elif takes_any:  # as text, "no" would count as true
+            checked[name] = _OTHER_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
         else:
             raise UsageError(f"{owner}: {unknown('option', name, named)}")
     for name, parameter in named.items():
@@ -94,8 +120,8 @@ def takes_path(constructor: Callable[..., Any], name: str) -> bool:
 
 
 def _annotation(parameter: inspect.Parameter) -> Any:
-    if parameter.annotation is parameter.empty and type(parameter.default) is bool:
-        return bool  # otherwise "no" would count as true
+    if parameter.annotation is parameter.empty and type(parameter.default) in (bool, tuple):
+        return type(parameter.default)  # otherwise "no" would count as true, and [1, 1] differ from (1, 1)
     return parameter.annotation
 
 
@@ -106,15 +132,19 @@ def _alternatives(annotation: Any) -> tuple[Any, ...]:
 def _convert(label: str, annotation: Any, value: Any) -> Any:
     kinds = _alternatives(annotation)
     words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
-    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-    if value in words or (type(value) in kinds and type(value) is not float):
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and value == value
+    if (words and isinstance(value, str | int) and value in words) or (
+        type(value) in kinds and type(value) is not float
+    ):
         return value
-    if is_number and int in kinds and value == int(value):
+    if is_number and int in kinds and value % 1 == 0:
         return int(value)
     if is_number and float in kinds:
         return float(value)
     if isinstance(value, str | Path) and Path in kinds:
         return Path(value)
+    if type(value) is list and tuple in (get_origin(kind) or kind for kind in kinds):
+        return tuple(value)  # TOML has only lists
     if is_number and str in kinds:
         return str(value)
     if any(kind not in (*_KINDS, type(None)) and get_origin(kind) is not Literal for kind in kinds):

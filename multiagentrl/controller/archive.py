@@ -11,6 +11,7 @@ import tomli_w
 from multiagentrl import __version__
 from multiagentrl.common.errors import AgentError, UsageError, require
 from multiagentrl.common.hashing import hashable
+from multiagentrl.common.options import plain
 from multiagentrl.controller.lineup import Lineup
 from multiagentrl.controller.roster import Roster
 from multiagentrl.controller.team import Team
@@ -31,7 +32,7 @@ def identify(settings: OpenMessage, roster: Roster, lineup: Lineup) -> dict[str,
         identity[f"agent of {team.roster.name}"] = team.label
         for choice in team.choices:
             identity |= {
-                f"option {name} of {choice.name}": repr(value) for name, value in choice.all_options.items()
+                f"option {name} of {choice.name}": plain(value) for name, value in choice.all_options.items()
             }
     return identity
 
@@ -59,15 +60,12 @@ def _plain_settings(settings: OpenMessage, lineup: Lineup) -> dict[str, Any]:
 
 
 def _for_toml(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(name): _for_toml(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    """What TOML has no exact form for, such as None or a tuple, is written as a Python literal."""
+    if type(value) is dict and all(type(name) is str for name in value):
+        return {name: _for_toml(item) for name, item in value.items()}
+    if type(value) is list:
         return list(map(_for_toml, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return _for_toml(value.tolist())
-    if value is None:
-        return {"none": True}  # TOML has no word for it
-    return value if isinstance(value, str | int | float) else repr(value)
+    return value if type(value) in (str, int, float, bool) else {"literal": repr(value)}
 
 
 class Archive:
@@ -78,10 +76,10 @@ class Archive:
         self._next_checkpoint = time.monotonic() + every
 
     def write_settings(self, settings: OpenMessage, lineup: Lineup, agents_from: list[str]) -> None:
-        plain = {
+        given = {
             name: value for name, value in _plain_settings(settings, lineup).items() if value is not None
         }
-        content = plain | {
+        content = given | {
             "workers": settings.workers or 1,
             "record": settings.record,
             "agents_from": agents_from,

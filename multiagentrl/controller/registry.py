@@ -7,7 +7,7 @@ from multiagentrl import catalog
 from multiagentrl.agents.base import Agent, BaseControllerAgent
 from multiagentrl.agents.batch import BatchAgent
 from multiagentrl.common.errors import UsageError, require, unknown
-from multiagentrl.common.loading import import_source, load, plugins, subclasses_in
+from multiagentrl.common.loading import import_source, leaf_classes, load, plugins, subclasses_in
 
 
 class Registry:
@@ -16,14 +16,26 @@ class Registry:
         self.sources = list(sources)
         self._hosted = {} if classes is None else classes
         self._imported: dict[str, type[Agent]] = {}
+        self._renamed: dict[str, type[Agent]] = {}
         origins: dict[str, str] = {}
         for source in self.sources:
+            if "::" in source:
+                self._add_renamed(*source.rsplit("::", 1))
+                continue
             found = subclasses_in(import_source(source), BaseControllerAgent, BatchAgent)
             require(found, f"{source} defines no subclass of core.BaseControllerAgent or core.BatchAgent")
             for name, agent_class in found.items():
                 known = self._imported.setdefault(name, agent_class)
                 first = origins.setdefault(name, source)
                 require(known is agent_class, f"both {first} and {source} define an agent called {name}")
+
+    def _add_renamed(self, source: str, name: str) -> None:
+        """`FILE::NAME` is the file's one agent, which plays only where that name is asked for."""
+        found = leaf_classes(import_source(source), BaseControllerAgent, BatchAgent)
+        require(
+            len(found) == 1, f"{source} must define one agent class, and has {', '.join(found) or 'none'}"
+        )
+        [self._renamed[name]] = found.values()
 
     @property
     def fallback(self) -> str:
@@ -37,7 +49,14 @@ class Registry:
     def choices(self, game: str, team: str) -> dict[str, type[Agent] | str]:
         """Each agent that can play `team`, as a class or an import path."""
         own = load(catalog.GAMES[game].agents).get(team, {}) if game in catalog.GAMES else {}
-        return {**self._installed, **catalog.GENERAL_AGENTS, **own, **self._imported, **self._hosted}
+        return {
+            **self._installed,
+            **catalog.GENERAL_AGENTS,
+            **own,
+            **self._imported,
+            **self._renamed,
+            **self._hosted,
+        }
 
     def find(self, game: str, team: str, name: str) -> type[Agent]:
         choices = self.choices(game, team)

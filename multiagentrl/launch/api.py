@@ -86,10 +86,15 @@ def run(
     )
 
 
-def resume(folder: PathName, simulator: Any = None, agents: Sequence[type] = ()) -> Result:
-    """Go on with an unfinished run. A simulator or agents that a script defined must be given again."""
+def resume(
+    folder: PathName,
+    simulator: Any = None,
+    agents: Sequence[type] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Go on with an unfinished run. Classes and objects that a script defined must be given again."""
     venue = Venue(in_process=True, classes={agent.__name__: agent for agent in agents})
-    return resume_experiment(Path(folder), venue, _Notices(), simulator)
+    return resume_experiment(Path(folder), venue, _Notices(), Settings(simulator, dict(options or {})))
 
 
 def _by_team(given: Any) -> Mapping[str, Any]:

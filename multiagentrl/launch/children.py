@@ -15,6 +15,7 @@ from typing import Any
 
 from multiagentrl.common.errors import LinkError, MultiagentError, UsageError
 from multiagentrl.common.loading import load
+from multiagentrl.messages.codec import Encoder, decode
 
 GRACE_SECONDS = 15.0  # to save, once told to stop
 _LONGEST_LINE = 2**20
@@ -27,6 +28,9 @@ class Child:
     def __init__(self, function: str, task: dict[str, Any], quiet: bool = False) -> None:
         """What a `quiet` child prints is dropped."""
         self._quiet = quiet
+        given = json.dumps(
+            {"path": sys.path, "task": Encoder().encode(task).hex()}
+        )  # JSON alone would turn tuples into lists
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-X", "utf8", "-m", __name__, function],
             stdin=subprocess.PIPE,
@@ -43,7 +47,7 @@ class Child:
         self._reader.start()
         assert self._process.stdin is not None
         self._input = self._process.stdin
-        print(json.dumps({"path": sys.path, "task": task}, default=str), file=self._input, flush=True)
+        print(given, file=self._input, flush=True)
 
     def _read_output(self) -> None:
         assert self._process.stdout is not None
@@ -78,6 +82,9 @@ class Child:
         if "error" in given:
             raise (UsageError if given["usage"] else MultiagentError)(given["error"])
         return given["value"]
+
+    def bad_ending(self) -> str | None:
+        return _ending(code) if (code := self._process.poll()) else None
 
     def check_alive(self) -> None:
         if (code := self._process.poll()) is not None:
@@ -149,7 +156,7 @@ def _main() -> None:
     log.propagate = False
     try:
         with on_stop_signals(lambda *_: stop.set()):
-            load(sys.argv[1])(given["task"], stop)
+            load(sys.argv[1])(decode(bytes.fromhex(given["task"])), stop)
     except MultiagentError as error:
         _tell({"error": str(error)[:50_000], "usage": isinstance(error, UsageError)})
 

@@ -84,12 +84,15 @@ def run_experiment(settings: Settings, venue: Venue, watcher: Watcher) -> Result
             raise
 
 
-def resume_experiment(folder: Path, venue: Venue, watcher: Watcher, simulator: Any = None) -> Result:
+def resume_experiment(folder: Path, venue: Venue, watcher: Watcher, again: Settings | None = None) -> Result:
+    """`again` has the simulator and options that only a script can give."""
     run = RunFolder(folder)
     require(run.settings.is_file(), f"{folder} is not a run folder: it has no {run.settings.name}")
     require(run.is_unfinished, f"{folder} has finished; `multiagentrl run {run.settings}` repeats it")
     settings = read_settings(run.settings)
-    settings = dataclasses.replace(settings, simulator=simulator or settings.simulator)
+    if again is not None:
+        simulator, options = again.simulator or settings.simulator, settings.options | again.options
+        settings = dataclasses.replace(settings, simulator=simulator, options=options)
     if run.checkpoint.exists() and run.read_checkpoint()["progress"] is not None:
         settings = dataclasses.replace(settings, policies={})  # the checkpoint has all that they had
     return run_experiment(settings, dataclasses.replace(venue, out=folder, resume=True), watcher)
@@ -127,8 +130,7 @@ def _workers(
     count: int, settings: Settings, address: Address, timeout: float | None, expected: int | None
 ) -> Iterator[None]:
     task = {
-        "settings": vars(settings)
-        | {"simulator": str(settings.simulator), "base": str(settings.base), "workers": 1},
+        "settings": settings.sendable() | {"workers": 1},
         "address": vars(address) | {"key_file": address.key_file and str(address.key_file)},
         "venue": {"timeout": timeout, "expected_adapters": expected},
     }
@@ -137,6 +139,8 @@ def _workers(
         yield
     finally:
         for child in children:
+            if (ending := child.bad_ending()) is not None:
+                log.error("A worker's process %s, and its games went to the others.", ending)
             child.ask_to_stop()
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
         for child in children:
@@ -145,7 +149,7 @@ def _workers(
 
 def _work(task: dict[str, Any], stop: threading.Event) -> None:
     """One more adapter on a shared experiment."""
-    settings = Settings(**task["settings"] | {"base": Path(task["settings"]["base"])})
+    settings = Settings(**task["settings"])
     key_file = task["address"]["key_file"]
     address = Address(**task["address"] | {"key_file": key_file and Path(key_file)})
     watcher = Watcher()
@@ -156,5 +160,8 @@ def _work(task: dict[str, Any], stop: threading.Event) -> None:
 
     threading.Thread(target=pass_on_stop, daemon=True).start()
     logging.getLogger("multiagentrl").setLevel(logging.ERROR)  # the first adapter has said it all
-    with contextlib.suppress(StoppedError):
+    try:
         run_experiment(settings, Venue(address, **task["venue"]), watcher)
+    except Exception as error:
+        if not (isinstance(error, StoppedError) or stop.is_set()):
+            log.error("A worker failed, and its games go to the others: %s: %s", type(error).__name__, error)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from multiagentrl import catalog
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.loading import is_file_name
-from multiagentrl.common.options import check_options
+from multiagentrl.common.loading import is_file_name, load
+from multiagentrl.common.options import check_options, parse_agent, parse_value, plain
+
+UNSAVED = "unsaved"  # stands in a run's record for an option that text cannot hold
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,12 @@ class Settings:
     record: int | None = None
     name: str | None = None
     share: bool = False
-    base: Path = Path()  # what relative paths among the options start from
+    base: str | Path = ""  # what relative paths among the options start from
+
+    def sendable(self) -> dict[str, Any]:
+        """For another process, where `Settings(**sent)` gives them back."""
+        options = {name: plain(value) for name, value in self.options.items()}
+        return vars(self) | {"simulator": str(self.simulator), "options": options, "base": str(self.base)}
 
     def expanded(self) -> "Settings":
         """With an experiment's file read, and these settings laid over its own."""
@@ -45,15 +53,23 @@ class Settings:
                 changes[name] = list(dict.fromkeys(getattr(saved, name) + value))
             elif value is not None and name not in ("simulator", "base"):
                 changes[name] = value
-        for name in ("agents", "policies"):  # one for every team replaces the file's for each
-            if "" in getattr(self, name):
-                changes[name] = getattr(self, name)
+        if "" in self.policies:
+            changes["policies"] = self.policies
+        if "" in self.agents:
+            changes["agents"] = _not_playable(saved, parse_agent(self.agents[""])[0]) | self.agents
         changes["options"] |= {
             name: str(Path(value).absolute())
             for name, value in self.options.items()
             if isinstance(value, str) and is_file_name(value) and Path(value).exists()
         }
         return dataclasses.replace(saved, **changes)
+
+
+def _not_playable(saved: Settings, name: str) -> dict[str, str]:
+    """The file's agents for the teams that a game's own agent `name` cannot play."""
+    own = load(catalog.GAMES[saved.simulator].agents) if saved.simulator in catalog.GAMES else {}
+    teams = [team for team, agents in own.items() if name in agents and name not in catalog.GENERAL_AGENTS]
+    return {team: text for team, text in saved.agents.items() if teams and team not in teams}
 
 
 def read_settings(path: Path) -> Settings:
@@ -95,5 +111,7 @@ def read_settings(path: Path) -> Settings:
 
 def _from_toml(value: Any) -> Any:
     if isinstance(value, dict):
-        return None if value == {"none": True} else {name: _from_toml(item) for name, item in value.items()}
+        if value.keys() == {"literal"} and isinstance(value["literal"], str):
+            return parse_value(value["literal"])
+        return {name: _from_toml(item) for name, item in value.items()}
     return list(map(_from_toml, value)) if isinstance(value, list) else value

@@ -1,7 +1,6 @@
 """Finds the simulator that a user has named, and makes its adapter."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -16,10 +15,11 @@ from multiagentrl.adapters.own_loop import Channel, OwnLoop
 from multiagentrl.adapters.simulator_loop import SimulatorLoop
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source, leaf_classes, load, plugins
-from multiagentrl.common.options import check_options, defaults, parameters, takes_path
-from multiagentrl.launch.settings import Settings
+from multiagentrl.common.options import check_options, defaults, is_literal, parameters, plain, takes_path
+from multiagentrl.launch.settings import UNSAVED, Settings
 from multiagentrl.simulators.base import Rules, Simulator
 from multiagentrl.simulators.batch import BatchSimulator
+from multiagentrl.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,9 @@ def find(settings: Settings) -> Found:
     label, constructor = (simulator.__name__, simulator) if callable(simulator) else _named(str(simulator))
     require(not inspect.isabstract(constructor), f"{label} lacks {', '.join(sorted(_abstract(constructor)))}")
     given = dict(settings.options)
+    for name, value in given.items():
+        is_missing = isinstance(value, dict) and value.keys() == {UNSAVED}
+        require(not is_missing, f"the option {name} was an object from a script, and must be given again")
     if isinstance(constructor, type) and issubclass(constructor, OwnLoop):
         counts = {"learn_games": settings.learn_games, "test_games": settings.test_games}
         for name, parameter in parameters(constructor).items():  # the tutorial's constructor asks for them
@@ -67,13 +70,13 @@ def find(settings: Settings) -> Found:
         if (
             isinstance(value, str | Path)
             and takes_path(constructor, name)
-            and (settings.base / value).exists()
+            and Path(settings.base, value).exists()
         ):
             is_also_a_name = str in getattr(parameters(constructor)[name].annotation, "__args__", ())
-            if not (is_also_a_name and (settings.base / value).is_dir()):
-                given[name] = (settings.base / value).resolve()
+            if not (is_also_a_name and Path(settings.base, value).is_dir()):
+                given[name] = Path(settings.base, value).resolve()
     options = check_options(Path(label).name, constructor, given)
-    recorded = {name: _plain(value) for name, value in (defaults(constructor) | options).items()}
+    recorded = {name: _recorded(value) for name, value in (defaults(constructor) | options).items()}
     recorded = {name: value for name, value in recorded.items() if name not in ("learn_games", "test_games")}
     return Found(label, recorded, partial(constructor, **options))
 
@@ -82,14 +85,8 @@ def _abstract(constructor: Any) -> frozenset[str]:
     return getattr(constructor, "__abstractmethods__", frozenset())
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Path):
-        return str(value)
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
-    return value if type(value) in (int, float, bool, str, type(None)) else repr(value)
+def _recorded(value: Any) -> Any:
+    return plain(value) if is_literal(plain(value)) else {UNSAVED: type(value).__name__}
 
 
 def _named(name: str) -> tuple[str, Any]:
@@ -100,8 +97,8 @@ def _named(name: str) -> tuple[str, Any]:
         return name, partial(load(catalog.BRIDGES[prefix]), rest)
     file = adapter_file(name)
     if file is not None and (file.is_file() or name not in plugins("simulators")):
-        if file.name == "adapter.py" and "agents" in sys.modules and file.with_name("agents.py").is_file():
-            import_source(str(file.with_name("agents.py")))  # `import agents` must not find another folder's
+        is_run = not file.is_file() and RunFolder(file.parent).settings.is_file()
+        require(not is_run, f"{name} is a run folder: give {Path(name, 'experiment.toml')} to repeat the run")
         leaves = list(leaf_classes(import_source(str(file)), Simulator, BatchSimulator, OwnLoop).values())
         require(
             len(leaves) == 1,
@@ -112,6 +109,8 @@ def _named(name: str) -> tuple[str, Any]:
     installed = plugins("simulators")
     if name not in installed:
         others = "Or give gym:ID, pettingzoo:MODULE, a folder with adapter.py, or a TOML file."
+        if name.isidentifier() and name[0].isupper():
+            others = "A class from a script can be run only by that script."
         raise UsageError(f"{unknown('simulator', name, [*catalog.GAMES, *installed])} {others}")
     return name, load(installed[name])
 

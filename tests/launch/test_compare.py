@@ -109,3 +109,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results_as_the_local_pool(
     assert [ranking["conditions"] for ranking in found] == [{"length": "3"}, {"length": "4"}]
     for entry in found[0]["entries"]:
         assert entry["iqm_interval"][0] <= entry["iqm"] == pytest.approx(entry["mean"])
+
+
+def test_an_entry_plays_only_its_own_team_and_may_share_a_class_name_with_an_opponent(tmp_path):
+    (game := tmp_path / "game").mkdir()
+    (game / "adapter.py").write_text(CORRIDOR.read_text().replace('1: "walker"}', '1: "rival"}'))
+    (game / "agents.py").write_text(ENTRY.format(top="", act="return 'left'"))
+    (folder := tmp_path / "class").mkdir()
+    (folder / "alice.py").write_text(ENTRY.format(top="", act="return 'right'"))
+    assert (
+        "against rival: Entry"
+        in cli("compare", game, "--agents-from", folder, "--out", tmp_path / "out").stdout
+    )
+    assert rankings(tmp_path / "out")[0]["entries"][0]["win_rate"] > 0.95

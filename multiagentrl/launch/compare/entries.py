@@ -49,14 +49,14 @@ def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
         policies={team: str(Path(folder).resolve()) for team, folder in shared.policies.items()},
     )
     option_values = _grouped(comparison.options)
-    variants = {}
+    variants, named = {}, [team for team, _ in comparison.agents] + [*shared.agents, comparison.team or ""]
     for number, options in enumerate(_combinations(option_values)):
         found = find(dataclasses.replace(shared, options=shared.options | options))
         variants[number] = (options, found)
         simulator = found.make()
         game, teams = (
             getattr(simulator, "game", ""),
-            list(team_names(simulator, [t for t, _ in comparison.agents])),
+            list(team_names(simulator, named)),
         )
         getattr(simulator, "close", lambda: None)()
 

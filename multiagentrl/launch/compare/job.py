@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import tempfile
 import threading
 import time
@@ -12,16 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.adapters.conduct import Watcher
-from multiagentrl.agents.base import BaseControllerAgent
-from multiagentrl.agents.batch import BatchAgent
-from multiagentrl.common.errors import MultiagentError, require
-from multiagentrl.common.loading import import_source, leaf_classes
+from multiagentrl.common.errors import MultiagentError
 from multiagentrl.launch.children import Child, answer
 from multiagentrl.launch.compare import luggage
 from multiagentrl.launch.running import Venue, run_experiment
 from multiagentrl.launch.settings import Settings
 
 _LOOK_SECONDS = 0.2
+_ENTRY = "entry"  # its class may have any name, even an opponent's
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ def play(job: Job, cancelled: threading.Event | None = None) -> Played:
             luggage.unpack(job.files, root)
             settings = luggage.moved_settings(settings, job.files, root)
             entry_file = luggage.moved(entry_file, job.files, root)
-        task = {"settings": vars(settings), "team": job.team, "entry_file": entry_file, "out": out}
+        task = {"settings": settings.sendable(), "team": job.team, "entry_file": entry_file, "out": str(out)}
         child = Child(f"{__name__}:_play_here", task, quiet=True)
         try:
             _await(child, job.time_limit, cancelled)
@@ -75,17 +72,13 @@ def _await(child: Child, time_limit: float | None, cancelled: threading.Event | 
 
 
 def _play_here(task: dict[str, Any], stop: threading.Event) -> None:
-    settings = Settings(**task["settings"] | {"base": Path()})
-    logging.getLogger("multiagentrl").setLevel(logging.INFO)
-    classes = {}
+    settings = Settings(**task["settings"])
     if (file := task["entry_file"]) is not None:
-        classes = leaf_classes(import_source(file), BaseControllerAgent, BatchAgent)
-        require(
-            len(classes) == 1,
-            f"an entry must define one agent class, and this has {', '.join(classes) or 'none'}",
+        agents, sources = (
+            settings.agents | {task["team"]: _ENTRY},
+            [*settings.agents_from, f"{file}::{_ENTRY}"],
         )
-        agents = settings.agents | {task["team"]: next(iter(classes))}
-        settings = dataclasses.replace(settings, agents=agents, agents_from=[*settings.agents_from, file])
+        settings = dataclasses.replace(settings, agents=agents, agents_from=sources)
     try:
         run_experiment(settings, Venue(in_process=True, out=Path(task["out"])), Watcher())
     except MultiagentError:

@@ -22,7 +22,7 @@ def files_of(settings: Settings, entry_file: str | None) -> list[Path]:
     files: set[Path] = set()
     if (adapter := adapter_file(settings.simulator)) is not None:
         files |= set(_tree(adapter.parent) if adapter.name == "adapter.py" else _with_imports(adapter))
-    for source in filter(None, (*settings.agents_from, entry_file)):
+    for source in filter(None, (*(source.partition("::")[0] for source in settings.agents_from), entry_file)):
         files |= set(_with_imports(Path(source)) if Path(source).is_file() else _module_file(source))
     for value in filter(_is_path, settings.options.values()):
         files |= set(_tree(Path(value)) if Path(value).is_dir() else [Path(value)])

@@ -16,12 +16,13 @@ from typing import Any
 from multiagentrl import __version__
 from multiagentrl.common.errors import LinkError, require
 from multiagentrl.common.loading import load
+from multiagentrl.common.options import parse_agent
 from multiagentrl.launch.compare import luggage
 from multiagentrl.launch.compare.entries import Comparison, Entry, spell_out
 from multiagentrl.launch.compare.job import Job, Played, play
 from multiagentrl.launch.compare.ranking import Standing, rank
 from multiagentrl.launch.hosting import DEFAULT_PARENT, write_report
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.settings import Settings, read_settings
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming, write_whole
 from multiagentrl.storage.run_folder import RunFolder, slug
 from multiagentrl.storage.tables import cell
@@ -86,6 +87,7 @@ def compare(
         "rankings": [
             {
                 "conditions": json.loads(conditions),
+                "opponents": _opponents(group, out, team),
                 "entries": list(map(dataclasses.asdict, rank(group, out, team))),
             }
             for conditions, group in groups.items()
@@ -116,10 +118,21 @@ def _executor(jobs: int | None, cluster: str | None) -> Iterator[tuple[Executor,
         yield client.get_executor(pure=False), play
 
 
+def _opponents(standings: list[Standing], out: Path, team: str) -> dict[str, str]:
+    runs = [run for standing in standings for run in standing.runs]
+    agents = read_settings(RunFolder(out / runs[0]).settings).agents if runs else {}
+    return {name: parse_agent(text)[0] for name, text in agents.items() if name != team}
+
+
 def _run_name(entry: Entry, settings: Settings, team: str, files: dict[str, bytes]) -> str:
     """It changes with anything that could change the result, so a folder of this name can be reused."""
-    described = [__version__, vars(settings) | {"base": None}, entry.file and [entry.file, team]]
-    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=repr).encode())
+    described = {
+        name: sorted(value.items()) if type(value) is dict else value
+        for name, value in vars(settings).items()
+    }
+    digest = hashlib.sha256(
+        repr([__version__, described | {"base": None}, entry.file and [entry.file, team]]).encode()
+    )
     for name, data in files.items():
         digest.update(f"{name}:{len(data)}:".encode(errors="replace") + data)
     return f"entries/{slug(entry.label)}-seed{settings.seed}-{digest.hexdigest()[:12]}"
