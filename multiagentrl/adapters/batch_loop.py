@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from multiagentrl.adapters.loop import MAX_IDLE_STEPS, Loop, Side, never_due
+from multiagentrl.adapters.loop import Loop, Side, endless
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.terms import Array, Box, Phase
 from multiagentrl.messages import requests
@@ -50,7 +50,7 @@ class _Group:
         self._gone: Array | None = None  # made when an agent first finishes before its game does
         self._live = self._in_use.nonzero()[0]
         self._asked: list[tuple[_Columns, Array, Array]] = []
-        self._idle_steps = 0
+        self._steps_since_ending = 0
         actions = self._teams[0].actions
         self._action_form = (actions.low.shape, float) if isinstance(actions, Box) else ((), np.intp)
 
@@ -143,6 +143,7 @@ class _Group:
                     )
                 )
         if len(over):
+            self._steps_since_ending = 0
             self._shoot(over, final=True)
             self._queue(requests.FinishGamesMessage(self._games[over], np.zeros(len(over), bool)))
             self._loop.watcher.on_games_finished(len(over))
@@ -172,9 +173,9 @@ class _Group:
             if len(rows):
                 self._show(team, live[rows], members, due=True)
                 self._asked.append((team, rows, members))
-        self._idle_steps = 0 if self._asked else self._idle_steps + 1
-        if self._idle_steps > MAX_IDLE_STEPS:
-            raise never_due(self._games[live[0]])
+        self._steps_since_ending += 1  # endless games are soon all that is left
+        if self._steps_since_ending > self._simulator.max_game_steps:
+            raise endless(self._games[live[0]], self._simulator)
 
     def _show(self, team: _Columns, slots: Array, members: Array, due: bool) -> None:
         states, legal = self._simulator.observe(team.side.team, slots, team.agents[members])

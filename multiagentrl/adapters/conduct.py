@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.adapters.client import Client, Link
-from multiagentrl.common.errors import LinkError, StoppedError
+from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, require, unknown
 from multiagentrl.common.terms import Array
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 from multiagentrl.messages.requests import FinishExperimentMessage, NextGamesMessage, OpenMessage
+from multiagentrl.storage.tables import cell
 
 _WAIT_FOR_OTHERS_SECONDS = 0.005
 
@@ -61,8 +62,12 @@ class Result:
 
     def returns(self, team: str, phase: str = "test") -> Array:
         """One agent's mean return in each game, read from the run folder."""
+        require(phase in self.summary, unknown("phase", phase, self.summary))
+        teams = [name for totals in self.summary.values() for name in totals["teams"]]
+        require(team in teams, unknown("team", team, set(teams)))
+        [written] = next(csv.reader([cell(team)]))
         with (self.folder / "games.csv").open(encoding="utf-8", newline="") as file:
-            rows = [row for row in csv.DictReader(file) if (row["phase"], row["team"]) == (phase, team)]
+            rows = [row for row in csv.DictReader(file) if (row["phase"], row["team"]) == (phase, written)]
         _, games = np.unique([int(row["game"]) for row in rows], return_inverse=True)
         return np.bincount(games, [float(row["return"] or "nan") for row in rows]) / np.bincount(games)
 
@@ -75,11 +80,15 @@ def conduct(adapter: Adapter, link: Link, settings: OpenMessage, watcher: Watche
         client.queue(NextGamesMessage())
         plan, deal = client.exchange()
         watcher.on_plan(plan)
+        last_played = time.monotonic()
         while deal.phase is not None:
             watcher.on_deal(deal)
             if deal.games:
                 client.awaited = f"actions in {deal.phase} games {deal.games[0]} to {deal.games[-1]}"
                 adapter.play(plan, deal)
+                last_played = time.monotonic()
+            elif time.monotonic() - last_played > link.timeout:
+                raise MultiagentError(f"waited {link.timeout:g} s for other adapters to finish their games")
             else:
                 time.sleep(_WAIT_FOR_OTHERS_SECONDS)
             if watcher.wants_to_stop:

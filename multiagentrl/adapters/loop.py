@@ -18,7 +18,6 @@ from multiagentrl.messages.schema import as_list
 from multiagentrl.simulators.base import Rules
 
 SimulatorT = TypeVar("SimulatorT", bound=Rules)
-MAX_IDLE_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,10 @@ def sides_of(rules: Rules, named: Sequence[str]) -> list[Side]:
     return list(sides.values())
 
 
-def never_due(game: object) -> SimulatorError:
+def endless(game: object, rules: Rules) -> SimulatorError:
     return SimulatorError(
-        f"game {game} has gone {MAX_IDLE_STEPS:,} steps with no agent due to act: "
-        "name who acts next, or end the game with terminated or truncated"
+        f"game {game} has not ended after {rules.max_game_steps:,} steps. Give it a time limit with "
+        "`truncated` (for Gymnasium, --set max_episode_steps=N), or raise the simulator's `max_game_steps`"
     )
 
 

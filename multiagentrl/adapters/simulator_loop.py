@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from multiagentrl.adapters.loop import MAX_IDLE_STEPS, Loop, never_due
+from multiagentrl.adapters.loop import Loop, endless
 from multiagentrl.adapters.outbox import ColumnOutbox, RowOutbox
 from multiagentrl.common.errors import SimulatorError, unknown
 from multiagentrl.common.terms import OUTCOMES, AgentId, Outcome
@@ -76,10 +76,10 @@ class _Table:
         self._loop, self._outbox, self._camera = loop, outbox, loop.camera
         self._simulator, self._everyone = loop.new_simulator(), loop.rules.teams
         self._playing: set[AgentId] = set()
-        self.game, self.is_over, self._idle_steps = -1, False, 0
+        self.game, self.is_over, self._steps = -1, False, 0
 
     def reset(self, game: Game) -> Step:
-        self.game, self.is_over, self._idle_steps = game.number, False, 0
+        self.game, self.is_over, self._steps = game.number, False, 0
         try:
             step = self._simulator.reset(game)
         except Exception as error:
@@ -103,6 +103,10 @@ class _Table:
             step = self._simulator.step(actions)
         except Exception as error:
             error.add_note(f"in {self._loop.phase} game {self.game}, executing {actions!r:.200}")
+            if not actions:
+                error.add_note(
+                    "Nobody was due to act. To end a game, report terminated=True or truncated=True."
+                )
             raise
         if type(step) is not Step:
             raise SimulatorError(f"step must return a core.Step, not {step!r:.100}")
@@ -112,9 +116,11 @@ class _Table:
         states, rewards, playing = step.states, step.rewards or _NONE, self._playing
         try:
             is_usual = playing >= states.keys() and playing >= rewards.keys()
+            if step.legal_actions is not None:
+                is_usual &= playing >= step.legal_actions.keys()
         except AttributeError:
             raise SimulatorError(
-                f"a Step's states and rewards map agent ids to values; got {step!r:.200}"
+                f"a Step's states, rewards and legal_actions map agent ids to values; got {step!r:.200}"
             ) from None
         if step.executed:
             for agent_id, action in step.executed.items():
@@ -126,16 +132,18 @@ class _Table:
         if self.game < self._camera.watched and states:
             self._camera.shoot(self.game, self._simulator.picture)
         self._outbox.show(self.game, states, rewards, step.legal_actions, True)
-        self._idle_steps = 0 if states else self._idle_steps + 1
-        if self._idle_steps > MAX_IDLE_STEPS:
-            raise never_due(self.game)
+        self._steps += 1
+        if self._steps > self._simulator.max_game_steps:
+            raise endless(self.game, self._simulator)
         return False
 
     def _change_players(self, step: Step) -> tuple[Mapping[AgentId, Any], Mapping[AgentId, float]]:
         """Report who joins and who finishes, and return the states and rewards of those who play on."""
         states, rewards, outcomes = step.states, step.rewards or _NONE, step.outcomes or _NONE
         terminated, truncated = _named(step.terminated), _named(step.truncated)
-        for field, agent_ids in zip(_FIELDS, (states, rewards, outcomes, terminated, truncated), strict=True):
+        for field, agent_ids in zip(
+            _FIELDS, (states, rewards, step.legal_actions, outcomes, terminated, truncated), strict=True
+        ):
             for agent_id in agent_ids or ():
                 if agent_id not in self._everyone:
                     raise SimulatorError(
@@ -143,6 +151,8 @@ class _Table:
                     )
         self.is_over = terminated is None or truncated is None
         named = {*(terminated or ()), *(truncated or ())}
+        if isinstance(step.terminated, Mapping) or isinstance(step.truncated, Mapping):  # as in PettingZoo
+            self.is_over |= named >= {*self._playing, *states}
         if not self.is_over:
             self._join(
                 [agent_id for agent_id in states if agent_id not in self._playing and agent_id not in named]
@@ -188,7 +198,7 @@ class _Table:
         self._playing.update(agent_ids)
 
 
-_FIELDS = ("states", "rewards", "outcomes", "terminated", "truncated")
+_FIELDS = ("states", "rewards", "legal_actions", "outcomes", "terminated", "truncated")
 
 
 def _named(flag: Any) -> Collection[AgentId] | None:

@@ -43,7 +43,7 @@ class QLearning(BatchAgent):
         """Each state's row in the table."""
         keys: Any = map(hashable, decisions.states)
         if not self.shared:
-            keys = zip(decisions.members.tolist(), keys, strict=True)
+            keys = zip(map(self.agent_ids.__getitem__, decisions.members.tolist()), keys, strict=True)
         known = self._rows
         if self.phase is Phase.LEARN:
             rows = [known.setdefault(key, len(known) + 1) for key in keys]

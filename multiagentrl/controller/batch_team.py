@@ -53,7 +53,7 @@ class BatchTeam(Team):
         self._keys[slots] = seeds.scramble(self._phase_keys[self.briefing.phase], self.games[slots, None])
         self.call("start_games", self.agent.start_games, slots)
 
-    def set_legal(self, seat: int, actions: list[Any] | None) -> None:
+    def keep_legal(self, seat: int, actions: list[Any] | None) -> None:
         if actions is None or self.box:
             self._legal[seat] = self.table.is_declared
             return

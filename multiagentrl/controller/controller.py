@@ -18,6 +18,7 @@ from multiagentrl.messages.schema import write_message
 
 log = logging.getLogger("multiagentrl.controller")
 
+_HOLD_UP_SECONDS = 300.0  # how long a silent adapter may keep the others of its experiment waiting
 _LAST_REPLY_SECONDS = 60.0
 _QUIET_SECONDS = 2.0  # after which an adapter's connection is checked
 
@@ -93,7 +94,10 @@ class Controller:
         now, is_stopping = time.monotonic(), self.experiments.is_stopping
         for name, peer in list(self._peers.items()):
             is_quiet = is_stopping or now - peer.last_heard > min(_QUIET_SECONDS, self._return_seconds)
-            if not is_quiet or self._is_connected(peer):
+            experiment = peer.session.experiment
+            is_shared = experiment is not None and len(experiment.hands) > 1
+            is_frozen = is_shared and now - peer.last_heard > _HOLD_UP_SECONDS
+            if not is_frozen and (not is_quiet or self._is_connected(peer)):
                 peer.missing_since = None
                 continue
             peer.missing_since = peer.missing_since or now

@@ -21,7 +21,7 @@ from multiagentrl.controller.results import Results
 from multiagentrl.controller.roster import Roster
 from multiagentrl.controller.schedule import Hand, Schedule
 from multiagentrl.controller.team import Team
-from multiagentrl.messages.replies import GamesMessage, PlanMessage
+from multiagentrl.messages.replies import UNSAVED_NOTICE, GamesMessage, PlanMessage
 from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.storage.run_folder import RunFolder, slug
 
@@ -69,9 +69,7 @@ class Experiment:
         self.adapters_seen = 0
         self.is_finished = self.should_stop = False
         self.failure: MultiagentError | None = None  # once set, every adapter is told
-        self._notices = [
-            f"{name} has no get_policy, so its learning will not be saved." for name in lineup.unsaved
-        ]
+        self._notices = [f"{name} {UNSAVED_NOTICE}" for name in lineup.unsaved]
         self._is_learning_over = False
 
     def begin(self, folder: RunFolder, resume: bool) -> None:

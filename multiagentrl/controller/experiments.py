@@ -79,7 +79,10 @@ class Experiments:
         if config.single_run:
             folder = RunFolder(config.out)
             is_free = folder.is_unfinished if config.resume else folder.is_unused
-            require(is_free, f"{config.out} holds an earlier run or other files, and is never overwritten")
+            hint = f"; `multiagentrl resume {config.out}` goes on with it" if folder.is_unfinished else ""
+            require(
+                is_free, f"{config.out} holds an earlier run or other files, and is never overwritten{hint}"
+            )
             return folder, config.resume
         if settings.name is None:
             return RunFolder(new_folder(config.out, settings.simulator)), False

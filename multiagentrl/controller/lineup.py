@@ -111,6 +111,7 @@ class Lineup:
             pairs = getattr(settings, field).items()
             is_right = all(type(team) is str and type(value) is kind for team, value in pairs)
             require(is_right, f"Open.{field} must map team names to {kind.__name__}")
+        require(all(parse_agent(text)[0] for text in settings.agents.values()), "an agent's name is empty")
         for field, least, most in (
             ("learn_games", 0, MAX_GAMES),
             ("suggested_learn_games", 0, MAX_GAMES),

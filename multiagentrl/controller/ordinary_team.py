@@ -34,16 +34,18 @@ class OrdinaryTeam(Team):
         super().join(seats)
         for seat in newcomers:
             agent = self.agents[seat]
-            agent.game_number, agent.rng = self.games.item(seat // self.size), None
+            agent.game_number = self.games.item(seat // self.size)
+            if type(agent._rng) is np.random.Generator:  # another kind is the agent's own
+                agent.rng = None
             self.ask(seat, "start_game")
 
-    def set_legal(self, seat: int, actions: list[Any] | None) -> None:
+    def keep_legal(self, seat: int, actions: list[Any] | None) -> None:
         self._legal[seat] = self._all_actions if actions is None else actions
 
     def set_legal_many(self, seats: Array, flags: Array | None) -> None:
         rows = [None] * len(seats) if flags is None else flags.tolist()
         for seat, row in zip(seats.tolist(), rows, strict=True):
-            self.set_legal(seat, None if row is None else list(compress(self.table.values, row)))
+            self.keep_legal(seat, None if row is None else list(compress(self.table.values, row)))
 
     def replace_action(self, seat: int, executed: Any) -> None:
         self._actions[seat] = executed

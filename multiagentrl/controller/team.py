@@ -37,6 +37,7 @@ ACCOUNT = np.dtype(
     ],
     align=True,
 )
+_FLAG_TYPES = frozenset({bool, int, np.bool_, np.int8, np.int64})
 _TIMEOUT = Outcome.TIMEOUT.code
 AGENT_FAULTS = (Exception, SystemExit)  # an agent's sys.exit() must not end other experiments
 
@@ -150,9 +151,23 @@ class Team(ABC):
                 self.learn_endings(seats, truncated)
                 self.acted[seats] = False
 
-    @abstractmethod
     def set_legal(self, seat: int, actions: list[Any] | None) -> None:
         """The legal actions in the latest state. None stands for all."""
+        if actions and type(actions[0]) in _FLAG_TYPES and actions[0] in (0, 1) and self._is_mask(actions):
+            raise ProtocolError(
+                f"the legal actions of {self.place(seat)} must be the actions themselves, "
+                f"not the flags {reprlib.repr(actions)}"
+            )
+        self.keep_legal(seat, actions)
+
+    def _is_mask(self, actions: list[Any]) -> bool:
+        if not all(type(action) in _FLAG_TYPES and action in (0, 1) for action in actions):
+            return False
+        are_numbers = self.table.is_declared and type(self.table.values[0]) not in (bool, np.bool_)
+        return len(set(actions)) < len(actions) or (are_numbers and type(actions[0]) in (bool, np.bool_))
+
+    @abstractmethod
+    def keep_legal(self, seat: int, actions: list[Any] | None) -> None: ...
 
     @abstractmethod
     def set_legal_many(self, seats: Array, flags: Array | None) -> None: ...

@@ -7,6 +7,8 @@ import numpy as np
 
 from multiagentrl.common.terms import AgentId
 
+UNSAVED_NOTICE = "has no get_policy, so its learning will not be saved."
+
 
 @dataclass(slots=True)
 class AckMessage:

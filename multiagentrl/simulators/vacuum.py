@@ -42,7 +42,7 @@ class VacuumWorld(Simulator):
         require(0 <= dirt <= 1, f"dirt is each cell's chance, from 0 to 1, not {dirt}")
         require(max_steps is None or max_steps >= 1, f"max_steps must be at least 1, not {max_steps}")
         self.width, self.height, self.dirt_chance = width, height, dirt
-        self.max_steps = max_steps or 4 * width * height + 10
+        self.max_steps = self.max_game_steps = max_steps or 4 * width * height + 10
         self.parallel = max(1, min(self.parallel, CELLS_IN_FLIGHT // (width * height)))
 
     def reset(self, game: Game) -> Step:

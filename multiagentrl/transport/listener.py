@@ -43,6 +43,7 @@ class Listener:
         socket.router_mandatory = True
         socket.rcvhwm = socket.sndhwm = _QUEUED_PER_PEER
         socket.backlog = 1024
+        socket.tcp_maxrt = 30_000  # a machine that has lost power never says so
         self._lookout = Lookout(socket)
         socket.ipv6 = host.startswith("[")
         self._authenticator = None

@@ -90,3 +90,17 @@ def test_a_budget_in_steps_ends_learning_there(run):
     result = run(Cliff, Counting, learn_steps=5000, test_games=1, parallel=4)
     assert 4990 <= sum(learned) <= 5004
     assert sum(int(row["steps"]) for row in games(result.folder, phase="learn")) < 5000 + 4 * 300
+
+
+def test_separate_tables_stay_with_their_agents_when_one_is_named_apart(run):
+    class Opposites(core.Simulator):
+        teams, actions = {"a": "team", "b": "team"}, ("a", "b")
+
+        def reset(self, game):
+            return Step({"a": 0, "b": 0})
+
+        def step(self, actions):
+            return Step({}, {agent: action == agent for agent, action in actions.items()}, terminated=True)
+
+    learned = run(Opposites, "q-learning:shared=false", learn_games=50)
+    assert run(Opposites, {"a": "random"}, policies=learned.folder, learn_games=0).returns("team").min() == 1

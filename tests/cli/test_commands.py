@@ -37,6 +37,7 @@ def refused(monkeypatch, capsys, tmp_path):
         ("vacuum --agent sarsa:rate=fast", "rate must be a number, not 'fast'"),
         ("vacuum --agent sarsa:rate=7", "rate must be 0 to 1"),
         ("vacuum --agent sarsa:shared=no", "shared must be true or false"),
+        ("vacuum --agent vacuum=", "an agent's name is empty"),
         ("vacuum --agent sarsa --agent reflex", "--agent is given twice"),
         ("vacuum --set widht=3", "unknown option 'widht'. Did you mean 'width'?"),
         ("vacuum --set width=2.5", "width must be a whole number, not 2.5"),

@@ -245,9 +245,12 @@ class TestNothingHangsAndNothingIsHidden:
         with pytest.raises(core.MultiagentError, match="must act but has no legal actions"):
             run(scripted(Step({"a": 0}, legal_actions={"a": []})), agent)
 
-    def test_a_game_in_which_nobody_is_ever_due_is_an_error(self, run):
-        with pytest.raises(core.MultiagentError, match="no agent due to act"):
-            run(scripted(*[Step({})] * 100_002), test_games=1, record=0)
+    def test_an_endless_game_is_an_error_with_the_remedy(self, run):
+        for states in ({}, {"a": 0}):
+            with pytest.raises(
+                core.MultiagentError, match=r"game 0 has not ended after 50 steps.*time limit"
+            ):
+                run(scripted(*[Step(states)] * 52, max_game_steps=50), test_games=1)
 
     @pytest.mark.parametrize("parallel", [1, 8])
     @pytest.mark.parametrize("reward", [float("nan"), float("inf"), "3", [1, 2]])

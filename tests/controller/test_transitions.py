@@ -131,6 +131,12 @@ def test_what_an_agent_received_never_changes_afterwards(run, form):
     assert [[(row[0][0], row[3][0]) for row in rows] for rows in seen.values()] == 20 * [[(0, 1), (1, 2)]]
 
 
+def test_flags_for_each_agent_end_the_game_with_its_last_agent(run):
+    last = Step({"a": 2, "b": 3}, terminated={"a": True, "b": False}, truncated={"a": False, "b": True})
+    result = run(scripted(Step({"a": 1}), last), test_games=1)
+    assert [row["outcome"] for row in games(result.folder)] == ["ended", "timeout"]
+
+
 def test_truncation_without_a_final_state_is_refused_rather_than_learned_from_a_stale_one(run):
     with pytest.raises(core.MultiagentError, match=r"'a' in learn game 0.*truncated without a final state"):
         run(scripted(Step({"a": 1}), Step({}, truncated=True)), "q-learning")

@@ -1,6 +1,7 @@
 """What the bridges to outside environments have in common."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -51,6 +52,8 @@ class Bridge(Simulator):
                 require(is_discrete, f"the agents of team {team} have different continuous actions")
                 self._team_actions[team] = list(dict.fromkeys(a for one in lists.values() for a in one))
                 self._narrower |= lists
+        has_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+        self.max_game_steps = math.inf if has_limit else self.max_game_steps * len(agents)
         self.constants = {"state_spaces": {team: describe(space) for team, space, _ in agents.values()}}
 
     def actions_of(self, team: str) -> Actions:
