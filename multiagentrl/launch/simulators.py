@@ -14,7 +14,7 @@ from multiagentrl.adapters.conduct import Adapter
 from multiagentrl.adapters.own_loop import Channel, OwnLoop
 from multiagentrl.adapters.simulator_loop import SimulatorLoop
 from multiagentrl.common.errors import UsageError, require, unknown
-from multiagentrl.common.loading import import_source, leaf_classes, load, plugins
+from multiagentrl.common.loading import import_source, is_file_name, leaf_classes, load, plugins
 from multiagentrl.common.options import check_options, defaults, is_literal, parameters, plain, takes_path
 from multiagentrl.launch.settings import UNSAVED, Settings
 from multiagentrl.simulators.base import Rules, Simulator
@@ -43,7 +43,10 @@ def adapter_file(simulator: Any) -> Path | None:
 
 def agent_sources(settings: Settings) -> list[str]:
     """What the controller must import, in a form that holds in any folder."""
-    sources = [str(Path(name).resolve()) if Path(name).is_file() else name for name in settings.agents_from]
+    sources = [
+        str(Path(name).resolve()) if is_file_name(name) and Path(name.partition("::")[0]).exists() else name
+        for name in settings.agents_from
+    ]
     file = adapter_file(settings.simulator)
     if file is not None and (agents := file.with_name("agents.py")).is_file() and file.name == "adapter.py":
         sources.insert(0, str(agents))
