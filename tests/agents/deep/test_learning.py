@@ -11,7 +11,7 @@ FORMS = {
     "word": lambda cue: ("sun", "moon", None)[cue],
     "list": lambda cue: [cue == 0, 0.5 * (cue == 1)],
     "dict": lambda cue: {"at": (cue, 2), "sky": {"shows": "xyz"[cue]}, "seen": np.ones((2, 2))},
-    "far from zero": lambda cue: np.array([5000.0 + 100 * cue, -3e4]),
+    "far from zero": lambda cue: np.array([5000.0 + 100 * (cue == 1), -3e4 + (cue == 2)]),
 }
 
 
