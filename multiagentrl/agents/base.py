@@ -46,6 +46,7 @@ class Agent:
 
     learns: ClassVar[bool] = True  # False promises that no game changes how the next is played
     parallel: ClassVar[int | None] = None  # the most games in flight that suit it by default
+    learn_games: ClassVar[int | None] = None  # for a slow agent: the longest learn phase by default
 
     team: str
     enemy_ids: Sequence[AgentId]

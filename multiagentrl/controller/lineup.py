@@ -80,7 +80,8 @@ class Lineup:
         learners = [team for team in teams if not team.frozen and any(c.shows_learning for c in team.choices)]
         self.learn_games = settings.learn_games
         if settings.learn_games is None and settings.learn_steps is None:
-            self.learn_games = settings.suggested_learn_games if learners else 0
+            caps = {choice.agent_class.learn_games for team in teams for choice in team.choices}
+            self.learn_games = min([settings.suggested_learn_games, *filter(None, caps)]) if learners else 0
         has_learn_phase = self.learn_games != 0 and settings.learn_steps != 0
         self.teams = [
             replace(team, learning=not team.frozen and any(c.agent_class.learns for c in team.choices))

@@ -169,6 +169,15 @@ class TestAnAgentNeverSeesTwoGamesMixed:
 
         assert run(Corridor, Diarist, learn_games=3).summary["test"]["teams"]["walker"]["mean"] > 0
 
+    def test_a_slow_agent_shortens_the_default_learn_phase_but_not_one_that_is_asked_for(self, run):
+        class Ponderous(Bandit):
+            learn_games = 3
+
+        assert [run(Corridor, Ponderous, learn_games=n).summary["learn"]["games"] for n in (None, 5)] == [
+            3,
+            5,
+        ]
+
     def test_when_no_agent_learns_the_learn_phase_is_skipped(self, run):
         assert run(Corridor, First).summary["learn"]["games"] == 0
         assert run(Corridor, "sarsa", test_games=0).summary["learn"]["games"] == Corridor.learn_games

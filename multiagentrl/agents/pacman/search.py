@@ -28,6 +28,7 @@ class Search(Player):
 
     learns = False
     parallel = 64  # each decision is slow enough that larger batches gain nothing
+    learn_games = 300
     plays = "pacman"
     guesses = 32
 

@@ -60,7 +60,7 @@ class PacMan(BatchSimulator):
         self.teams = {PACMAN: "pacman", **dict.fromkeys(range(1, ghosts + 1), "ghost")}
         self.default_agents = {"pacman": "cautious"} | ({"ghost": "learner"} if ghosts else {})
         self.map_width, self.map_height = plan.walls.shape
-        self.max_moves = max_moves
+        self.max_moves, self.max_game_steps = max_moves, 2 * max_moves + 2
         self._maze = build_maze(self.constants)
         self._opening = opening(self.constants)
         for x, y in self._maze.starts[1:]:
