@@ -51,6 +51,7 @@ services:
     depends_on:
       - controller # the adapter waits for it, and for the key, by itself
     deploy:
+      mode: replicated
       replicas: ${REPLICAS:-1}
 
 volumes:
