@@ -117,7 +117,8 @@ class Experiment:
         if self.is_finished:
             return GamesMessage(None, [], [], 0, 0, 1.0)
         if self.settings.expects_others or self.adapters_seen > 1:
-            schedule.deal_share(hand, self.hands, len(self.hands) + self.still_expected)
+            in_arrays = any(team.state_dtype is not None for team in self.teams.values())
+            schedule.deal_share(hand, self.hands, len(self.hands) + self.still_expected, in_arrays)
         else:
             schedule.deal_all(hand)
         seeds = world_seeds(self.settings.seed, schedule.phase, hand.games).tolist()

@@ -155,12 +155,18 @@ class Schedule:
     def deal_all(self, hand: Hand) -> None:
         self._deal(hand, len(self._waiting), self.parallel)
 
-    def deal_share(self, hand: Hand, hands: list[Hand], adapters: int) -> None:
-        """Deals shrink towards the block's end, so that all adapters reach it together."""
+    def deal_share(self, hand: Hand, hands: list[Hand], adapters: int, in_arrays: bool) -> None:
+        if in_arrays:  # few games take nearly as long as many
+            games = math.ceil(self.size / adapters)
+        else:  # deals shrink towards the block's end, so that all adapters reach it together
+            hand.adapt_appetite()
+            games = min(hand.appetite, math.ceil(len(self._waiting) / (2 * adapters - 1)))
         free = self.parallel - sum(other.parallel for other in hands if other.unfinished)
-        hand.adapt_appetite()
-        games = min(hand.appetite, -(-len(self._waiting) // (2 * adapters - 1))) if free else 0
-        self._deal(hand, games, min(free, -(-self.parallel // adapters)))
+        self._deal(
+            hand,
+            min(games, len(self._waiting)) if free else 0,
+            min(free, math.ceil(self.parallel / adapters)),
+        )
 
     def _deal(self, hand: Hand, games: int, parallel: int) -> None:
         hand.take(self._waiting[:games], min(games, parallel))
