@@ -27,6 +27,13 @@ def _compile_seconds():
     return ours.command(*one_game, cold=True)[0] - ours.command(*one_game)[0]
 
 
+def _neural(side, task):
+    """Learn phases a minute, at the hyperparameters of a file in examples/."""
+    from benchmarks import peer_sb3  # importing PyTorch would slow the others' start
+
+    return 60 / getattr(peer_sb3, f"{side}_seconds")(peer_sb3.EXAMPLES / f"cartpole_{task}.toml")
+
+
 MEASURES = {
     "Y": partial(peers.yardstick, SECONDS),
     "ZeroMQ echo": partial(peers.zmq_echo, SECONDS),
@@ -44,6 +51,10 @@ MEASURES = {
     ),
     "The tutorial's loop": partial(ours.rate, subjects.TutorialLoop, "Tally", "learn", learn_games=400),
     "In process, microseconds a step": _own_microseconds,
+    "Neural, PPO runs a minute": partial(_neural, "own", "ppo"),
+    "Neural, DQN runs a minute": partial(_neural, "own", "dqn"),
+    "Stable-Baselines3 PPO": partial(_neural, "peer", "ppo"),
+    "Stable-Baselines3 DQN": partial(_neural, "peer", "dqn"),
     "Start-up, seconds for --help": lambda: ours.command("--help")[0],
     "Start-up, seconds for one warm game": lambda: ours.command(
         "run", "pacman", "--learn-games=0", "--test-games=1"
@@ -71,6 +82,8 @@ TARGETS = [
     Target("CartPole, array version", 20, "Y"),
     Target("The tutorial's loop", 0.7, "ZeroMQ echo"),
     Target("In process, microseconds a step", 15),
+    Target("Neural, PPO runs a minute", 2, "Stable-Baselines3 PPO"),
+    Target("Neural, DQN runs a minute", 2, "Stable-Baselines3 DQN"),
     Target("Start-up, seconds for --help", 0.3),
     Target("Start-up, seconds for one warm game", 2),
     Target("Start-up, seconds of first compiling", 20),

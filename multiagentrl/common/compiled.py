@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+import numpy as np
 import platformdirs
 from numba.core import event
 from numba.extending import register_jitable
@@ -65,6 +66,8 @@ def _fingerprint(function: Callable[..., Any]) -> str:
                 reached.append(value)
             elif isinstance(value, int | float | tuple):
                 parts.append(value)
+            elif isinstance(value, np.ndarray):
+                parts.append(value.tobytes())
             elif isinstance(value, type):
                 parts.append(getattr(value, "_fields", None))  # a named tuple's order
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

@@ -12,7 +12,7 @@ from multiagentrl.controller.columns import all_set
 
 # A block's last games leave slots idle, so it should be long; a checkpoint waits for it, so not too long.
 _MOST_GAMES_PER_SLOT, _LEAST_GAMES_PER_SLOT = 16, 2
-_SHORT_BLOCK_GAMES, _SHORT_BLOCK_STEPS = 4096, 2_000_000
+_SHORT_BLOCK_GAMES, _SHORT_BLOCK_STEPS = 4096, {Phase.LEARN: 2_000_000, Phase.TEST: 8_000_000}
 _NOT_STARTED, _FINISHED, _NOT_DEALT = -1, -2, -3
 _PROBLEMS = {
     _NOT_STARTED: "has not been started",
@@ -139,7 +139,9 @@ class Schedule:
         """Move on to the next block, if there is one."""
         if self.phase is Phase.LEARN and (self.first >= self._totals[Phase.LEARN] or self.is_out_of_steps):
             self.phase, self.first, self.steps = Phase.TEST, 0, 0
-        short = max(_SHORT_BLOCK_GAMES, int(_SHORT_BLOCK_STEPS / (self._steps_per_game or math.inf)))
+        short = max(
+            _SHORT_BLOCK_GAMES, int(_SHORT_BLOCK_STEPS[self.phase] / (self._steps_per_game or math.inf))
+        )
         size = min(_MOST_GAMES_PER_SLOT * self.parallel, max(_LEAST_GAMES_PER_SLOT * self.parallel, short))
         self.size = min(size, self._totals[self.phase] - self.first)
         if self.phase is Phase.LEARN and self._learn_steps is not None:

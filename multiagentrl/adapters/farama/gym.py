@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -48,7 +48,8 @@ class GymAgent(Bridge):
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
         super().__init__(env, remake)
         self.set_agents({0: (TEAM, env.observation_space, env.action_space)})
-        self._convert_one = self._convert[0]
+        is_discrete = isinstance(env.action_space, spaces.Discrete)
+        self._plain_actions = set(cast(list[int], self.actions_of(TEAM))) if is_discrete else set()
         self._is_nested = isinstance(env.observation_space, spaces.Dict | spaces.Tuple)
 
     def reset(self, game: Game) -> Step:
@@ -57,7 +58,10 @@ class GymAgent(Bridge):
         return Step(states, None, self.legal(states, {0: info}))
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
-        state, reward, terminated, truncated, info = self.env.step(self._convert_one(actions[0]))
+        action = actions[0]
+        if type(action) is not int or action not in self._plain_actions:
+            action = self._convert[0](action)
+        state, reward, terminated, truncated, info = self.env.step(action)
         if not (info or self._is_nested):
             return Step({0: state}, {0: reward}, None, terminated, truncated)
         states = {0: plain(state)}

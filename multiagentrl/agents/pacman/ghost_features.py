@@ -2,9 +2,11 @@
 
 from math import log1p
 
+import numpy as np
+
 from multiagentrl.agents.pacman.dots import FAR
 from multiagentrl.agents.pacman.routes import HORIZON, Chart, distance, foresee_pacman, toward
-from multiagentrl.agents.pacman.territory import add_threat, clear_threats, territory
+from multiagentrl.agents.pacman.territory import MAX_CELLS, add_threat, clear_threats, territory
 from multiagentrl.common.compiled import inlined, kernel
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import PACMAN, Games, agent_count, cell_of, heading_of, scared_for
@@ -13,6 +15,7 @@ from multiagentrl.simulators.pacman.rules import SCARED_MOVES, ghost_moves
 
 SOON, LATER = 3, 7  # moves ahead
 CAPSULE_AT_HAND = 5
+_LOGS = np.array([log1p(count) for count in range(max(2 * MAX_CELLS, HORIZON) + 1)])  # two forks a cell
 
 # In the order in which `describe_moves` fills them in.
 NAMES = (
@@ -41,24 +44,30 @@ def describe_moves(chart: Chart, games: Games, ghosts: Array, features: Array) -
             there, row = maze.neighbours[cell_of(maze, games, game, ghost), action], features[game, action]
             add_threat(chart, there, action, timer, 0, allies, threats)
             cells, forks, _, _, capsule = territory(chart, games, game, pacman, 0, threats)
-            row[0], row[1], row[2] = cells / len(threats), log1p(cells), log1p(forks)
+            row[0], row[1], row[2] = cells / len(threats), _log1p(cells), _log1p(forks)
             row[3], row[4] = forks == 0 and capsule == FAR, capsule < FAR
             ahead = territory(chart, games, game, soon, SOON, threats)
-            row[5], row[6] = log1p(ahead.cells), log1p(ahead.forks)
+            row[5], row[6] = _log1p(ahead.cells), _log1p(ahead.forks)
             ahead = territory(chart, games, game, later, LATER, threats)
-            row[7], row[8] = log1p(ahead.cells), log1p(ahead.forks)
+            row[7], row[8] = _log1p(ahead.cells), _log1p(ahead.forks)
 
             route = min(distance(chart, there, action, pacman), HORIZON)
-            row[9], row[10] = bold * log1p(route), bold / (1 + route)
-            row[11] = bold * log1p(min(distance(chart, there, action, soon), HORIZON))
-            row[12] = bold * log1p(min(distance(chart, there, action, later), HORIZON))
+            row[9], row[10] = bold * _log1p(route), bold / (1 + route)
+            row[11] = bold * _log1p(min(distance(chart, there, action, soon), HORIZON))
+            row[12] = bold * _log1p(min(distance(chart, there, action, later), HORIZON))
             gap = min(distance(chart, pacman, STOP, there), HORIZON)
-            row[13], row[14] = bold * log1p(gap), bold * (capsule <= CAPSULE_AT_HAND) / (1 + gap)
-            row[15], row[16], row[17] = scared * log1p(gap), scared / (1 + gap), scare_left / (1 + gap)
+            row[13], row[14] = bold * _log1p(gap), bold * (capsule <= CAPSULE_AT_HAND) / (1 + gap)
+            row[15], row[16], row[17] = scared * _log1p(gap), scared / (1 + gap), scare_left / (1 + gap)
             ally = min(max(0, allies[there]), HORIZON)
-            row[18], row[19] = log1p(ally), 1 / (1 + ally)
+            row[18], row[19] = _log1p(ally), 1 / (1 + ally)
             row[20], row[21] = scare_left, log1p(games.dots_left[game])
             row[22], row[23] = games.capsules_left[game] > 0, 1
+
+
+@inlined
+def _log1p(count: int) -> float:
+    """From a table, since each move needs a dozen."""
+    return float(_LOGS[count])
 
 
 @inlined

@@ -15,7 +15,7 @@ from multiagentrl.simulators.pacman.layout import MAX_SIDE, load_layout
 from multiagentrl.simulators.pacman.maze import ACTIONS, STOP, build_maze
 from multiagentrl.simulators.pacman.picture import draw_game
 from multiagentrl.simulators.pacman.rules import CAUGHT, CLEARED, PLAYING
-from multiagentrl.simulators.pacman.ticks import list_moves, play_ticks
+from multiagentrl.simulators.pacman.ticks import WAITING, list_moves, play_ticks
 
 MAX_GHOSTS = 16
 MAX_MOVES = 1_000_000
@@ -68,7 +68,7 @@ class PacMan(BatchSimulator):
             require(can_move, f"{layout}: the ghost at ({x}, {y}) is walled in, and a ghost cannot stop")
 
         is_pacman = np.arange(ghosts + 1) == PACMAN
-        self._movers = np.array([is_pacman, ~is_pacman])  # by the tick's parity
+        self._movers = np.array([is_pacman, ~is_pacman, np.zeros_like(is_pacman)])  # him, them, nobody
         self._signs = np.where(is_pacman, 1.0, -1.0)
         self._outcomes = np.full((3, ghosts + 1), Outcome.TIMEOUT.code, np.int8)  # by ending
         self._outcomes[CLEARED] = np.where(is_pacman, Outcome.WON.code, Outcome.LOST.code)
@@ -81,14 +81,20 @@ class PacMan(BatchSimulator):
         self._records, self._games = allocate_games(self._opening.dtype, slots)
         self._ticks = np.zeros(slots, np.int64)
         self._keys = np.zeros(slots, np.uint64)
+        self._is_playing = np.zeros(slots, bool)
 
     def reset(self, slots: Array, seeds: Array) -> None:
         self._games.words[slots] = self._opening.view(np.uint32)
-        self._ticks[slots] = 0
+        # Games keep in step with each other, so that each tick asks one team, for twice the rows.
+        self._is_playing[slots] = False
+        other = self._is_playing.argmax()
+        self._ticks[slots] = WAITING if self._is_playing[other] and self._ticks[other] % 2 else 0
+        self._is_playing[slots] = True
         self._keys[slots] = seeds
 
     def due(self, slots: Array) -> Array:
-        return self._movers.take(self._ticks[slots] & 1, axis=0)
+        ticks = self._ticks[slots]
+        return self._movers.take((ticks & 1) + (ticks == WAITING), axis=0)
 
     def observe(self, team: str, slots: Array, agents: Array) -> tuple[Array, Array]:
         slots, agents = np.array(slots, np.int64), np.array(agents, np.int64)
@@ -111,10 +117,12 @@ class PacMan(BatchSimulator):
         luck = (seeds.scramble(self._keys[slots], self._ticks[slots]) >> 1).astype(np.int64)
         play_ticks(self._maze, self._games, slots, self._ticks, luck, executed, endings)
         terminated = endings != PLAYING
+        truncated = ~terminated & (self._ticks[slots] >= 2 * self.max_moves)
+        self._is_playing[slots[terminated | truncated]] = False
         return BatchStep(
             rewards=np.outer(self._signs, self._games.score[slots] - before).T,
             terminated=terminated,
-            truncated=~terminated & (self._ticks[slots] >= 2 * self.max_moves),
+            truncated=truncated,
             outcomes=self._outcomes.take(endings, axis=0),
             executed=executed,
         )

@@ -13,6 +13,8 @@ from multiagentrl.simulators.pacman.rules import (
     pacman_moves,
 )
 
+WAITING = -1  # the tick before a game's first, in which nobody moves
+
 
 @kernel
 def list_moves(maze: Maze, games: Games, slots: Array, agents: Array, legal: Array) -> None:
@@ -29,7 +31,9 @@ def play_ticks(
     """Make the moves that are due. A blocked one is replaced in `actions`, by `luck` for a ghost."""
     for row in range(len(slots)):
         game = slots[row]
-        if ticks[game] % 2 == 0:
+        if ticks[game] == WAITING:
+            pass
+        elif ticks[game] % 2 == 0:
             if not holds(pacman_moves(maze, games, game), actions[row, PACMAN]):
                 actions[row, PACMAN] = STOP
             endings[row] = move_pacman(maze, games, game, actions[row, PACMAN])
