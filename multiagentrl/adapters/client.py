@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from multiagentrl.common import errors
 from multiagentrl.messages.codec import Encoder
-from multiagentrl.messages.replies import ErrorMessage, FrameMessage
+from multiagentrl.messages.replies import EnoughMessage, ErrorMessage, FrameMessage
 from multiagentrl.messages.requests import FinishExperimentMessage
 from multiagentrl.messages.schema import write_message
 
@@ -30,6 +30,7 @@ class Client:
         self.encode = Encoder().encode
         self.queued: list[bytes] = []  # encoded at once, so that a state cannot change on its way
         self.awaited = "the controller's first reply"  # for the error if it never comes
+        self.has_enough = False  # of the games in hand
         self._outstanding = 0
         self._is_open = False
 
@@ -51,10 +52,13 @@ class Client:
                 "if it is only slow, raise --timeout"
             ) from None
         self._outstanding -= 1
-        last = replies[-1]  # an error comes alone, and frames come last
+        last = replies[-1]  # an error comes alone, and news comes after the answers
         if type(last) is ErrorMessage:
             self._is_open = False
             raise _ERRORS.get(last.code, errors.MultiagentError)(last.text)
+        if type(last) is EnoughMessage:
+            self.has_enough = True
+            return replies[:-1]
         if type(last) is FrameMessage:
             for reply in replies:
                 if type(reply) is FrameMessage:

@@ -93,7 +93,7 @@ def conduct(adapter: Adapter, link: Link, settings: OpenMessage, watcher: Watche
                 time.sleep(_WAIT_FOR_OTHERS_SECONDS)
             if watcher.wants_to_stop:
                 break
-            client.awaited = "the next games"
+            client.awaited, client.has_enough = "the next games", False
             client.queue(NextGamesMessage())
             [deal] = client.exchange()
         adapter.finish()

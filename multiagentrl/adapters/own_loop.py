@@ -137,6 +137,8 @@ class Channel(Adapter):
         experiment, phase = self._experiment, Phase(str(deal.phase))
         self._camera.watched = deal.watched
         for number, seed in zip(deal.games, deal.seeds, strict=True):
+            if self._client.has_enough:
+                return
             experiment.game = Game(phase, number, seed)
             for agent in experiment.agents:
                 agent.is_learning = phase is Phase.LEARN

@@ -67,7 +67,7 @@ class Experiment:
         self._learners = [team for team in self.teams.values() if team.lineup.learning]
         self.hands: list[Hand] = []
         self.adapters_seen = 0
-        self.is_finished = self.should_stop = False
+        self.is_finished = self.should_stop = self.is_out_of_steps = False
         self.failure: MultiagentError | None = None  # once set, every adapter is told
         self._notices = [f"{name} {UNSAVED_NOTICE}" for name in lineup.unsaved]
         self._is_learning_over = False
@@ -110,6 +110,8 @@ class Experiment:
         return self.hands[-1]
 
     def deal(self, hand: Hand) -> GamesMessage:
+        if self.is_out_of_steps and not hand.in_flight:
+            self.schedule.drop_unstarted(hand)
         if hand.unfinished:
             raise ProtocolError(f"{hand.unfinished} of the games that NextGames gave have not finished")
         self._turn_block()
@@ -170,10 +172,10 @@ class Experiment:
 
     def update_progress(self) -> None:
         if self.schedule.phase is Phase.LEARN:
-            progress, is_spent = self.schedule.progress, self.schedule.is_out_of_steps
+            progress, self.is_out_of_steps = self.schedule.progress, self.schedule.is_out_of_steps
             for team in self._learners:
                 team.briefing.progress = progress
-                team.learning = not is_spent
+                team.learning = not self.is_out_of_steps
 
     def _turn_block(self) -> None:
         """If the block's games have all finished, record them and open the next."""
@@ -181,7 +183,7 @@ class Experiment:
         if self.is_finished or schedule.finished < schedule.size:
             return
         try:
-            self.results.close_block(time.monotonic() - self._block_started)
+            self.results.close_block(schedule.size - schedule.dropped, time.monotonic() - self._block_started)
             schedule.close_block()
             self._open_block()
             if not self.is_finished and (self.should_stop or self._archive.is_checkpoint_due):
@@ -197,7 +199,7 @@ class Experiment:
 
     def _open_block(self) -> None:
         schedule = self.schedule
-        has_block = schedule.open_block()
+        has_block, self.is_out_of_steps = schedule.open_block(), False
         if schedule.phase is Phase.TEST and not self._is_learning_over:
             self._is_learning_over = True
             self._archive.write_policies()

@@ -76,9 +76,9 @@ class Results:
                 self._figures[name] = np.full((self._size, len(self._labels)), np.nan)
             self._figures[name][rows, self._columns[team]] = values
 
-    def close_block(self, seconds: float) -> None:
+    def close_block(self, games: int, seconds: float) -> None:
         totals = self._totals[self._phase]
-        totals.games += self._size
+        totals.games += games
         totals.seconds += seconds
         for team, accounts in self._accounts.items():
             totals.steps += int(accounts["steps"].sum())

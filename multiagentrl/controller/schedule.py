@@ -114,7 +114,7 @@ class Schedule:
         }
         self._learn_steps, self.parallel = learn_steps, parallel
         self.phase = Phase.LEARN
-        self.first = self.size = self.finished = 0  # of the block
+        self.first = self.size = self.finished = self.dropped = 0  # of the block
         self.steps = 0  # of the phase
         self._steps_per_game = 0.0  # in the last block
         self._steps_before_block = 0
@@ -134,6 +134,7 @@ class Schedule:
     def close_block(self) -> None:
         self._steps_per_game = (self.steps - self._steps_before_block) / self.size
         self.first, self.size, self.finished = self.first + self.size, 0, 0
+        self.dropped = 0
 
     def open_block(self) -> bool:
         """Move on to the next block, if there is one."""
@@ -173,6 +174,12 @@ class Schedule:
     def _deal(self, hand: Hand, games: int, parallel: int) -> None:
         hand.take(self._waiting[:games], min(games, parallel))
         self._waiting = self._waiting[games:]
+
+    def drop_unstarted(self, hand: Hand) -> None:
+        """Count the games that nobody has started, here or waiting, as done with."""
+        count, self._waiting = len(hand.give_up()[0]) + len(self._waiting), self._waiting[:0]
+        self.dropped += count
+        self.finished += count
 
     def take_back(self, games: Array) -> None:
         self._waiting = np.union1d(self._waiting, games)

@@ -13,7 +13,7 @@ from multiagentrl.controller.roster import Roster
 from multiagentrl.messages import requests
 from multiagentrl.messages.codec import Encoder, UnsendableError
 from multiagentrl.messages.order import Stage, advance
-from multiagentrl.messages.replies import AckMessage, ErrorMessage, ResultsMessage
+from multiagentrl.messages.replies import AckMessage, EnoughMessage, ErrorMessage, ResultsMessage
 from multiagentrl.messages.schema import REQUESTS, name_of, read_message, write_message
 
 log = logging.getLogger("multiagentrl.controller")
@@ -70,6 +70,8 @@ class Session:
             if frames := play.experiment.recorder.live_frames:
                 replies += frames
                 frames.clear()
+            elif play.hand.in_flight and play.experiment.is_out_of_steps:
+                replies.append(EnoughMessage())
         return replies
 
     def _apply_between_games(self, message: Any) -> list[Any]:

@@ -61,6 +61,11 @@ class ActionsMessage:
 
 
 @dataclass(slots=True)
+class EnoughMessage:
+    """The budget of steps is spent, so games in hand that have not started may be dropped."""
+
+
+@dataclass(slots=True)
 class FrameMessage:
     """One moment of a watched game, for an adapter that asked to follow it live."""
 

@@ -104,3 +104,18 @@ def test_separate_tables_stay_with_their_agents_when_one_is_named_apart(run):
 
     learned = run(Opposites, "q-learning:shared=false", learn_games=50)
     assert run(Opposites, {"a": "random"}, policies=learned.folder, learn_games=0).returns("team").min() == 1
+
+
+def test_when_games_grow_longer_none_is_started_past_the_budget(run):
+    class Growing(Cliff):
+        def reset(self, game):
+            self.left = 1 if game.number < 4 else 100
+            return Step({0: 0})
+
+        def step(self, actions):
+            self.left -= 1
+            return Step({0: 0}, terminated=not self.left)
+
+    result = run(Growing, "q-learning", learn_steps=500, test_games=3, parallel=4)
+    assert [(phase["games"], phase["steps"]) for phase in result.summary.values()] == [(12, 804), (3, 3)]
+    assert [int(row["game"]) for row in games(result.folder, phase="learn")] == list(range(12))
