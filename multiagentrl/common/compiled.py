@@ -13,6 +13,7 @@ import numba
 import numpy as np
 import platformdirs
 from numba.core import event
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 Arguments = ParamSpec("Arguments")
@@ -21,6 +22,8 @@ Result = TypeVar("Result")
 # Without its runtime Numba counts no references, which cost more than most kernels' own work.
 # The price is that compiled code cannot allocate: callers pass every array in.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+cpu_target.target_context.refresh()  # a first kernel would do it, while the other process waits
 
 
 def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -1,14 +1,18 @@
 """The three ways to reach a controller. Each gives a link, and tidies up after it."""
 
 import contextlib
+import gc
 import logging
 import secrets
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from multiagentrl import catalog
+from multiagentrl.common.loading import load
 from multiagentrl.launch.children import Child, answer
 
 if TYPE_CHECKING:
@@ -76,12 +80,10 @@ def connected(address: Address, timeout: float | None, **more: Any) -> Iterator[
 class PrivateController(Child):
     """A controller process on a free port, which serves only those that know its token."""
 
-    def __init__(self, out: str | None, sources: list[str], resume: bool) -> None:
+    def __init__(self, out: str | None, sources: list[str], resume: bool, game: str = "") -> None:
         self._token = secrets.token_hex(16)
-        super().__init__(
-            f"{__name__}:_serve_privately",
-            {"out": out, "sources": sources, "resume": resume, "token": self._token},
-        )
+        config = {"out": out, "sources": sources, "resume": resume, "token": self._token}
+        super().__init__(f"{__name__}:_serve_privately", {"config": config, "game": game})
 
     def address(self) -> Address:
         return Address(self.next_answer(), token=self._token)
@@ -92,10 +94,23 @@ def _serve_privately(task: dict[str, Any], stop: threading.Event) -> None:
     from multiagentrl.transport.listener import Listener
 
     _quieten_controller()
-    config = controller_config(**task)
+    config = controller_config(**task["config"])
     listener = Listener("tcp://127.0.0.1:*")
     answer(listener.endpoint)
+    preload(task["game"])
     serve(config, listener, stop)
+
+
+def preload(game: str) -> None:
+    """Import a built-in game now, so that both processes do it at once rather than in turn."""
+    if game in catalog.GAMES and catalog.GAMES[game].simulator.partition(":")[0] not in sys.modules:
+        # Imports make only objects that stay, and searching them for garbage is a third of a short run.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        load(catalog.GAMES[game].simulator)
+        gc.freeze()
+        if was_collecting:
+            gc.enable()
 
 
 def _quieten_controller() -> None:

@@ -50,12 +50,16 @@ def run_experiment(settings: Settings, venue: Venue, watcher: Watcher) -> Result
         name = settings.name or f"{timed_name(str(settings.simulator))}-{secrets.token_hex(2)}"
         settings = dataclasses.replace(settings, name=name, share=True)
     out, sources = None if venue.out is None else str(venue.out), agent_sources(settings)
+    game = str(settings.simulator)
     classes = _script_classes() | dict(venue.classes)
 
     with _stopping_gently(watcher), contextlib.ExitStack() as stack:
         private = None
         if venue.address is None and not venue.in_process:  # it starts up while the simulator does
-            private = stack.enter_context(contextlib.closing(PrivateController(out, sources, venue.resume)))
+            private = stack.enter_context(
+                contextlib.closing(PrivateController(out, sources, venue.resume, game))
+            )
+            hosting.preload(game)
         found = find(settings)
         simulator = found.make()
         adapter = stack.enter_context(

@@ -11,7 +11,7 @@ from multiagentrl.common import limits
 from multiagentrl.common.errors import UsageError
 
 POLL_SLICE_MS = 250  # Windows delays Ctrl-C until a poll returns
-_SPIN_SECONDS = 300e-6
+_SPIN_SECONDS = 500e-6
 _LONGEST_REST = 256
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))

@@ -94,7 +94,7 @@ class PacMan(BatchSimulator):
 
     def due(self, slots: Array) -> Array:
         ticks = self._ticks[slots]
-        return self._movers.take((ticks & 1) + (ticks == WAITING), axis=0)
+        return np.asarray(self._movers.take((ticks & 1) + (ticks == WAITING), axis=0))
 
     def observe(self, team: str, slots: Array, agents: Array) -> tuple[Array, Array]:
         slots, agents = np.array(slots, np.int64), np.array(agents, np.int64)
