@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import multiagentrl
@@ -22,15 +21,24 @@ def rate(simulator, agents=None, phase="test", **settings):
     return totals["steps"] / totals["seconds"]
 
 
+# A child's peak memory starts from its parent's, so a small process starts the command.
+_TIMER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
+
 def command(*arguments, cold=False):
     """The command's seconds, and the most memory in MB that one of its processes held."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | ({"XDG_CACHE_HOME": folder} if cold else {})
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        program = Path(sys.executable).with_name("multiagentrl")
-        started = time.perf_counter()
-        process = subprocess.Popen([program, *map(str, arguments)], cwd=folder, env=environment, **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(f"multiagentrl {arguments} failed")
-        return time.perf_counter() - started, usage.ru_maxrss / 1024
+        timed = [
+            sys.executable,
+            "-c",
+            _TIMER,
+            Path(sys.executable).with_name("multiagentrl"),
+            *map(str, arguments),
+        ]
+        return tuple(map(float, subprocess.check_output(timed, cwd=folder, env=environment).split()))

@@ -18,8 +18,16 @@ CARTPOLE = f"gym:{peers.GAME}"
 
 
 def _own_microseconds():
-    """A step's time in one process. The simulator's and the agent's own, about a microsecond, count too."""
-    return 1e6 / ours.rate(subjects.Count, subjects.Tally, "learn", learn_games=2000, in_process=True)
+    """A step's time in one process, less that of the simulator and the agent in a bare loop."""
+    whole = 1e6 / ours.rate(subjects.Count, subjects.Tally, "learn", learn_games=2000, in_process=True)
+    simulator, agent = subjects.Count(), subjects.Tally()
+    simulator.reset(None)
+
+    def bare_step():
+        simulator.step({0: agent.act(None, simulator.actions, True)})
+        agent.learn(None, 0, 1.0)
+
+    return whole - 1e6 / peers.rate(bare_step, 0.2)
 
 
 def _compile_seconds():

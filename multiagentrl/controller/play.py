@@ -168,7 +168,7 @@ class Play:
             ) from None
 
     def _seat(self, game: int | None, agent_id: AgentId) -> tuple[Team, int, int]:
-        team, member = self._member(agent_id)
+        team, member = self.experiment.members.get(agent_id) or self._member(agent_id)
         if game is None:
             game = self.hand.meant_game(game)
         seat = self.hand.slot(game) * team.size + member

@@ -70,7 +70,7 @@ class Session:
             if frames := play.experiment.recorder.live_frames:
                 replies += frames
                 frames.clear()
-            elif play.hand.in_flight and play.experiment.is_out_of_steps:
+            elif play.experiment.is_out_of_steps and play.hand.in_flight:
                 replies.append(EnoughMessage())
         return replies
 
