@@ -111,7 +111,7 @@ class ColumnOutbox(RowOutbox):
 
     def flush_endings(self) -> None:
         for rows in self._take(self._rewards):
-            self._queue(requests.RewardsMessage(*rows[:3], _numbers(rows)))
+            self._queue(requests.RewardsMessage(*rows[:3], reward_column(rows.values, rows.agent_ids)))
         for rows in self._take(self._finals):
             self._queue_states(rows, due=False)
         for rows in self._take(self._leaving):
@@ -171,20 +171,20 @@ class ColumnOutbox(RowOutbox):
                 self._legal[game].get(agent_id) if game in self._legal else None for game, agent_id in pairs
             )
             legal = [None if actions is None else as_list(actions) for actions in listed]
-        self._queue(requests.StatesMessage(*rows[:3], _stacked(rows.values), legal, due))
+        self._queue(requests.StatesMessage(*rows[:3], state_column(rows.values), legal, due))
 
 
-def _numbers(rows: _Rows) -> Array:
-    if not set(map(type, rows.values)) <= {float, int}:
-        for agent_id, reward in zip(rows.agent_ids, rows.values, strict=True):
+def reward_column(rewards: list[Any], agent_ids: list[AgentId]) -> Array:
+    if not set(map(type, rewards)) <= {float, int}:
+        for agent_id, reward in zip(agent_ids, rewards, strict=True):
             if np.ndim(reward) or np.asarray(reward).dtype.kind not in "biuf":
                 raise SimulatorError(
                     f"the reward for agent {agent_id!r} must be a number, not {reward!r:.100}"
                 )
-    return np.array(rows.values, float)
+    return np.array(rewards, float)
 
 
-def _stacked(states: list[Any]) -> list[Any] | Array:
+def state_column(states: list[Any]) -> list[Any] | Array:
     """Arrays of one shape and dtype as one array, which packs far quicker."""
     are_arrays = type(states[0]) is np.ndarray and states[0].ndim and set(map(type, states)) == {np.ndarray}
     if are_arrays and len(set(map(attrgetter("dtype", "shape"), states))) == 1:

@@ -1,9 +1,10 @@
 """Plays ordinary `Simulator`s, one instance for each game in flight."""
 
+from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from multiagentrl.adapters.loop import Loop, endless
+from multiagentrl.adapters.loop import Group, Loop, endless
 from multiagentrl.adapters.outbox import ColumnOutbox, RowOutbox
 from multiagentrl.common.errors import SimulatorError, unknown
 from multiagentrl.common.terms import OUTCOMES, AgentId, Outcome
@@ -14,10 +15,20 @@ _ROWS_WORTH_COLUMNS = 6
 _NONE: Mapping[AgentId, Any] = {}
 
 
+class Pooling(Simulator):
+    """A simulator that has a quicker way to play many games than one `Step` at a time."""
+
+    @abstractmethod
+    def new_pool(self, loop: Loop[Any]) -> Group: ...
+
+
 class SimulatorLoop(Loop[Simulator]):
-    def new_group(self, capacity: int) -> "_Group":
-        is_many = capacity * len(self.rules.teams) >= _ROWS_WORTH_COLUMNS
-        return _Group(self, ColumnOutbox(self.client, self.sides) if is_many else RowOutbox(self.client))
+    def new_group(self, capacity: int) -> Group:
+        if capacity * len(self.rules.teams) < _ROWS_WORTH_COLUMNS:
+            return _Group(self, RowOutbox(self.client))
+        if isinstance(self.rules, Pooling):
+            return self.rules.new_pool(self)
+        return _Group(self, ColumnOutbox(self.client, self.sides))
 
 
 class _Group:

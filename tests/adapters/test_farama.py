@@ -132,7 +132,6 @@ class Parts(gymnasium.Env):
 
 
 def test_nested_observations_and_actions_with_several_parts(run):
-    gymnasium.register("Parts-v0", Parts)
     spy, seen = ordinary_spy()
     result = run("gym:Parts-v0", spy, learn_games=1, test_games=0)
     [(_, action, _, state, legal, _)] = seen[0, 0]
@@ -186,3 +185,56 @@ def test_one_seat_can_be_given_to_another_agent_and_a_teams_policy_follows(run):
         ("-1.0", "lost"),
         ("0.0", "ended"),
     }
+
+
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Taxi-v4", "Blackjack-v1", "Parts-v0"]
+)
+def test_many_games_at_once_give_the_transitions_and_results_of_one_at_a_time(run, name):
+    def play(parallel):
+        spy, seen = batch_spy()
+        settings = {"options": {"max_episode_steps": 9}, "learn_games": 40, "test_games": 20}
+        folder = run(f"gym:{name}", spy, **settings, parallel=parallel).folder
+        replays = {file.name: file.read_bytes() for file in (folder / "replays").iterdir()}
+        return repr(sorted(seen.items())), games(folder), replays
+
+    assert play(16) == play(1)
+
+
+class Faulty(gymnasium.Env):
+    observation_space = action_space = spaces.Discrete(2)
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def reset(self, *, seed=None, options=None):
+        self.is_faulty = seed == SEEDS[3]
+        if self.is_faulty and self.fault == "reset":
+            raise KeyError("no such world")
+        return 0, {}
+
+    def step(self, action):
+        if self.is_faulty and self.fault == "step":
+            raise KeyError("no such move")
+        reward = "much" if self.is_faulty and self.fault == "reward" else 1
+        return 0, reward, not self.is_faulty, False, {}
+
+
+@pytest.mark.parametrize("parallel", [1, 16])
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("reset", "in reset of test game 3"),
+        ("step", "in test game 3, executing"),
+        ("reward", "must be a number, not 'much'"),
+        ("endless", "game 3 has not ended after 50 steps"),
+    ],
+)
+def test_an_environments_fault_is_named(run, monkeypatch, parallel, fault, said):
+    monkeypatch.setattr(core.Simulator, "max_game_steps", 50)
+    with pytest.raises(Exception, match=said):
+        run("gym:Faulty-v0", "random", options={"fault": fault}, test_games=16, parallel=parallel)
+
+
+gymnasium.register("Parts-v0", Parts)
+gymnasium.register("Faulty-v0", Faulty)

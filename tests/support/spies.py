@@ -50,13 +50,16 @@ def batch_spy():
 
     class Spy(core.BatchAgent):
         def act(self, decisions, explore):
+            if isinstance(self.actions, core.Box):
+                return np.tile(self.actions.high, (len(decisions), 1))
             return decisions.legal.argmax(axis=1)
 
         def learn(self, t):
             for row in range(len(t)):
                 own = seen[t.games[row], self.agent_ids[t.members[row]]]
                 legal = [self.actions[place] for place in np.flatnonzero(t.next_legal[row])]
-                start = (t.states[row], self.actions[t.actions[row]], t.rewards[row])
+                action = t.actions[row] if t.actions.ndim > 1 else self.actions[t.actions[row]]
+                start = (t.states[row], action, t.rewards[row])
                 own.append((*start, t.next_states[row], legal, ending(t.terminated[row], t.truncated[row])))
 
     return Spy, seen

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from multiagentrl.adapters.farama.bridge import Bridge, construct
+from multiagentrl.adapters.farama.gym_pool import GymPool
 from multiagentrl.adapters.farama.gym_vector import GymVector
-from multiagentrl.adapters.farama.spaces import plain
-from multiagentrl.common.terms import AgentId, Outcome
+from multiagentrl.adapters.farama.spaces import outcome_in, plain
+from multiagentrl.adapters.loop import Loop
+from multiagentrl.adapters.simulator_loop import Pooling
+from multiagentrl.common.terms import AgentId
 from multiagentrl.simulators.base import Game, Rules, Step
 
 TEAM = "agent"
@@ -42,15 +45,16 @@ def _is_for_many(env: Any) -> bool:
     return bool(np.shape(env.step(acted.sample())[1]) == (len(acted),))  # only the reward tells
 
 
-class GymAgent(Bridge):
+class GymAgent(Bridge, Pooling):
     allow_illegal = True  # an environment has its own rule for a masked or out-of-bounds action
 
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
         super().__init__(env, remake)
         self.set_agents({0: (TEAM, env.observation_space, env.action_space)})
-        is_discrete = isinstance(env.action_space, spaces.Discrete)
-        self._plain_actions = set(cast(list[int], self.actions_of(TEAM))) if is_discrete else set()
-        self._is_nested = isinstance(env.observation_space, spaces.Dict | spaces.Tuple)
+        self.is_nested = isinstance(env.observation_space, spaces.Dict | spaces.Tuple)
+
+    def new_pool(self, loop: Loop[Any]) -> GymPool:
+        return GymPool(loop, self._convert[0])
 
     def reset(self, game: Game) -> Step:
         state, info = self.env.reset(seed=game.seed)
@@ -58,14 +62,10 @@ class GymAgent(Bridge):
         return Step(states, None, self.legal(states, {0: info}))
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
-        action = actions[0]
-        if type(action) is not int or action not in self._plain_actions:
-            action = self._convert[0](action)
-        state, reward, terminated, truncated, info = self.env.step(action)
-        if not (info or self._is_nested):
+        state, reward, terminated, truncated, info = self.env.step(self._convert[0](actions[0]))
+        if not (info or self.is_nested):
             return Step({0: state}, {0: reward}, None, terminated, truncated)
-        states = {0: plain(state)}
-        outcomes = {0: Outcome.WON} if info.get("is_success") else None
+        states, outcomes = {0: plain(state)}, {0: outcome_in(info)}
         return Step(states, {0: reward}, self.legal(states, {0: info}), terminated, truncated, outcomes)
 
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import AgentError, require
-from multiagentrl.common.terms import Actions, Box
+from multiagentrl.common.terms import Actions, Box, Outcome
 
 
 def actions_in(space: spaces.Space[Any]) -> Actions:
@@ -58,6 +58,10 @@ def legal_in(actions: Actions, observation: Any, info: Any) -> list[Any] | None:
         if mask is not None and isinstance(actions, list) and len(mask) == len(actions):
             return list(itertools.compress(actions, np.asarray(mask).tolist()))
     return None
+
+
+def outcome_in(info: Mapping[str, Any] | None) -> Outcome:
+    return Outcome.WON if info and info.get("is_success") else Outcome.ENDED
 
 
 def plain(observation: Any) -> Any:
