@@ -1,19 +1,20 @@
 """Numeric states as rows of numbers, for the learners that work on any simulator."""
 
+import math
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array
 
 
 def vectors(states: Array) -> Array:
     """A row of floats for each state in a column of array rows, records or ordinary values."""
     rows = _from_objects(states) if states.dtype == object and states.ndim == 1 else _from_array(states)
-    if not np.isfinite(rows).all():
+    if np.count_nonzero(np.isfinite(rows)) < rows.size:
         raise UsageError(f"this agent needs finite numbers, but a state holds {rows[~np.isfinite(rows)][0]}")
     return rows
 
@@ -21,14 +22,16 @@ def vectors(states: Array) -> Array:
 def _from_array(states: Array) -> Array:
     if states.dtype.names:
         return np.hstack([_from_array(states[name]) for name in states.dtype.names])
-    require(states.dtype.kind in "biuf", f"this agent needs states made of numbers, not of {states.dtype}")
-    return states.reshape(len(states), int(np.prod(states.shape[1:]))).astype(float)
+    if states.dtype.kind not in "biuf":
+        raise UsageError(f"this agent needs states made of numbers, not of {states.dtype}")
+    return states.reshape(len(states), math.prod(states.shape[1:])).astype(float)
 
 
 def _from_objects(states: Array) -> Array:
     rows = [_numbers(state) for state in states]
     sizes = sorted({len(row) for row in rows})
-    require(len(sizes) < 2, f"this agent needs states of one size, but they hold {sizes} numbers")
+    if len(sizes) > 1:
+        raise UsageError(f"this agent needs states of one size, but they hold {sizes} numbers")
     return np.array(rows, float).reshape(len(rows), *sizes or [0])
 
 

@@ -175,9 +175,8 @@ class Lineup:
     def _choose_parallel(self) -> int:
         settings, agent_count = self._settings, len(self._roster.agent_ids)
         games = max(1, MAX_GAMES if self.learn_games is None else self.learn_games, settings.test_games)
-        suggested = max(
-            settings.suggested_parallel, _USUAL_INSTANCES * settings.expects_others
-        )  # room for others to join
+        room_for_others = _USUAL_INSTANCES * settings.expects_others
+        suggested = max(settings.suggested_parallel, room_for_others)
         usual = [suggested, max(1, _USUAL_SEATS // agent_count)]
         hard_limits = {f"the limit is {limits.SEATS:,} agents in flight": limits.SEATS // agent_count}
         if settings.max_parallel is not None and not settings.expects_others:

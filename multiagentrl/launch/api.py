@@ -14,9 +14,8 @@ from multiagentrl.launch.running import Venue, log, resume_experiment, run_exper
 from multiagentrl.launch.settings import Settings
 from multiagentrl.messages.replies import PlanMessage
 
-AgentChoice = (
-    str | type | tuple[str | type, Mapping[str, Any]]
-)  # NAME[:options], a class, or either with options
+# NAME[:options], a class, or either with options.
+AgentChoice = str | type | tuple[str | type, Mapping[str, Any]]
 PathName = str | os.PathLike[str]
 
 

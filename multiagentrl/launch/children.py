@@ -28,9 +28,8 @@ class Child:
     def __init__(self, function: str, task: dict[str, Any], quiet: bool = False) -> None:
         """What a `quiet` child prints is dropped."""
         self._quiet = quiet
-        given = json.dumps(
-            {"path": sys.path, "task": Encoder().encode(task).hex()}
-        )  # JSON alone would turn tuples into lists
+        # JSON alone would turn tuples into lists.
+        given = json.dumps({"path": sys.path, "task": Encoder().encode(task).hex()})
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-X", "utf8", "-m", __name__, function],
             stdin=subprocess.PIPE,

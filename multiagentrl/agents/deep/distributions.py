@@ -1,4 +1,4 @@
-"""How an actor's outputs become actions. Drawing is in NumPy, which is quicker for a few rows."""
+"""How an actor's outputs become actions. A log chance or entropy comes with its slope by them."""
 
 import math
 
@@ -28,12 +28,23 @@ class Categorical:
     def action(self, drawn: Array) -> Array:
         return drawn
 
-    def log_chance(self, outputs: Tensor, penalty: Tensor, drawn: Tensor) -> Tensor:
-        return (outputs + penalty).log_softmax(1).gather(1, drawn)
+    def log_chance(self, outputs: Array, penalty: Array, drawn: Array) -> tuple[Array, Array]:
+        logs, places = _log_softmax(outputs, penalty), (np.arange(len(drawn)), drawn)
+        slopes = -np.exp(logs)
+        slopes[places] += 1
+        return logs[places], slopes
 
-    def entropy(self, outputs: Tensor, penalty: Tensor) -> Tensor:
-        logs = (outputs + penalty).log_softmax(1)
-        return (logs.exp() * logs).sum() / -len(logs)
+    def entropy(self, outputs: Array, penalty: Array) -> tuple[Array, Array]:
+        logs = _log_softmax(outputs, penalty)
+        chances = np.exp(logs)
+        entropies = -(chances * logs).sum(1)
+        return entropies, -chances * (logs + entropies[:, None])
+
+
+def _log_softmax(outputs: Array, penalty: Array) -> Array:
+    logits = np.add(outputs, penalty, order="F")  # short rows are slow to reduce in the usual order
+    logits -= logits.max(1, keepdims=True)
+    return np.asarray(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
 
 
 class Gaussian:
@@ -46,21 +57,27 @@ class Gaussian:
         self._middle, self._reach = (low + high) / 2, (high - low) / 2
 
     def draw(self, outputs: Array, legal: Array, rng: np.random.Generator | None) -> Array:
-        means, log_spreads = outputs[:, : self._middle.size], outputs[:, self._middle.size :]
+        means, log_spreads = self._halves(outputs)
         return means if rng is None else means + np.exp(log_spreads) * rng.standard_normal(means.shape, "f")
 
     def action(self, drawn: Array) -> Array:
         unbounded = self._middle + self._reach * drawn.reshape(len(drawn), *self._middle.shape)
         return np.asarray(np.minimum(np.maximum(unbounded, self._box.low), self._box.high))
 
-    def log_chance(self, outputs: Tensor, penalty: Tensor, drawn: Tensor) -> Tensor:
+    def log_chance(self, outputs: Array, penalty: Array, drawn: Array) -> tuple[Array, Array]:
         """Up to a constant, which a ratio of chances does not see."""
-        means, log_spreads = outputs.chunk(2, 1)
-        errors = (drawn - means) / log_spreads.exp()
-        return torch.addcmul(-log_spreads, errors, errors, value=-0.5).sum(1, keepdim=True)
+        means, log_spreads = self._halves(outputs)
+        spreads = np.exp(log_spreads)
+        errors = (drawn - means) / spreads
+        return (errors**2 / -2 - log_spreads).sum(1), np.hstack([errors / spreads, errors**2 - 1])
 
-    def entropy(self, outputs: Tensor, penalty: Tensor) -> Tensor:
-        return (outputs.chunk(2, 1)[1] + (0.5 + _LOG_ROOT_TWO_PI)).sum() / len(outputs)
+    def entropy(self, outputs: Array, penalty: Array) -> tuple[Array, Array]:
+        means, log_spreads = self._halves(outputs)
+        slopes = np.hstack([np.zeros_like(means), np.ones_like(log_spreads)])
+        return (log_spreads + (0.5 + _LOG_ROOT_TWO_PI)).sum(1), slopes
+
+    def _halves(self, outputs: Array) -> tuple[Array, Array]:
+        return outputs[:, : self._middle.size], outputs[:, self._middle.size :]
 
 
 class WithSpread(nn.Module):

@@ -16,6 +16,7 @@ from multiagentrl.agents.choosing import anneal
 from multiagentrl.agents.deep.distributions import penalties
 from multiagentrl.agents.deep.learner import NeuralLearner, require_room
 from multiagentrl.agents.deep.optimiser import flatten
+from multiagentrl.agents.deep.passes import passes_of
 from multiagentrl.agents.deep.replay import Replay, Steps
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array, Box
@@ -92,6 +93,7 @@ class DQN(NeuralLearner):
 
     def _build(self, state_size: int) -> None:
         super()._build(state_size)
+        self._passes = passes_of(self._values, self._normaliser)
         self._target = copy.deepcopy(self._networks)
         self._target_weights = flatten(self._target)
 
@@ -112,7 +114,7 @@ class DQN(NeuralLearner):
         return anneal(self.epsilon, self.final_epsilon, self.progress, self.explore_span)
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
-        scores = self._outputs(self._values, decisions.states)
+        scores = self._outputs(self._passes, decisions.states)
         if explore:
             luck = self.rng.random((len(scores), 1 + scores.shape[1]))
             scores = np.where(luck[:, :1] < self._epsilon, luck[:, 1:], scores)
@@ -154,7 +156,8 @@ class DQN(NeuralLearner):
             targets = batch.rewards.addcmul(batch.discounts, future)
         values = self._values(batch.states).gather(1, batch.actions)
         loss = mse_loss(self._combine(self._networks, values, batch.states, batch.acting), targets)
-        self._descend(loss)
+        torch.autograd.backward(loss)
+        self._descend()
         return loss.item()
 
     def _batches(self) -> Iterator[_Batch]:
@@ -180,9 +183,8 @@ class DQN(NeuralLearner):
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         super().set_policy(policy)
-        self._target.load_state_dict(
-            self._networks.state_dict()
-        )  # later copies leave out what is not trained
+        # Later copies leave out what is not trained.
+        self._target.load_state_dict(self._networks.state_dict())
 
     def _get_experience(self) -> dict[str, Any]:
         target = self._target_weights.numpy(force=True)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from safetensors.torch import load, save
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from multiagentrl.agents.batch import BatchAgent, Decisions
@@ -16,6 +17,7 @@ from multiagentrl.agents.choosing import anneal
 from multiagentrl.agents.deep.encoding import History, StateEncoder
 from multiagentrl.agents.deep.networks import Normaliser, Perceptron, PerMember
 from multiagentrl.agents.deep.optimiser import Adam, diverged
+from multiagentrl.agents.deep.passes import Passes
 from multiagentrl.common import seeds
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import Array, Box, Phase
@@ -41,7 +43,7 @@ class NeuralLearner(BatchAgent):
     history: int = 0  # how many earlier states and actions it sees
     vocabulary: int = 64  # room for the words in states, and for actions that were not declared
     device: str = "cpu"  # or cuda, cuda:1, ...
-    threads: int = 1  # PyTorch's, for the whole process; 0 leaves them as they are
+    threads: int = 1  # PyTorch's and NumPy's, for the whole process; 0 leaves them as they are
 
     def __post_init__(self) -> None:
         self._require_shares("discount")
@@ -74,6 +76,7 @@ class NeuralLearner(BatchAgent):
         self._device = _find_device(self.device)
         if self.threads:
             torch.set_num_threads(self.threads)
+            threadpool_limits(self.threads, "blas")
         spaces = self.constants.get("state_spaces", {})
         self._encoder = StateEncoder(spaces.get(self.team), self.vocabulary)
         self._member_flags = np.eye(len(self.agent_ids), dtype=np.float32)
@@ -148,15 +151,15 @@ class NeuralLearner(BatchAgent):
         tensor = torch.from_numpy(array)
         return tensor if self._device is None else tensor.to(self._device)
 
-    def _outputs(self, network: Callable[[Tensor], Tensor], states: Array) -> Array:
-        with torch.inference_mode():
-            outputs = network(self._normaliser.forward(self._tensor(states))).cpu().numpy()
+    @np.errstate(all="ignore")  # it is reported as divergence
+    def _outputs(self, passes: Passes, states: Array) -> Array:
+        outputs = passes.outputs(states)
         if np.count_nonzero(np.isfinite(outputs)) < outputs.size:
             diverged("its network's outputs")
         return outputs
 
-    def _descend(self, loss: Tensor) -> None:
-        self._optimiser.descend(loss, anneal(self.rate, 0.0, self.progress) if self.rate_falls else self.rate)
+    def _descend(self) -> None:
+        self._optimiser.descend(anneal(self.rate, 0.0, self.progress) if self.rate_falls else self.rate)
 
     def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
         """The figures of the latest update."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.deep.learner import NeuralLearner
@@ -19,15 +19,15 @@ class MAPPO(PPO):
         """The built-in network, since a module written for one state would not fit a team's."""
         return NeuralLearner.make_network(self, inputs, 1)
 
-    def _critic_inputs(self, actor_inputs: int) -> int:
-        return (len(self.agent_ids) - 1) * self._state_size + actor_inputs
+    @property
+    def _critic_columns(self) -> int:
+        return (len(self.agent_ids) - 1) * self._state_size
 
     def _build(self, state_size: int) -> None:
         super()._build(state_size)
         size = len(self.agent_ids)
         self._latest = np.zeros((self.seat_count, state_size), np.float32)  # zeros for one who is absent
         self._allies = (np.arange(size)[:, None] + np.arange(1, size)) % size
-        self._ally_columns = (size - 1) * state_size
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
@@ -39,10 +39,7 @@ class MAPPO(PPO):
         own = super().perceive(decisions)
         self._latest[decisions.seats] = own[:, : self._state_size]
         allies = self._seats[decisions.slots[:, None], self._allies[decisions.members]]
-        return np.hstack([self._latest[allies].reshape(len(own), self._ally_columns), own])
-
-    def _run_actor(self, states: Tensor) -> Tensor:
-        return super()._run_actor(states[:, self._ally_columns :])
+        return np.hstack([self._latest[allies].reshape(len(own), self._critic_columns), own])
 
     def learn(self, transitions: Transitions) -> None:
         self._latest[transitions.seats[transitions.terminated | transitions.truncated]] = 0

@@ -20,7 +20,7 @@ class Perceptron(nn.Module):
             nn.init.orthogonal_(layer.weight, 0.01 if layer is layers[-1] else 2**0.5)
             nn.init.zeros_(layer.bias)
         self.layers = nn.ModuleList(layers)
-        self._activate = ACTIVATIONS[activation]
+        self.activation, self._activate = activation, ACTIVATIONS[activation]
         # Calling a layer as a module costs more than a small layer's arithmetic.
         *self._hidden, self._last = [(layer.weight, layer.bias) for layer in layers]
 
@@ -58,7 +58,7 @@ class Normaliser(nn.Module):
 
     def __init__(self, size: int, limit: float = 10.0) -> None:
         super().__init__()
-        self._limit = limit
+        self.limit = limit
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
@@ -67,7 +67,7 @@ class Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.shift).mul_(self.scale).clamp_(-self._limit, self._limit)
+        return (rows - self.shift).mul_(self.scale).clamp_(-self.limit, self.limit)
 
     def undo(self, rows: Tensor) -> Tensor:
         return rows / self.scale + self.shift

@@ -48,9 +48,9 @@ class Adam:
         for parameter, view in zip(parameters, _views(self._gradient, parameters), strict=True):
             parameter.grad = view
 
-    def descend(self, loss: Tensor, rate: float) -> None:
-        gradient = self._gradient.zero_()
-        torch.autograd.backward(loss)
+    def descend(self, rate: float) -> None:
+        """Follow the gradient that has been gathered, and clear it."""
+        gradient = self._gradient
         norm = math.sqrt(gradient.dot(gradient).item())
         if not math.isfinite(norm):
             diverged("its gradients")
@@ -59,6 +59,7 @@ class Adam:
         self._steps += 1
         self._mean.lerp_(gradient, 1 - _MEAN_DECAY)
         self._square.lerp_(gradient.mul_(gradient), 1 - _SQUARE_DECAY)
+        gradient.zero_()
         correction = math.sqrt(1 - _SQUARE_DECAY**self._steps)
         torch.sqrt(self._square, out=self._root).add_(_EPSILON * correction)
         self.weights.addcdiv_(

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal
 from multiagentrl.agents.deep.distributions import Categorical, Gaussian, WithSpread, penalties
 from multiagentrl.agents.deep.learner import NeuralLearner, require_room
 from multiagentrl.agents.deep.networks import Normaliser
+from multiagentrl.agents.deep.passes import passes_of
 from multiagentrl.agents.deep.rollout import Rollout
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array, Box
@@ -20,11 +20,11 @@ from multiagentrl.common.terms import Array, Box
 
 class _Batch(NamedTuple):
     states: Tensor
-    penalties: Tensor
-    drawn: Tensor
-    log_chances: Tensor  # of what was drawn, at the time
-    advantages: Tensor
-    returns: Tensor
+    penalties: Array
+    drawn: Array
+    log_chances: Array  # of what was drawn, at the time
+    advantages: Array
+    returns: Array
 
 
 @dataclass
@@ -69,24 +69,27 @@ class PPO(NeuralLearner):
             is_box = isinstance(self.actions, Box)
             return WithSpread(network, self._action_size, self.spread) if is_box else network
 
-        seen = self._critic_inputs(inputs)
+        seen = self._critic_columns + inputs
         require_room("rollout", self.rollout, seen)
         self._actor = self._for_team(make_actor, inputs, self._last_outputs.shape[1])
         self._critic = self._for_team(lambda: self.make_critic(seen), seen, 1)
-        self._returns = Normaliser(
-            1, torch.inf
-        )  # the critic learns scaled returns, whatever the rewards' size
+        # The critic learns scaled returns, whatever the rewards' size.
+        self._returns = Normaliser(1, torch.inf)
         normaliser = self._make_normaliser(seen)
         return {"actor": self._actor, "critic": self._critic, "states": normaliser, "returns": self._returns}
 
-    def _critic_inputs(self, actor_inputs: int) -> int:
-        return actor_inputs
+    def _build(self, state_size: int) -> None:
+        super()._build(state_size)
+        self._actor_passes = passes_of(self._actor, self._normaliser, self._critic_columns)
+        self._critic_passes = passes_of(self._critic, self._normaliser)
 
-    def _run_actor(self, states: Tensor) -> Tensor:
-        return self._actor(states)  # type: ignore[no-any-return]
+    @property
+    def _critic_columns(self) -> int:
+        """How many of a state's first columns only the critic sees."""
+        return 0
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
-        outputs = self._outputs(self._run_actor, decisions.states)
+        outputs = self._outputs(self._actor_passes, decisions.states)
         legal = self._all_flags(decisions.legal)
         drawn = self._distribution.draw(outputs, legal, self.rng if explore else None)
         self._last_outputs[decisions.seats], self._last_drawn[decisions.seats] = outputs, drawn
@@ -104,7 +107,7 @@ class PPO(NeuralLearner):
             with torch.no_grad():
                 steps = self._assess(Rollout.join(self._pieces))
             self._pieces, self._gathered = [], 0
-            with torch.enable_grad():
+            with torch.enable_grad(), np.errstate(all="ignore"):  # the optimiser reports divergence
                 self._update(steps)
 
     def _assess(self, rollout: Rollout) -> _Batch:
@@ -118,46 +121,56 @@ class PPO(NeuralLearner):
         self._returns.show(returns)
         if self.normalise:
             self._normaliser.show(states)
-        penalty = self._tensor(penalties(rollout.legal))
-        drawn = self._tensor(rollout.drawn).view(len(states), -1)
+        penalty = penalties(rollout.legal)
         return _Batch(
             self._normaliser(states),
             penalty,
-            drawn,
-            self._distribution.log_chance(self._tensor(rollout.outputs), penalty, drawn),
-            self._tensor((advantages - advantages.mean()) / (advantages.std() + 1e-8))[:, None],
-            self._returns(returns),
+            rollout.drawn,
+            self._distribution.log_chance(rollout.outputs, penalty, rollout.drawn)[0],
+            (advantages - advantages.mean()) / (advantages.std() + 1e-8),
+            self._returns(returns).numpy(force=True),
         )
 
     def _update(self, steps: _Batch) -> None:
+        """The loss is the mean of: value_weight * error² - min(gain, clipped) - entropy_weight * entropy."""
         clip = anneal(self.clip, 0.0, self.progress) if self.clip_falls else self.clip
         distribution = self._distribution
         for _ in range(self.epochs):
-            losses = []
+            parts = []
             for batch in self._shuffled(steps):
-                outputs = self._run_actor(batch.states)
-                ratios = (
-                    distribution.log_chance(outputs, batch.penalties, batch.drawn) - batch.log_chances
-                ).exp()
-                gains = torch.min(
-                    ratios * batch.advantages, ratios.clamp(1 - clip, 1 + clip) * batch.advantages
-                )
-                gain, value_loss = gains.mean(), mse_loss(self._critic(batch.states), batch.returns)
-                loss = self.value_weight * value_loss - gain
+                outputs, actor_back = self._actor_passes.there_and_back(batch.states)
+                log_chances, slopes = distribution.log_chance(outputs, batch.penalties, batch.drawn)
+                ratios = np.exp(log_chances - batch.log_chances)
+                gains = ratios * batch.advantages
+                clipped = ratios.clip(1 - clip, 1 + clip) * batch.advantages
+                # A gain is its own slope by the log chance, and a clipped one has none.
+                slopes *= np.where(gains <= clipped, gains, 0)[:, None]
                 if self.entropy_weight:
-                    loss = loss - self.entropy_weight * distribution.entropy(outputs, batch.penalties)
-                self._descend(loss)
-                losses.append((-gain.item(), value_loss.item()))
-        self._figures = dict(zip(("policy_loss", "value_loss"), np.mean(losses, 0).tolist(), strict=True))
-        self._figures["entropy"] = distribution.entropy(outputs.detach(), batch.penalties).item()
+                    slopes += self.entropy_weight * distribution.entropy(outputs, batch.penalties)[1]
+                actor_back(slopes / -len(slopes))
+
+                values, critic_back = self._critic_passes.there_and_back(batch.states)
+                errors = values - batch.returns
+                critic_back(errors * (2 * self.value_weight / len(errors)))
+                self._descend()
+                parts.append((gains, clipped, errors))
+        gains, clipped, errors = map(np.concatenate, zip(*parts, strict=True))
+        self._figures = {
+            "policy_loss": -float(np.minimum(gains, clipped).mean()),
+            "value_loss": float(np.square(errors).mean()),
+            "entropy": float(distribution.entropy(outputs, batch.penalties)[0].mean()),
+        }
 
     def _shuffled(self, steps: _Batch) -> list[_Batch]:
         """Batches of even size, since a rollout may run a few steps over."""
-        count = round(len(steps.states) / self.batch)
+        count = round(len(steps.drawn) / self.batch)
         if count < 2:
             return [steps]
-        order = self._tensor(self.rng.permutation(len(steps.states)))
-        return list(map(_Batch, *(column.index_select(0, order).tensor_split(count) for column in steps)))
+        states, *arrays = steps
+        return [
+            _Batch(states.index_select(0, self._tensor(rows)), *(own.take(rows, 0) for own in arrays))
+            for rows in np.array_split(self.rng.permutation(len(steps.drawn)), count)
+        ]
 
     def _get_experience(self) -> dict[str, Any]:
         return {"rollout": [tuple(Rollout.join(self._pieces))] if self._pieces else []}

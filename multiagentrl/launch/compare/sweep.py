@@ -100,10 +100,8 @@ def compare(
 @contextlib.contextmanager
 def _executor(jobs: int | None, cluster: str | None) -> Iterator[tuple[Executor, Callable[[Job], Played]]]:
     if cluster is None:
-        cancelled, pool = (
-            threading.Event(),
-            ThreadPoolExecutor(jobs or os.cpu_count()),
-        )  # each waits on a process
+        cancelled = threading.Event()
+        pool = ThreadPoolExecutor(jobs or os.cpu_count())  # each thread waits on a process
         try:
             yield pool, partial(play, cancelled=cancelled)
         finally:

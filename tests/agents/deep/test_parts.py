@@ -5,11 +5,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.distributions import Independent, Normal
 
 from multiagentrl.agents.deep.distributions import Categorical, Gaussian, penalties
 from multiagentrl.agents.deep.encoding import History, StateEncoder
 from multiagentrl.agents.deep.networks import Normaliser, Perceptron
 from multiagentrl.agents.deep.optimiser import Adam
+from multiagentrl.agents.deep.passes import Passes, passes_of
+from multiagentrl.agents.deep.ppo import PPO
 from multiagentrl.agents.deep.qmix import Mixer
 from multiagentrl.agents.deep.replay import Replay, Steps
 from multiagentrl.agents.deep.rollout import Rollout
@@ -75,7 +78,8 @@ def test_flat_adam_steps_as_pytorchs_own_does():
     theirs, rows, targets = copy.deepcopy(ours), noise(16, 3), noise(16, 2, seed=1)
     flat, usual = Adam(ours, max_norm=0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
     for _ in range(20):
-        flat.descend((ours(rows) - targets).square().mean(), 0.01)
+        (ours(rows) - targets).square().mean().backward()
+        flat.descend(0.01)
         usual.zero_grad()
         (theirs(rows) - targets).square().mean().backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
@@ -92,22 +96,73 @@ def test_the_normaliser_scales_by_all_it_has_seen_and_leaves_flags_alone():
     torch.testing.assert_close(normaliser(rows), torch.stack([first, rows[:, 1], torch.zeros(50)], 1))
 
 
-def test_draws_and_entropy_follow_the_chances_of_legal_actions():
+def test_draws_follow_the_chances_of_legal_actions():
     logits, legal = np.log(np.float32([[1, 90, 3]] * 4000)), np.array([[True, False, True]] * 4000)
     drawn = Categorical().draw(logits, legal, np.random.default_rng(0))
     assert np.bincount(drawn) / 4000 == pytest.approx([0.25, 0, 0.75], abs=0.02)
-    entropy = Categorical().entropy(torch.from_numpy(logits), torch.from_numpy(penalties(legal)))
-    assert entropy.item() == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75), abs=1e-4)
 
 
-def test_the_gaussian_agrees_with_pytorchs():
-    outputs, drawn, gaussian = noise(5, 4), noise(5, 2, seed=1), Gaussian(Box([0, 0], 1))
-    usual = torch.distributions.Normal(outputs[:, :2], outputs[:, 2:].exp())
-    constant = float(np.log(2 * np.pi))
-    torch.testing.assert_close(
-        gaussian.log_chance(outputs, None, drawn)[:, 0] - constant, usual.log_prob(drawn).sum(1)
-    )
-    torch.testing.assert_close(gaussian.entropy(outputs, None), usual.entropy().sum(1).mean())
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_log_chances_entropies_and_their_slopes_agree_with_pytorchs(is_continuous):
+    outputs, penalty = noise(5, 4).requires_grad_(), penalties(np.array([[True, False, True, True]] * 5))
+    if is_continuous:
+        ours, drawn, constant = Gaussian(Box([0, 0], 1)), noise(5, 2, seed=1), np.log(2 * np.pi)
+        usual = Independent(Normal(outputs[:, :2], outputs[:, 2:].exp()), 1)
+    else:
+        ours, drawn, constant = Categorical(), torch.tensor([0, 2, 3, 3, 0]), 0
+        usual = torch.distributions.Categorical(logits=outputs + torch.from_numpy(penalty))
+    given = outputs.numpy(force=True), penalty
+    for (values, slopes), expected in (
+        (ours.log_chance(*given, drawn.numpy()), usual.log_prob(drawn) + constant),
+        (ours.entropy(*given), usual.entropy()),
+    ):
+        [expected_slopes] = torch.autograd.grad(expected.sum(), outputs, retain_graph=True)
+        torch.testing.assert_close((torch.tensor(values), torch.tensor(slopes)), (expected, expected_slopes))
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("sizes", [[3, 2], [3, 8, 8, 1]])
+def test_the_built_in_networks_shortcut_gives_what_pytorch_does(activation, sizes):
+    network, normaliser = Perceptron(sizes, activation), Normaliser(5, limit=1.5)
+    optimiser, rows, slopes = Adam(network, 0.5), noise(16, 5) * 3 + 1, noise(16, sizes[-1], seed=1).numpy()
+    quick, usual = passes_of(network, normaliser, 2), Passes(network, normaliser, 2)
+    assert type(quick) is not Passes
+    normaliser.show(rows)  # both change in place, after the shortcut was made
+    optimiser.weights.copy_(noise(len(optimiser.weights), seed=2))
+
+    def results(passes):
+        network.zero_grad(set_to_none=False)
+        outputs, back = passes.there_and_back(rows)
+        back(slopes)
+        return passes.outputs(rows.numpy()), outputs, [own.grad.clone() for own in network.parameters()]
+
+    torch.testing.assert_close(results(quick), results(usual), atol=1e-4, rtol=1e-4)
+
+
+def test_ppo_follows_the_gradient_of_the_papers_loss(run):
+    compared = []
+
+    class Watched(PPO):
+        def _update(self, steps):
+            self.steps = steps
+            super()._update(steps)
+
+        def _descend(self):
+            states, penalty, drawn, old, advantages, returns = map(torch.as_tensor, self.steps)
+            chances = torch.distributions.Categorical(logits=self._actor(states) + penalty)
+            ratios = (chances.log_prob(drawn) - old).exp()
+            gains = torch.min(ratios * advantages, ratios.clamp(0.9, 1.1) * advantages)
+            loss = 0.7 * (self._critic(states) - returns).square().mean() - gains.mean()
+            parameters = list(self._networks.parameters())
+            expected = torch.autograd.grad(loss - 0.3 * chances.entropy().mean(), parameters)
+            compared.append(([own.grad.clone() for own in parameters], list(expected), ratios.max().item()))
+            super()._descend()
+
+    options = {"rollout": 64, "rate": 0.02, "clip": 0.1, "value_weight": 0.7, "entropy_weight": 0.3}
+    run("gym:CartPole-v1", (Watched, options), learn_games=10, test_games=0, parallel=2)
+    ours, expected, ratios = zip(*compared, strict=True)
+    assert max(ratios) > 1.1
+    torch.testing.assert_close(ours, expected, atol=1e-5, rtol=1e-3)
 
 
 def test_the_teams_value_never_falls_as_an_agents_rises():
