@@ -107,25 +107,26 @@ def _figure(value):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     asked = parser.parse_args()
     targets = [t for t in TARGETS if any(word.lower() in t.measure.lower() for word in asked.words or [""])]
-    readings = {name: [] for target in targets for name in (target.peer, target.measure) if name}
+    readings = {target: [] for target in targets}
     for _ in range(asked.rounds):
-        for name, values in readings.items():
-            values.append(MEASURES[name]())
-    medians = {name: statistics.median(values) for name, values in readings.items()}
+        for target, rounds in readings.items():  # the machine's speed drifts, so a peer runs just before us
+            rounds.append([MEASURES[name]() for name in (target.peer, target.measure) if name])
 
-    print("| Case | Ours | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
-    for target in targets:
-        own = medians[target.measure]
+    print("| Case | Ours | Peer | Ratio (range) | Target | Met |\n|---|---|---|---|---|---|")
+    for target, rounds in readings.items():
+        *peer, own = map(statistics.median, zip(*rounds, strict=True))
         if target.peer is None:
-            cells = ["", "", f"at most {target.bound:g}", own <= target.bound]
+            cells, is_met = ["", "", f"at most {target.bound:g}"], own <= target.bound
         else:
-            peer = medians[target.peer]
-            cells = [f"{target.peer}: {_figure(peer)}", f"{own / peer:.2f}", f"{target.bound:g}"]
-            cells.append(own / peer >= target.bound)
-        print("|", " | ".join([target.measure, _figure(own), *cells[:-1], "yes" if cells[-1] else "no"]), "|")
+            ratios = sorted(mine / theirs for theirs, mine in rounds)
+            ratio = statistics.median(ratios)
+            spread = f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            cells = [f"{target.peer}: {_figure(*peer)}", spread, f"{target.bound:g}"]
+            is_met = ratio >= target.bound
+        print("|", " | ".join([target.measure, _figure(own), *cells, "yes" if is_met else "no"]), "|")
 
 
 if __name__ == "__main__":

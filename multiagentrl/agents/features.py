@@ -14,6 +14,8 @@ from multiagentrl.common.terms import Array, Box
 MAX_FEATURES = 1024  # an update takes time in proportion to the cube
 _MEMORY = 0.95  # the share of the features' running moments that outlives an update
 _RIDGE = 1e-3  # holds back steps along features that nearly repeat each other
+# OpenBLAS can raise this flag in a product of finite numbers, whose result is right.
+ignoring_false_alarms = np.errstate(invalid="ignore")
 
 
 @dataclass(eq=False)
@@ -99,6 +101,7 @@ class FeatureLearner(BatchAgent):
             )
         return self._fit
 
+    @ignoring_false_alarms
     def scores(self, features: Array, choices: int) -> Array:
         """[row, action]"""
         weights = self.fit_for(features, choices).weights.astype(features.dtype, copy=False)
@@ -131,6 +134,7 @@ class FeatureLearner(BatchAgent):
         self._fit = checkpoint["fit"] and Fit.restore(checkpoint["fit"])
 
 
+@ignoring_false_alarms
 def slopes(features: Array, mix: Array) -> Array:
     """[row, feature, output]: how each row's scores, summed by `mix`, change with each weight."""
     if features.ndim == 2:

@@ -7,7 +7,14 @@ import numpy as np
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal, best, draw
-from multiagentrl.agents.features import FeatureLearner, Fit, directions, require_shares, slopes
+from multiagentrl.agents.features import (
+    FeatureLearner,
+    Fit,
+    directions,
+    ignoring_false_alarms,
+    require_shares,
+    slopes,
+)
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 
@@ -119,6 +126,7 @@ class _Credit:
         self.discounts = np.zeros(seats)  # since the last choice
 
 
+@ignoring_false_alarms
 def has_choice(legal: Array) -> Array:
     """Flags for the rows with more than one legal action."""
     return np.asarray(legal @ np.ones(legal.shape[1], np.float32) > 1)  # far quicker than sum on short rows
