@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ from multiagentrl.agents.deep.optimiser import Adam, diverged
 from multiagentrl.agents.deep.passes import Passes
 from multiagentrl.common import seeds
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.terms import Array, Box, Phase
+from multiagentrl.common.terms import AgentId, Array, Box, Phase
 
 MAX_WEIGHTS = 10**8  # in a built-in network
 MAX_STORE_BYTES = 8 * 2**30  # of a rollout or a replay buffer
@@ -79,7 +79,7 @@ class NeuralLearner(BatchAgent):
             threadpool_limits(self.threads, "blas")
         spaces = self.constants.get("state_spaces", {})
         self._encoder = StateEncoder(spaces.get(self.team), self.vocabulary)
-        self._member_flags = np.eye(len(self.agent_ids), dtype=np.float32)
+        self._take_places_in(self.agent_ids)
         self._seats = np.arange(self.seat_count).reshape(self.slot_count, -1)
         actions = self.actions
         self._action_size = actions.low.size if isinstance(actions, Box) else len(actions or ())
@@ -88,14 +88,20 @@ class NeuralLearner(BatchAgent):
         self._history: History | None = None
         self._figures: dict[str, float] = {}
 
+    def _take_places_in(self, team: Sequence[AgentId]) -> None:
+        """`team` is who the networks are for. It may have agents that others play in this run."""
+        self._whole_team = list(team)
+        self._places = np.array([self._whole_team.index(agent_id) for agent_id in self.agent_ids])
+        self._member_flags = np.eye(len(team), dtype=np.float32)[self._places]
+
     def _build(self, state_size: int) -> None:
         require(state_size, "this agent needs states that hold at least one number")
         self._state_size = inputs = state_size
         if self.history:
             self._history = History(self.seat_count, state_size, self._action_size, self.history)
             inputs = self._history.size
-        if len(self.agent_ids) > 1:
-            inputs += len(self.agent_ids)
+        if len(self._whole_team) > 1:
+            inputs += len(self._whole_team)
         # A user's module can only draw from the global generator, so it is seeded and then put back.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seeds.key(self.seed, self.team, "weights"))
@@ -108,7 +114,7 @@ class NeuralLearner(BatchAgent):
 
     def _for_team(self, make: Callable[[], nn.Module], inputs: int, outputs: int) -> nn.Module:
         """One network for all, or one for each agent."""
-        networks = [make() for _ in range(1 if self.shared else len(self.agent_ids))]
+        networks = [make() for _ in range(1 if self.shared else len(self._whole_team))]
         [shape] = {tuple(network.eval()(torch.zeros(2, inputs)).shape) for network in networks}
         require(
             shape == (2, outputs), f"for 2 rows a network must give the shape (2, {outputs}), not {shape}"
@@ -130,7 +136,8 @@ class NeuralLearner(BatchAgent):
             )
         if self._history:
             rows = self._history.add_states(decisions.seats, rows)
-        return np.hstack([rows, self._member_flags[decisions.members]]) if len(self.agent_ids) > 1 else rows
+        is_alone = len(self._whole_team) == 1
+        return rows if is_alone else np.hstack([rows, self._member_flags[decisions.members]])
 
     def _remember_actions(self, seats: Array, actions: Array) -> None:
         if self._history:
@@ -171,12 +178,15 @@ class NeuralLearner(BatchAgent):
         weights = {name: tensor.cpu().clone() for name, tensor in self._networks.state_dict().items()}
         return {
             "state_size": self._state_size,
+            "agent_ids": self._whole_team,
             "words": list(self._encoder.words),
             "safetensors": save(weights),
         }
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         self._encoder.words = {word: place for place, word in enumerate(policy["words"])}
+        if set(self.agent_ids) <= set(policy["agent_ids"]):
+            self._take_places_in(policy["agent_ids"])
         self._build(policy["state_size"])
         try:
             self._networks.load_state_dict(load(policy["safetensors"]))

@@ -21,26 +21,27 @@ class MAPPO(PPO):
 
     @property
     def _critic_columns(self) -> int:
-        return (len(self.agent_ids) - 1) * self._state_size
+        return (len(self._whole_team) - 1) * self._state_size
 
     def _build(self, state_size: int) -> None:
         super()._build(state_size)
-        size = len(self.agent_ids)
-        self._latest = np.zeros((self.seat_count, state_size), np.float32)  # zeros for one who is absent
-        self._allies = (np.arange(size)[:, None] + np.arange(1, size)) % size
+        size = len(self._whole_team)
+        self._latest = np.zeros((self.slot_count, size, state_size), np.float32)  # zeros for the absent
+        self._allies = (self._places[:, None] + np.arange(1, size)) % size
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
         if self._state_size:
-            self._latest[self._seats[slots]] = 0
+            self._latest[slots] = 0
 
     def perceive(self, decisions: Decisions) -> Array:
         """Each ally's latest state, which only the critic sees, and then what PPO would see."""
         own = super().perceive(decisions)
-        self._latest[decisions.seats] = own[:, : self._state_size]
-        allies = self._seats[decisions.slots[:, None], self._allies[decisions.members]]
-        return np.hstack([self._latest[allies].reshape(len(own), self._critic_columns), own])
+        self._latest[decisions.slots, self._places[decisions.members]] = own[:, : self._state_size]
+        allies = self._latest[decisions.slots[:, None], self._allies[decisions.members]]
+        return np.hstack([allies.reshape(len(own), self._critic_columns), own])
 
     def learn(self, transitions: Transitions) -> None:
-        self._latest[transitions.seats[transitions.terminated | transitions.truncated]] = 0
+        gone = transitions.terminated | transitions.truncated
+        self._latest[transitions.slots[gone], self._places[transitions.members[gone]]] = 0
         super().learn(transitions)

@@ -47,18 +47,18 @@ class QMIX(DQN):
 
     @property
     def _valued_together(self) -> int:
-        return len(self.agent_ids)
+        return len(self._whole_team)
 
     def _make_networks(self, inputs: int) -> dict[str, nn.Module]:
         def by_seat(dtype: type, *shape: int) -> Array:
-            return np.zeros((*self._seats.shape, *shape), dtype)
+            return np.zeros((self.slot_count, len(self._whole_team), *shape), dtype)
 
         # Each game's step is gathered here, until all who acted in it have reported.
         starts = by_seat(np.float32, inputs), by_seat(np.int64), by_seat(bool)
         ends = by_seat(np.float32, inputs), by_seat(bool, self._action_size), by_seat(bool)
         self._gathered = Steps(*starts, by_seat(float), *ends)
         self._goes_on, self._is_awaited = by_seat(bool), by_seat(bool)
-        mixer = Mixer(len(self.agent_ids), inputs, self.mixer_width)
+        mixer = Mixer(len(self._whole_team), inputs, self.mixer_width)
         return super()._make_networks(inputs) | {"mixer": mixer}
 
     def _combine(self, networks: nn.ModuleDict, values: Tensor, states: Tensor, acting: Tensor) -> Tensor:
@@ -80,11 +80,11 @@ class QMIX(DQN):
             column[slots] = 0
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
-        self._is_awaited[decisions.slots, decisions.members] = True
+        self._is_awaited[decisions.slots, self._places[decisions.members]] = True
         return super().act(decisions, explore)
 
     def _store(self, t: Transitions) -> None:
-        gathered, places = self._gathered, (t.slots, t.members)
+        gathered, places = self._gathered, (t.slots, self._places[t.members])
         if gathered.acting[places].any():
             raise UsageError(
                 "qmix needs each agent in a game to act once in each of the team's steps, "

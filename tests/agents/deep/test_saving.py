@@ -58,6 +58,27 @@ def test_a_loaded_policy_acts_the_same(run, name):
     )
 
 
+class Roles(core.Simulator):
+    """All see the same, and each is paid for saying its own name."""
+
+    teams = dict.fromkeys("abc", "agent")
+    actions = tuple(teams)
+
+    def reset(self, game):
+        return core.Step(dict.fromkeys(self.teams, (1, 0)))
+
+    def step(self, actions):
+        return core.Step({}, {name: float(action == name) for name, action in actions.items()}, None, True)
+
+
+@pytest.mark.parametrize("agent", [*map(quick, LEARNERS), quick("ppo", shared=False)])
+def test_a_teams_policy_plays_and_learns_on_in_some_of_its_seats(run, agent):
+    whole = run(Roles, agent, learn_games=1000, test_games=0).folder
+    part = run(Roles, {"a": "random"}, policies=whole, learn_games=100, test_games=9)
+    assert score(part) == 1
+    assert score(run(Roles, {"b": "random", "a": "random"}, policies=part.folder, learn_games=0)) == 1
+
+
 def test_other_tools_can_read_the_weights_and_the_report_shows_the_figures(run):
     result = run(cue_game(lambda cue: [cue, 7]), quick("ppo"), learn_games=400, test_games=1)
     weights = load_file(result.folder / "policies/agent.safetensors")
