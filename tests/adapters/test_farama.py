@@ -238,3 +238,56 @@ def test_an_environments_fault_is_named(run, monkeypatch, parallel, fault, said)
 
 gymnasium.register("Parts-v0", Parts)
 gymnasium.register("Faulty-v0", Faulty)
+
+
+class Masked(gymnasium.Env):
+    """One step, which pays for the only action that the mask allows."""
+
+    observation_space = spaces.Discrete(1)
+
+    def __init__(self, space, mask, allowed, ending=True):
+        self.action_space, self.info, self.allowed, self.ending = (
+            space,
+            {"action_mask": mask},
+            allowed,
+            ending,
+        )
+        self.is_team = type(allowed) is list
+        if self.is_team:
+            self.observation_space = spaces.Tuple([spaces.Discrete(1)] * 2)
+
+    def reset(self, *, seed=None, options=None):
+        return (0, 0) if self.is_team else 0, self.info
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        paid = float(np.array_equal(action, self.allowed))
+        return self.reset()[0], [paid] * 2 if self.is_team else paid, self.ending, 0, {}
+
+
+gymnasium.register("Masked-v0", Masked)
+TWO = spaces.Discrete(2)
+
+
+@pytest.mark.parametrize("parallel", [1, 16])
+@pytest.mark.parametrize(
+    "case",
+    [
+        (spaces.Discrete(3, start=5), [0, 1, 0], 6, np.array([True])),
+        (spaces.MultiDiscrete([2, 3]), (np.int8([0, 1]), np.int8([1, 0, 0])), (1, 0)),
+        (spaces.MultiDiscrete([2, 2]), np.int8([0, 1, 1, 0]), (1, 0)),
+        (spaces.MultiDiscrete([2, 3]), np.int8([0, 0, 0, 1, 0, 0]), (1, 0)),
+        (spaces.Dict(a=TWO, b=TWO), {"b": [1, 0], "a": [0, 1]}, {"a": 1, "b": 0}),
+        (spaces.Tuple([TWO, TWO]), np.array([[0, 1], [1, 0]]), [1, 0]),
+    ],
+)
+def test_each_usual_form_of_mask_is_obeyed(run, case, parallel):
+    options = dict(zip(("space", "mask", "allowed", "ending"), case, strict=False))
+    result = run("gym:Masked-v0", "random", options=options, test_games=32, parallel=parallel)
+    assert result.returns("agent").min() == 1
+
+
+@pytest.mark.parametrize(("space", "allowed"), [(TWO, 0), (spaces.Tuple([TWO, TWO]), [0, 0])])
+def test_a_mask_that_does_not_fit_is_refused(run, space, allowed):
+    with pytest.raises(core.MultiagentError, match="action_mask"):
+        run("gym:Masked-v0", "random", options={"space": space, "mask": [1, 0, 1], "allowed": allowed})

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from multiagentrl.adapters.farama.spaces import actions_in, converter, describe, legal_in
+from multiagentrl.adapters.farama.spaces import actions_in, converter, describe, mask_reader
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import Actions, AgentId
@@ -39,7 +39,7 @@ class Bridge(Simulator):
         """Takes each agent's team, observation space and action space."""
         self.teams = {agent_id: team for agent_id, (team, _, _) in agents.items()}
         self._convert = {agent_id: converter(space) for agent_id, (_, _, space) in agents.items()}
-        self._own_actions = {agent_id: actions_in(space) for agent_id, (_, _, space) in agents.items()}
+        self._legal_in = {agent_id: mask_reader(space) for agent_id, (_, _, space) in agents.items()}
         self._team_actions: dict[str, Actions] = {}
         self._narrower: dict[AgentId, Any] = {}  # agents with only some of their team's actions
         for team in dict.fromkeys(self.teams.values()):
@@ -47,7 +47,7 @@ class Bridge(Simulator):
             first, *others = own.values()
             self._team_actions[team] = actions_in(first)
             if any(space != first for space in others):
-                lists: dict[AgentId, Any] = {agent_id: self._own_actions[agent_id] for agent_id in own}
+                lists: dict[AgentId, Any] = {agent_id: actions_in(space) for agent_id, space in own.items()}
                 is_discrete = all(isinstance(actions, list) for actions in lists.values())
                 require(is_discrete, f"the agents of team {team} have different continuous actions")
                 self._team_actions[team] = list(dict.fromkeys(a for one in lists.values() for a in one))
@@ -65,7 +65,7 @@ class Bridge(Simulator):
     def legal(self, states: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[AgentId, Any]:
         found = dict(self._narrower)
         for agent_id, state in states.items():
-            if (actions := legal_in(self._own_actions[agent_id], state, infos.get(agent_id))) is not None:
+            if (actions := self._legal_in[agent_id](state, infos.get(agent_id))) is not None:
                 found[agent_id] = actions
         return found
 
@@ -76,7 +76,10 @@ class Bridge(Simulator):
             self.env = self._remake(render_mode=modes[0])
 
     def picture(self) -> Picture | None:
-        return self.env.render() if self._render_mode in ("rgb_array", "ansi") else None
+        try:
+            return self.env.render() if self._render_mode in ("rgb_array", "ansi") else None
+        except NotImplementedError:  # it lists a mode that it cannot draw
+            return None
 
     @property
     def _render_mode(self) -> str | None:

@@ -14,13 +14,18 @@ from multiagentrl.adapters.farama.gym_vector import GymVector
 from multiagentrl.adapters.farama.spaces import outcome_in, plain
 from multiagentrl.adapters.loop import Loop
 from multiagentrl.adapters.simulator_loop import Pooling
+from multiagentrl.common.errors import SimulatorError
+from multiagentrl.common.loading import import_source
 from multiagentrl.common.terms import AgentId
 from multiagentrl.simulators.base import Game, Rules, Step
 
 TEAM = "agent"
 
 
-def make_simulator(env_id: str, /, vector: bool = False, **options: Any) -> Rules:
+def make_simulator(name: str, /, vector: bool = False, **options: Any) -> Rules:
+    source, _, env_id = name.rpartition(":")
+    if source:
+        import_source(source)  # it registers the environment
     if vector:
         return GymVector(env_id, options)
 
@@ -54,7 +59,7 @@ class GymAgent(Bridge, Pooling):
         self.is_nested = isinstance(env.observation_space, spaces.Dict | spaces.Tuple)
 
     def new_pool(self, loop: Loop[Any]) -> GymPool:
-        return GymPool(loop, self._convert[0])
+        return GymPool(loop, self._convert[0], self._legal_in[0])
 
     def reset(self, game: Game) -> Step:
         state, info = self.env.reset(seed=game.seed)
@@ -63,6 +68,7 @@ class GymAgent(Bridge, Pooling):
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         state, reward, terminated, truncated, info = self.env.step(self._convert[0](actions[0]))
+        terminated, truncated = bool(terminated), bool(truncated)
         if not (info or self.is_nested):
             return Step({0: state}, {0: reward}, None, terminated, truncated)
         states, outcomes = {0: plain(state)}, {0: outcome_in(info)}
@@ -78,12 +84,23 @@ class GymTeam(Bridge):
         self.set_agents({number: (TEAM, observed, acted) for number, (observed, acted) in pairs})
 
     def reset(self, game: Game) -> Step:
-        states = dict(enumerate(map(plain, self.env.reset(seed=game.seed)[0])))
-        return Step(states, None, self.legal(states, {}))
+        observed, info = self.env.reset(seed=game.seed)
+        states = dict(enumerate(map(plain, observed)))
+        return Step(states, None, self.legal(states, self._each_info(info)))
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         converted = self.convert(actions)
-        observed, rewards, terminated, truncated, _ = self.env.step(tuple(map(converted.get, self.teams)))
+        observed, rewards, terminated, truncated, info = self.env.step(tuple(map(converted.get, self.teams)))
         states = dict(enumerate(map(plain, observed)))
-        flags = (flag if type(flag) is bool else bool(np.all(flag)) for flag in (terminated, truncated))
-        return Step(states, dict(enumerate(rewards)), self.legal(states, {}), *flags)  # type: ignore[arg-type]
+        ended, cut = (flag if type(flag) is bool else bool(np.all(flag)) for flag in (terminated, truncated))
+        legal = self.legal(states, self._each_info(info))
+        outcomes = dict.fromkeys(states, outcome_in(info)) if type(info) is dict else None
+        return Step(states, dict(enumerate(rewards)), legal, ended, cut, outcomes)
+
+    def _each_info(self, info: Any) -> dict[int, Any]:
+        masks = info.get("action_mask") if type(info) is dict else None
+        if masks is None:
+            return {}
+        if len(masks) != len(self.teams) or not np.ndim(masks[0]):
+            raise SimulatorError(f"a team's action_mask must hold one for each agent, not {masks!r:.100}")
+        return {number: {"action_mask": mask} for number, mask in enumerate(masks)}

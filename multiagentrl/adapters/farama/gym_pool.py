@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from multiagentrl.adapters.farama.spaces import legal_in, outcome_in, plain
+from multiagentrl.adapters.farama.spaces import outcome_in, plain
 from multiagentrl.adapters.loop import Loop, endless
 from multiagentrl.adapters.outbox import reward_column, state_column
 from multiagentrl.common.terms import Array
@@ -22,10 +22,12 @@ if TYPE_CHECKING:
 class GymPool:
     """Its lists have a row for each game in flight, oldest first."""
 
-    def __init__(self, loop: "Loop[GymAgent]", convert: Callable[[Any], Any]) -> None:
-        self._loop, self._queue, self._convert = loop, loop.client.queue, convert
+    def __init__(
+        self, loop: "Loop[GymAgent]", convert: Callable[[Any], Any], legal_in: Callable[[Any, Any], Any]
+    ) -> None:
+        self._loop, self._queue = loop, loop.client.queue
+        self._convert, self._legal_in = convert, legal_in
         [self._side] = loop.sides
-        self._actions = loop.rules.actions_of(self._side.team)
         self._games: list[int] = []
         self._first_ticks: list[int] = []
         self._busy: list[GymAgent] = []
@@ -105,7 +107,7 @@ class GymPool:
         if is_nested:
             states = list(map(plain, states))
         if is_nested or any(infos):
-            legal = [legal_in(self._actions, *pair) for pair in zip(states, infos, strict=True)]
+            legal = list(map(self._legal_in, states, infos))
             legal = None if legal.count(None) == len(legal) else legal
         self._queue(requests.StatesMessage(*place, state_column(states), legal, due))
 

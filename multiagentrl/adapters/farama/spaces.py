@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from multiagentrl.common import limits
-from multiagentrl.common.errors import AgentError, require
+from multiagentrl.common.errors import AgentError, SimulatorError, require
 from multiagentrl.common.terms import Actions, Box, Outcome
 
 
@@ -19,18 +19,24 @@ def actions_in(space: spaces.Space[Any]) -> Actions:
         return Box(space.low, space.high)
     if isinstance(space, spaces.Discrete):
         return list(range(space.start, space.start + space.n))
-    parts: list[Any] = []
-    if isinstance(space, spaces.MultiDiscrete):
-        parts = [range(start, start + n) for start, n in zip(space.start.flat, space.nvec.flat, strict=True)]
-    elif isinstance(space, spaces.MultiBinary):
-        parts = [range(2)] * math.prod(space.shape)
-    elif isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space):
-        parts = list(map(actions_in, space))
+    parts = _parts_of(space)
     require(
         parts and math.prod(map(len, parts)) <= limits.ACTIONS,
         f"the action space {space} is not a Box, nor up to {limits.ACTIONS:,} discrete actions",
     )
     return list(itertools.product(*parts))
+
+
+def _parts_of(space: spaces.Space[Any]) -> list[Any]:
+    """The values of each part of an action that has several discrete ones."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return [range(start, start + n) for start, n in zip(space.start.flat, space.nvec.flat, strict=True)]
+    if isinstance(space, spaces.MultiBinary):
+        return [range(2)] * math.prod(space.shape)
+    parts = (
+        space.values() if isinstance(space, spaces.Dict) else space if isinstance(space, spaces.Tuple) else ()
+    )
+    return list(map(actions_in, parts)) if all(isinstance(part, spaces.Discrete) for part in parts) else []
 
 
 def converter(space: spaces.Space[Any]) -> Callable[[Any], Any]:
@@ -39,6 +45,7 @@ def converter(space: spaces.Space[Any]) -> Callable[[Any], Any]:
         whole = np.issubdtype(space.dtype, np.integer)
         return lambda action: (np.rint(action) if whole else np.asarray(action)).astype(space.dtype)
     is_array = isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary)
+    names = list(space) if isinstance(space, spaces.Dict) else []
     known = {action: action for action in actions_in(space)}  # type: ignore[union-attr]
 
     def convert(action: Any) -> Any:
@@ -46,18 +53,34 @@ def converter(space: spaces.Space[Any]) -> Callable[[Any], Any]:
             action = known[action]
         except (KeyError, TypeError):
             raise AgentError(f"{action!r:.100} is not an action of {space}") from None
+        if names:
+            return dict(zip(names, action, strict=True))
         return np.array(action, space.dtype).reshape(space.shape) if is_array else action
 
     return convert
 
 
-def legal_in(actions: Actions, observation: Any, info: Any) -> list[Any] | None:
-    """The actions that an `action_mask` allows, if the observation or the info has one."""
-    for holder in (observation, info):
-        mask = holder.get("action_mask") if type(holder) is dict else None
-        if mask is not None and isinstance(actions, list) and len(mask) == len(actions):
-            return list(itertools.compress(actions, np.asarray(mask).tolist()))
-    return None
+def mask_reader(space: spaces.Space[Any]) -> Callable[[Any, Any], list[Any] | None]:
+    """From an observation and its info to the actions that an `action_mask` in either allows."""
+    actions, parts = actions_in(space), _parts_of(space)
+    ends = list(itertools.accumulate(map(len, parts)))
+
+    def legal_in(observation: Any, info: Any) -> list[Any] | None:
+        mask = observation.get("action_mask") if type(observation) is dict else None
+        if mask is None and type(info) is dict:
+            mask = info.get("action_mask")
+        if mask is None or isinstance(actions, Box):
+            return None
+        if parts and isinstance(mask, Mapping):
+            mask = [mask[name] for name in space]  # type: ignore[attr-defined]
+        flags = np.hstack(mask) if parts and np.ndim(mask[0]) else np.asarray(mask)
+        if parts and flags.shape == (ends[-1],):  # a mask for each part, apart or end to end
+            return list(itertools.product(*map(itertools.compress, parts, np.split(flags, ends[:-1]))))
+        if flags.shape != (len(actions),):
+            raise SimulatorError(f"an action_mask of shape {flags.shape} does not fit the actions {space}")
+        return list(itertools.compress(actions, flags.tolist()))
+
+    return legal_in
 
 
 def outcome_in(info: Mapping[str, Any] | None) -> Outcome:
