@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import logging
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from multiagentrl.common.terms import Array
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 from multiagentrl.messages.requests import FinishExperimentMessage, NextGamesMessage, OpenMessage
 from multiagentrl.storage.tables import cell
+
+log = logging.getLogger("multiagentrl")
 
 _WAIT_FOR_OTHERS_SECONDS = 0.005
 
@@ -107,4 +110,6 @@ def conduct(adapter: Adapter, link: Link, settings: OpenMessage, watcher: Watche
         raise
     if not results.finished:
         raise StoppedError(f"the experiment was stopped, and is saved in {plan.folder}")
+    for notice in results.notices:
+        log.warning("%s", notice)
     return Result(Path(plan.folder), plan.agents, results.summary)

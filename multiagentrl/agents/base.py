@@ -59,6 +59,10 @@ class Agent:
     phase = _Briefed[Phase]()
     progress = _Briefed[float]()  # how much of the learn phase is over, from 0 to 1
 
+    def learning_notice(self) -> str:
+        """Asked when the learn phase is over: a line for the user, if it could not learn."""
+        return ""
+
     def get_policy(self) -> Any:
         """What it has learned: any value that could be sent as a state."""
         return None

@@ -15,6 +15,7 @@ from multiagentrl.common.errors import UsageError, require
 _EXTRAS = {
     "torch": "deep",
     "safetensors": "deep",
+    "threadpoolctl": "deep",
     "gymnasium": "farama",
     "pettingzoo": "farama",
     "distributed": "cluster",
@@ -73,9 +74,8 @@ def _import_file(path: Path) -> ModuleType:
         file.stem: (str(file), file.stat().st_mtime_ns) for file in path.parent.glob("*.py") if file.is_file()
     }
     known = {name: getattr(sys.modules.get(name), "_user_version", None) for name in versions}
-    if any(
-        version not in (None, versions[name]) for name, version in known.items()
-    ):  # edited, or another folder's
+    is_stale = any(version not in (None, versions[name]) for name, version in known.items())
+    if is_stale:  # edited, or another folder's
         for name in filter(known.get, versions):
             del sys.modules[name]
     loaded = sys.modules.get(path.stem)

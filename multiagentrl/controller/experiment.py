@@ -27,6 +27,11 @@ from multiagentrl.storage.run_folder import RunFolder, slug
 
 log = logging.getLogger("multiagentrl.controller")
 
+_NO_ENDING_NOTICE = (
+    "The learn phase's steps were spent before any game ended, so no ending was learned from: "
+    "raise --learn-steps, or lower --parallel."
+)
+
 
 @dataclass
 class Config:
@@ -70,6 +75,7 @@ class Experiment:
         self.is_finished = self.should_stop = self.is_out_of_steps = False
         self.failure: MultiagentError | None = None  # once set, every adapter is told
         self._notices = [f"{name} {UNSAVED_NOTICE}" for name in lineup.unsaved]
+        self.last_notices: list[str] = []  # about how learning went
         self._is_learning_over = False
 
     def begin(self, folder: RunFolder, resume: bool) -> None:
@@ -176,6 +182,8 @@ class Experiment:
             for team in self._learners:
                 team.briefing.progress = progress
                 team.learning = not self.is_out_of_steps
+            if self.is_out_of_steps and not (self.schedule.first or self.schedule.finished):
+                self.last_notices = [_NO_ENDING_NOTICE]
 
     def _turn_block(self) -> None:
         """If the block's games have all finished, record them and open the next."""
@@ -203,6 +211,9 @@ class Experiment:
         if schedule.phase is Phase.TEST and not self._is_learning_over:
             self._is_learning_over = True
             self._archive.write_policies()
+            for team in self._learners:
+                if notice := team.call("learning_notice", team.agents[0].learning_notice):
+                    self.last_notices.append(f"{team.lineup.label} {notice}")
         if has_block:
             self._block_started = time.monotonic()
             self.results.open_block(schedule.phase, schedule.first, schedule.size)

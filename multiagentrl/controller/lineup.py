@@ -18,6 +18,7 @@ from multiagentrl.storage.run_folder import SavedPolicy
 _USUAL_SEATS = 16_384
 _USUAL_INSTANCES = 64  # of an ordinary agent, whose constructor may be costly
 _LEAST_GAMES_PER_SLOT = 16  # games played side by side cannot learn from each other's endings
+_LEAST_STEPS_PER_SEAT = 2000  # the same under a budget of steps, before any game's length is known
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,8 @@ class Lineup:
                     hard_limits[reason] = 1
             if team.learning and self.learn_games is not None:
                 usual.append(max(1, self.learn_games // _LEAST_GAMES_PER_SLOT))
+            if team.learning and settings.learn_steps is not None:
+                usual.append(max(1, settings.learn_steps // (agent_count * _LEAST_STEPS_PER_SEAT)))
         if settings.parallel is None:
             return min(max(min(usual), settings.workers or 1), games, *hard_limits.values())
         for reason, most in hard_limits.items():

@@ -106,7 +106,7 @@ class Session:
         experiment = play.experiment
         if experiment.failure is not None and not isinstance(experiment.failure, StoppedError):
             raise experiment.failure  # such as a full disk
-        return [ResultsMessage(experiment.is_finished, experiment.results.summary())]
+        return [ResultsMessage(experiment.is_finished, experiment.results.summary(), experiment.last_notices)]
 
     def _fail(self, error: Exception) -> ErrorMessage:
         """End the session. An adapter's own mistake leaves a shared experiment to the others."""

@@ -1,19 +1,18 @@
 """Writes the Open message from the user's settings and the simulator's suggestions."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from multiagentrl.adapters.loop import sides_of
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require
-from multiagentrl.common.options import parse_agent
+from multiagentrl.launch.policies import Offer, offers, require_used, teams_named
 from multiagentrl.launch.settings import Settings
 from multiagentrl.launch.simulators import Found
 from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.simulators.base import Rules
-from multiagentrl.storage.run_folder import RunFolder, SavedPolicy
 
 
 def opening(settings: Settings, found: Found, simulator: Any) -> OpenMessage:
@@ -26,17 +25,27 @@ def opening(settings: Settings, found: Found, simulator: Any) -> OpenMessage:
         message.game, message.suggested_learn_games = simulator.game, simulator.learn_games
         message.suggested_parallel, message.max_parallel = simulator.parallel, simulator.max_parallel
         _check_test_games(settings, simulator)
-    teams = team_names(simulator, [*settings.agents, *settings.policies, *settings.frozen])
     chosen = {
         name: value
         for name in ("learn_games", "learn_steps", "test_games", "seed", "parallel", "record")
         if (value := getattr(settings, name)) is not None
     }
-    for team, folder in settings.policies.items():
-        for player, data in _policies(Path(folder), team, teams, settings).items():
-            if team or player not in settings.policies:
-                message.policies[player], message.policy_folders[player] = data, str(Path(folder).resolve())
+    offered = policy_offers(settings, simulator)
+    for offer in offered:
+        # The controller says why a policy that was given to a team by name does not suit it.
+        if offer.team in settings.policies or offer.suits(settings.agents.get(offer.team)):
+            message.policies[offer.team] = offer.data
+            message.policy_folders[offer.team] = str(Path(offer.folder).resolve())
+    require_used(offered, (offer.folder for offer in offered if offer.team in message.policies))
     return dataclasses.replace(message, **chosen)
+
+
+def policy_offers(settings: Settings, simulator: Any, named: Sequence[str] = ()) -> list[Offer]:
+    """At most one for each team: from the folder that was given to it, or else from the one for all."""
+    asked = settings.policies.items()
+    teams = team_names(simulator, [*named, *settings.agents, *settings.frozen, *teams_named(asked)])
+    offered = (offer for team, folder in sorted(asked) for offer in offers(team, folder, teams))
+    return list({offer.team: offer for offer in offered}.values())
 
 
 def team_names(simulator: Any, named: list[str]) -> dict[str, str]:
@@ -49,36 +58,3 @@ def team_names(simulator: Any, named: list[str]) -> dict[str, str]:
 def _check_test_games(settings: Settings, rules: Rules) -> None:
     most, asked = rules.max_test_games, settings.test_games
     require(most is None or asked is None or asked <= most, f"there are only {most} test worlds, not {asked}")
-
-
-def _policies(folder: Path, team: str, teams: dict[str, str], settings: Settings) -> dict[str, bytes]:
-    """The files of `folder` that `team` starts from; with no team, each team that has one there."""
-    files = RunFolder(folder).policy_files()
-    require(files, f"{folder} holds no saved policy: give the folder of a run in which an agent learned")
-    held = f"{folder} holds a policy for {', '.join(files)}"
-    if team:
-        name = _first_of(files, team, teams.get(team), *(files if len(files) == 1 else ()))
-        require(name is not None, f"{held}, and none for {team}")
-        return {team: _read(files[str(name)])[0]}
-    policies = {}
-    for player, original in teams.items():
-        if (name := _first_of(files, player, original)) is not None:
-            data, owner = _read(files[name])
-            asked = settings.agents.get(player)
-            if asked is None or parse_agent(asked)[0] == owner:
-                policies[player] = data
-            else:
-                held += f"; {owner} learned it, and {asked} was asked to play {player}"
-    if not policies and len(files) == len(teams) == 1:  # such as a team that the simulator's own loop names
-        return _policies(folder, next(iter(teams)), teams, settings)
-    require(policies, f"{held}, which no team here can use")
-    return policies
-
-
-def _first_of(known: Collection[str], *names: str | None) -> str | None:
-    return next((name for name in names if name in known), None)
-
-
-def _read(file: Path) -> tuple[bytes, str]:
-    data = file.read_bytes()
-    return data, parse_agent(SavedPolicy.read(data, file).agent)[0]

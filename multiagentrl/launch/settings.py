@@ -2,6 +2,7 @@
 
 import dataclasses
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,11 +41,17 @@ class Settings:
         options = {name: plain(value) for name, value in self.options.items()}
         return vars(self) | {"simulator": str(self.simulator), "options": options, "base": str(self.base)}
 
-    def expanded(self) -> "Settings":
+    def expanded(self, keeps_agents: bool = True) -> "Settings":
         """With an experiment's file read, and these settings laid over its own."""
         if not (isinstance(self.simulator, str | Path) and Path(self.simulator).suffix.lower() == ".toml"):
             return self
-        saved = read_settings(Path(self.simulator))
+        content = _read_toml(Path(self.simulator))
+        has_budget = self.learn_games is not None or self.learn_steps is not None
+        if has_budget:
+            content |= {"learn_games": None, "learn_steps": None}
+        if "versions" in content and (has_budget or self.agents or not keeps_agents):
+            content["parallel"] = None  # a run records what suited its own agents and budget
+        saved = _settings_in(content, Path(self.simulator))
         changes: dict[str, Any] = {}
         for name, value in vars(self).items():
             if isinstance(value, dict):
@@ -72,13 +79,34 @@ def _not_playable(saved: Settings, name: str) -> dict[str, str]:
     return {team: text for team, text in saved.agents.items() if teams and team not in teams}
 
 
+def own_source(simulator: Any) -> str:
+    """The file or module in a name such as `gym:race.py:Race-v0` or `pettingzoo:race`, or else ""."""
+    prefix, _, rest = str(simulator).partition(":")
+    if prefix not in catalog.BRIDGES:
+        return ""
+    return rest if rest.endswith(".py") else rest.rpartition(":")[0] or rest
+
+
+def with_file_moved(simulator: str, move: Callable[[str], str]) -> str:
+    """`move` is given the Python file that an outside environment's name holds, if any."""
+    file = own_source(simulator)
+    return simulator.replace(f":{file}", f":{move(file)}", 1) if file.endswith(".py") else simulator
+
+
 def read_settings(path: Path) -> Settings:
+    return _settings_in(_read_toml(path), path)
+
+
+def _read_toml(path: Path) -> Any:
     try:
-        content = _from_toml(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return _from_toml(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _settings_in(content: dict[str, Any], path: Path) -> Settings:
     content.pop("versions", None)
     content = check_options(str(path), Settings, content)
     for name, kind in {"simulator": str, "options": dict, "agents": dict, "policies": dict}.items():
@@ -98,12 +126,13 @@ def read_settings(path: Path) -> Settings:
 
     content["base"] = path.parent
     settings = Settings(**content)
-    is_folder = (path.parent / settings.simulator / "adapter.py").is_file() or settings.simulator.endswith(
-        ".py"
-    )
+    simulator = settings.simulator
+    is_path = simulator.endswith(".py") or (path.parent / simulator / "adapter.py").is_file()
     return dataclasses.replace(
         settings,
-        simulator=beside(settings.simulator) if is_folder else settings.simulator,
+        simulator=beside(simulator)
+        if is_path and not own_source(simulator)
+        else with_file_moved(simulator, beside),
         agents_from=[beside(source) if is_file_name(source) else source for source in settings.agents_from],
         policies={team: beside(folder) for team, folder in settings.policies.items()},
     )

@@ -16,7 +16,7 @@ from multiagentrl.adapters.simulator_loop import SimulatorLoop
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source, is_file_name, leaf_classes, load, plugins
 from multiagentrl.common.options import check_options, defaults, is_literal, parameters, plain, takes_path
-from multiagentrl.launch.settings import UNSAVED, Settings
+from multiagentrl.launch.settings import UNSAVED, Settings, own_source, with_file_moved
 from multiagentrl.simulators.base import Rules, Simulator
 from multiagentrl.simulators.batch import BatchSimulator
 from multiagentrl.storage.run_folder import RunFolder
@@ -33,7 +33,7 @@ class Found:
 
 def adapter_file(simulator: Any) -> Path | None:
     """The user's file that `simulator` names, if it does."""
-    if not isinstance(simulator, str | Path) or simulator in catalog.GAMES:
+    if not isinstance(simulator, str | Path) or simulator in catalog.GAMES or own_source(simulator):
         return None
     path = Path(simulator)
     return (
@@ -97,7 +97,8 @@ def _named(name: str) -> tuple[str, Any]:
         return name, load(catalog.GAMES[name].simulator)
     prefix, colon, rest = name.partition(":")
     if colon and prefix in catalog.BRIDGES:
-        return name, partial(load(catalog.BRIDGES[prefix]), rest)
+        label = with_file_moved(name, lambda file: str(Path(file).resolve()))
+        return label, partial(load(catalog.BRIDGES[prefix]), rest)
     file = adapter_file(name)
     if file is not None and (file.is_file() or name not in plugins("simulators")):
         is_run = not file.is_file() and RunFolder(file.parent).settings.is_file()

@@ -76,6 +76,7 @@ class FrameMessage:
 class ResultsMessage:
     finished: bool
     summary: dict[str, Any]
+    notices: list[str]
 
 
 @dataclass(slots=True)

@@ -4,17 +4,16 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from multiagentrl import catalog
-from multiagentrl.adapters.loop import sides_of
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.controller.registry import Registry
+from multiagentrl.launch.opening import team_names
+from multiagentrl.launch.policies import Offer, offers, require_used, teams_named
 from multiagentrl.launch.settings import Settings
-from multiagentrl.storage.run_folder import RunFolder, SavedPolicy
 from multiagentrl.viewer.game import HUMAN
 
 MOST_PANELS = 12
@@ -31,15 +30,13 @@ class Casting:
     def game(self) -> str:
         return getattr(self.simulator, "game", "")
 
-    def teams(self, named: Sequence[str]) -> list[str]:
-        if isinstance(self.simulator, OwnLoop):
-            return list(dict.fromkeys(agent.agent_type for agent in self.simulator.agents))
-        return [side.name for side in sides_of(self.simulator, named)]
-
     def panels(self, agents: Pairs, policies: Pairs) -> list[Settings]:
         """A team that is named once plays in every panel; each further agent or policy adds a panel."""
         policies = policies or list(self.settings.policies.items())
-        teams = self.teams([*self.settings.agents, *(team for team, _ in (*agents, *policies))])
+        agents = self._seating_person(agents) if policies else agents
+        named = [*self.settings.agents, *(team for team, _ in agents), *teams_named(policies)]
+        originals = team_names(self.simulator, named)
+        teams = list(originals)
         by_team = self._alternatives(agents, teams)
         if not (by_team or policies or self.settings.agents) and len(teams) == 1:
             by_team = self._own_agents(teams[0])
@@ -48,18 +45,23 @@ class Casting:
             require(len(own) in (1, count), f"{team} needs one agent, or one for each of the {count} panels")
         shared = {} if "" in by_team else self.settings.agents
         casts = [shared | {team: own[at % len(own)] for team, own in by_team.items()} for at in range(count)]
-        offers = [offer for team, folder in policies for offer in _offers(team, folder, teams)]
+        offered = [offer for team, folder in policies for offer in offers(team, folder, originals)]
         panels = [
             dataclasses.replace(self.settings, agents=cast, policies=chosen)
             for cast in casts
-            for chosen in self._policy_choices(cast, offers)
+            for chosen in self._policy_choices(cast, offered)
         ]
-        for _, folder in policies:
-            held = ", ".join(f"{offer.agent} as {offer.team}" for offer in offers if offer.folder == folder)
-            is_used = any(folder in panel.policies.values() for panel in panels)
-            require(is_used, f"no agent here can use {folder}, which was learned by {held or 'other teams'}")
+        require_used(offered, (folder for panel in panels for folder in panel.policies.values()))
         require(len(panels) <= MOST_PANELS, f"{len(panels)} panels are over the limit of {MOST_PANELS}")
         return panels
+
+    def _seating_person(self, agents: Pairs) -> Pairs:
+        """Where one team plays itself, a person takes its first seat and leaves the rest to the policy."""
+        if isinstance(self.simulator, OwnLoop) or list(agents) != [("", HUMAN)]:
+            return agents
+        first, *others = seats = self.simulator.teams
+        is_one_team = others and len(set(seats.values())) == 1
+        return [(first, HUMAN)] if is_one_team and isinstance(first, str) else agents
 
     def _can_play(self, text: str, team: str) -> bool:
         return parse_agent(text)[0] in {HUMAN, *self.registry.choices(self.game, team)}
@@ -85,33 +87,11 @@ class Casting:
         usual = self.simulator.default_agents.get(team)
         return {team: sorted(own, key=lambda name: (name != usual, name in general))} if own else {}
 
-    def _policy_choices(self, cast: dict[str, str], offers: list["_Offer"]) -> list[dict[str, str]]:
+    def _policy_choices(self, cast: dict[str, str], offered: list[Offer]) -> list[dict[str, str]]:
         fitting: dict[str, list[str]] = {}
-        for offer in offers:
+        for offer in offered:
             for_all = cast.get("", "")
             asked = cast.get(offer.team, for_all if self._can_play(for_all, offer.team) else offer.agent)
-            if parse_agent(asked)[0] == offer.agent:
+            if offer.suits(asked):
                 fitting.setdefault(offer.team, []).append(offer.folder)
         return [dict(zip(fitting, folders, strict=True)) for folders in itertools.product(*fitting.values())]
-
-
-@dataclass(frozen=True)
-class _Offer:
-    """A saved policy that a team could start from."""
-
-    team: str
-    agent: str
-    folder: str
-
-
-def _offers(team: str, folder: str, teams: list[str]) -> list[_Offer]:
-    files = RunFolder(Path(folder)).policy_files()
-    require(files, f"{folder} holds no saved policy: give the folder of a run in which an agent learned")
-    takers = [team] if team else teams
-    if len(files) == len(takers) == 1:
-        files = dict(zip(takers, files.values(), strict=True))
-    return [
-        _Offer(name, parse_agent(SavedPolicy.read(file.read_bytes(), file).agent)[0], folder)
-        for name, file in files.items()
-        if name in takers
-    ]

@@ -11,6 +11,7 @@ from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.controller.lineup import Choice
 from multiagentrl.controller.registry import Registry
+from multiagentrl.launch.opening import team_names
 from multiagentrl.launch.settings import Settings
 from multiagentrl.launch.simulators import agent_sources, find
 from multiagentrl.storage.run_folder import RunFolder, new_folder
@@ -110,7 +111,7 @@ class Show:
         simulator = find(dataclasses.replace(self._settings, **changes)).make()
         try:
             named = [role.team for role in self.panels[0].roles]
-            teams = dataclasses.replace(self._casting, simulator=simulator).teams(named)
+            teams = list(team_names(simulator, named))
         finally:
             _close(simulator)
         return [dataclasses.replace(_only(panel.settings, teams), **changes) for panel in self.panels]

@@ -122,3 +122,33 @@ def test_an_entry_plays_only_its_own_team_and_may_share_a_class_name_with_an_opp
         in cli("compare", game, "--agents-from", folder, "--out", tmp_path / "out").stdout
     )
     assert rankings(tmp_path / "out")[0]["entries"][0]["win_rate"] > 0.95
+
+
+PAYING = """
+import gymnasium
+from prize import PRIZE
+
+class Paying(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+    def reset(self, seed=None, options=None): return 0, {}
+    def step(self, action): return 0, PRIZE, True, False, {}
+
+gymnasium.register("Paying-v0", Paying)
+"""
+
+
+@pytest.mark.parametrize("name", ["gym:paying:Paying-v0", "gym:paying.py:Paying-v0"])
+def test_an_edit_to_ones_own_environment_is_played_again(tmp_path, name):
+    (tmp_path / "paying.py").write_text(PAYING)
+    for prize in (1, 100):
+        (tmp_path / "prize.py").write_text(f"PRIZE = {prize}")
+        cli("compare", name, "--agent=random", "--out=ranked", cwd=tmp_path)
+        assert rankings(tmp_path / "ranked")[0]["entries"][0]["mean"] == prize
+
+
+def test_an_environments_file_is_compared_and_its_run_repeats_from_another_folder(tmp_path):
+    (tmp_path / "game.py").write_text("from pettingzoo.classic.tictactoe.tictactoe import env")
+    cli("compare", "pettingzoo:game.py", "--agent=random", "--test-games=5", "--out=ranked", cwd=tmp_path)
+    [folder] = (tmp_path / "ranked/entries").iterdir()
+    cli("run", "experiment.toml", "--out", tmp_path / "again", cwd=folder)
+    assert games(tmp_path / "again") == games(folder)

@@ -19,6 +19,7 @@ from multiagentrl.viewer.game import Audience, play
 from multiagentrl.viewer.keys import bind
 from multiagentrl.viewer.show import Show
 from tests.support.corridor import Corridor
+from tests.support.processes import ROOT
 from tests.viewer.toy import Toy
 
 
@@ -148,3 +149,11 @@ def test_an_image_keeps_its_pixels():
 )
 def test_any_actions_get_keys_from_their_names(actions, keys):
     assert [one.key.removeprefix("Arrow").replace(" ", "Space") for one in bind(actions)] == keys.split()
+
+
+@pytest.mark.parametrize("agents", [("first=human", "second=q-learning"), ("first=human",), ("human",)])
+def test_a_policy_from_self_play_takes_the_seat_that_a_person_leaves(show, run, agents):
+    nim = ROOT / "examples/nim.py"
+    learned = run(nim, learn_games=10, test_games=0).folder
+    [[person, opponent]] = casts(show(nim, *agents, policies=[learned]))
+    assert (person, opponent.split()[1:]) == ("first human", ["q-learning", "from", learned.name])

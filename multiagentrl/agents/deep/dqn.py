@@ -66,6 +66,7 @@ class DQN(NeuralLearner):
     explore_span: float = 0.15  # over this share of the learn phase
 
     parallel = 16
+    _first_update_after = "warm_up"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -44,6 +44,8 @@ class NeuralLearner(BatchAgent):
     vocabulary: int = 64  # room for the words in states, and for actions that were not declared
     device: str = "cpu"  # or cuda, cuda:1, ...
     threads: int = 1  # PyTorch's and NumPy's, for the whole process; 0 leaves them as they are
+
+    _first_update_after: ClassVar[str]  # the option that counts the steps
 
     def __post_init__(self) -> None:
         self._require_shares("discount")
@@ -171,6 +173,11 @@ class NeuralLearner(BatchAgent):
     def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
         """The figures of the latest update."""
         return self._figures if self.phase is Phase.LEARN else None
+
+    def learning_notice(self) -> str:
+        option = f"{self._first_update_after}={getattr(self, self._first_update_after)}"
+        reason = f"learned nothing, since it took fewer steps than {option}: lower that, or learn for longer."
+        return "" if self._figures else reason
 
     def get_policy(self) -> dict[str, Any] | None:
         if not self._state_size:

@@ -42,6 +42,7 @@ class PPO(NeuralLearner):
     spread: float = 0.5  # of continuous actions at first, as a share of the way from the middle to a bound
 
     parallel = 32
+    _first_update_after = "rollout"
 
     def __post_init__(self) -> None:
         super().__post_init__()

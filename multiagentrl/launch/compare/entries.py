@@ -10,7 +10,8 @@ from typing import Any
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.options import check_options, parse_agent
 from multiagentrl.controller.registry import Registry, unknown_agent
-from multiagentrl.launch.opening import team_names
+from multiagentrl.launch.opening import policy_offers, team_names
+from multiagentrl.launch.policies import require_used
 from multiagentrl.launch.settings import Settings
 from multiagentrl.launch.simulators import agent_sources, find
 
@@ -38,7 +39,7 @@ class Entry:
 
 def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
     """The ranked team, and the entries. Every name and option is checked, except in a tournament's files."""
-    shared = comparison.settings.expanded()
+    shared = comparison.settings.expanded(keeps_agents=False)
     folders = [Path(source) for source in shared.agents_from if Path(source).is_dir()]
     files = [file.resolve() for folder in folders for file in _entry_files(folder)]
     shared = dataclasses.replace(shared, agents_from=[s for s in shared.agents_from if not Path(s).is_dir()])
@@ -54,10 +55,8 @@ def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
         found = find(dataclasses.replace(shared, options=shared.options | options))
         variants[number] = (options, found)
         simulator = found.make()
-        game, teams = (
-            getattr(simulator, "game", ""),
-            list(team_names(simulator, named)),
-        )
+        game, offered = getattr(simulator, "game", ""), policy_offers(shared, simulator, named)
+        teams = list(team_names(simulator, named + [offer.team for offer in offered]))
         getattr(simulator, "close", lambda: None)()
 
     team = comparison.team or _ranked_team(comparison.agents, teams, registry, game)
@@ -81,13 +80,18 @@ def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
         }
         for label, text, file in players:
             chosen = shared.agents | opponents | ({} if text is None else {team: text})
-            own = dataclasses.replace(shared, simulator=found.label, options=resolved, agents=chosen)
+            usable = (offer for offer in offered if offer.team != team or text is not None)
+            policies = {offer.team: offer.folder for offer in usable if offer.suits(chosen.get(offer.team))}
+            own = dataclasses.replace(
+                shared, simulator=found.label, options=resolved, agents=chosen, policies=policies
+            )
             entries.append(
                 Entry(label, conditions, [dataclasses.replace(own, seed=seed) for seed in seeds], file)
             )
             require(
                 len(entries) * len(seeds) <= MAX_EXPERIMENTS, f"the limit is {MAX_EXPERIMENTS:,} experiments"
             )
+    require_used(offered, (folder for one in entries for folder in one.experiments[0].policies.values()))
     return team, entries
 
 

@@ -3,14 +3,14 @@
 import ast
 import contextlib
 import dataclasses
-import importlib.util
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import require
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.settings import Settings, own_source, with_file_moved
 from multiagentrl.launch.simulators import adapter_file
 from multiagentrl.storage.run_folder import RunFolder
 
@@ -22,8 +22,9 @@ def files_of(settings: Settings, entry_file: str | None) -> list[Path]:
     files: set[Path] = set()
     if (adapter := adapter_file(settings.simulator)) is not None:
         files |= set(_tree(adapter.parent) if adapter.name == "adapter.py" else _with_imports(adapter))
-    for source in filter(None, (*(source.partition("::")[0] for source in settings.agents_from), entry_file)):
-        files |= set(_with_imports(Path(source)) if Path(source).is_file() else _module_file(source))
+    agent_sources = (source.partition("::")[0] for source in settings.agents_from)
+    for source in filter(None, (*agent_sources, entry_file, own_source(settings.simulator))):
+        files |= set(_with_imports(Path(source)) if Path(source).is_file() else _module_files(source))
     for value in filter(_is_path, settings.options.values()):
         files |= set(_tree(Path(value)) if Path(value).is_dir() else [Path(value)])
     for folder in settings.policies.values():
@@ -49,18 +50,20 @@ def _tree(top: Path) -> Iterator[Path]:
         yield from (file for name in names if name[0] != "." and (file := Path(folder, name)).is_file())
 
 
-def _module_file(name: str) -> list[Path]:
-    spec = importlib.util.find_spec(name)
-    return [Path(spec.origin).resolve()] if spec is not None and spec.has_location and spec.origin else []
+def _module_files(name: str) -> list[Path]:
+    """The file of a module that has been imported and, unless it is installed, those that go with it."""
+    own, top = (getattr(sys.modules.get(one), "__file__", None) for one in (name, name.partition(".")[0]))
+    if own is None or top is None or {"site-packages", "dist-packages"} & set(Path(top).parts):
+        return [Path(own).resolve()] if own else []
+    top = Path(top).resolve()
+    return list(_tree(top.parent)) if top.name == "__init__.py" else _with_imports(top)
 
 
 def _with_imports(first: Path) -> list[Path]:
     """A Python file, and the modules and packages beside it that it imports."""
     files = [first]
     for file in files:  # it grows
-        with contextlib.suppress(
-            SyntaxError, ValueError, RecursionError
-        ):  # the entry will report these itself
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):  # the entry reports these itself
             for node in ast.walk(ast.parse(file.read_bytes())) if file.suffix == ".py" else ():
                 names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
                 for name in [node.module or ""] if isinstance(node, ast.ImportFrom) else names:
@@ -94,7 +97,9 @@ def moved(value: Any, files: dict[str, bytes], root: Path) -> Any:
 def moved_settings(settings: Settings, files: dict[str, bytes], root: Path) -> Settings:
     return dataclasses.replace(
         settings,
-        simulator=moved(settings.simulator, files, root),
+        simulator=with_file_moved(
+            moved(settings.simulator, files, root), lambda file: moved(file, files, root)
+        ),
         agents_from=[moved(source, files, root) for source in settings.agents_from],
         options={name: moved(value, files, root) for name, value in settings.options.items()},
         policies={team: moved(folder, files, root) for team, folder in settings.policies.items()},
