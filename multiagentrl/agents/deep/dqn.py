@@ -2,14 +2,13 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal
@@ -24,18 +23,20 @@ from multiagentrl.common.terms import Array, Box
 MAX_REPLAY, MAX_BATCH, MAX_LOOKAHEAD = 10**8, 2**16, 1000
 _NUMBERS_AT_ONCE = 2**17  # small batches are sampled together, up to this many numbers of state
 
+Combined = tuple[Array, Callable[[Array], Array]]
+
 
 class _Batch(NamedTuple):
     """`rewards` and `discounts` have a row for each step, and the rest for each of its agents."""
 
     states: Tensor
-    actions: Tensor
-    acting: Tensor
-    rewards: Tensor
-    discounts: Tensor
+    actions: Array
+    acting: Array
+    rewards: Array
+    discounts: Array
     next_states: Tensor
-    next_penalties: Tensor
-    next_acting: Tensor
+    next_penalties: Array
+    next_acting: Array
 
 
 @dataclass
@@ -97,14 +98,15 @@ class DQN(NeuralLearner):
         self._passes = passes_of(self._values, self._normaliser)
         self._target = copy.deepcopy(self._networks)
         self._target_weights = flatten(self._target)
+        self._target_passes = passes_of(self._target["q"], self._normaliser)
 
     @property
     def _valued_together(self) -> int:
         return 1
 
-    def _combine(self, networks: nn.ModuleDict, values: Tensor, states: Tensor, acting: Tensor) -> Tensor:
-        """A step's value, from those of its agents' actions."""
-        return values
+    def _combine(self, networks: nn.ModuleDict, values: Array, states: Tensor, acting: Array) -> Combined:
+        """A step's value from those of its agents' actions, and the way to share its slope among them."""
+        return values, np.asarray
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
@@ -135,7 +137,7 @@ class DQN(NeuralLearner):
             if self.normalise and counts.normalised < self._replay.added:
                 self._normaliser.show(self._tensor(self._replay.states_since(counts.normalised)))
                 counts.normalised = self._replay.added
-            with torch.enable_grad():
+            with torch.enable_grad(), np.errstate(all="ignore"):  # the optimiser reports divergence
                 losses = [self._update(batch) for batch in self._batches()]
             self._figures = {"value_loss": sum(losses) / len(losses), "epsilon": self._epsilon}
 
@@ -150,16 +152,20 @@ class DQN(NeuralLearner):
 
     def _update(self, batch: _Batch) -> float:
         """The network picks the best legal next action, and the target network says what it is worth."""
-        with torch.no_grad():
-            best = (self._values(batch.next_states) + batch.next_penalties).argmax(1, keepdim=True)
-            future = self._target["q"](batch.next_states).gather(1, best)
-            future = self._combine(self._target, future, batch.next_states, batch.next_acting)
-            targets = batch.rewards.addcmul(batch.discounts, future)
-        values = self._values(batch.states).gather(1, batch.actions)
-        loss = mse_loss(self._combine(self._networks, values, batch.states, batch.acting), targets)
-        torch.autograd.backward(loss)
+        rows = np.arange(len(batch.actions))
+        best = (self._passes.there(batch.next_states) + batch.next_penalties).argmax(1)
+        future = self._target_passes.there(batch.next_states)[rows, best]
+        future, _ = self._combine(self._target, future, batch.next_states, batch.next_acting)
+        outputs, back = self._passes.there_and_back(batch.states)
+        values, share = self._combine(
+            self._networks, outputs[rows, batch.actions], batch.states, batch.acting
+        )
+        errors = values - (batch.rewards + batch.discounts * future)
+        slopes = np.zeros_like(outputs)
+        slopes[rows, batch.actions] = share(errors * (2 / len(errors)))  # of their mean square
+        back(slopes)
         self._descend()
-        return loss.item()
+        return float(errors.dot(errors)) / len(errors)
 
     def _batches(self) -> Iterator[_Batch]:
         # Values are learned in units of a typical reward, so that one `rate` suits rewards of any size.
@@ -172,15 +178,15 @@ class DQN(NeuralLearner):
             rows = steps.actions.size
             columns = _Batch(
                 self._normaliser(self._tensor(steps.states.reshape(rows, -1))),
-                self._tensor(steps.actions.reshape(rows, 1)),
-                self._tensor(steps.acting.reshape(rows, 1)),
-                self._tensor((steps.rewards / unit).astype(np.float32)[:, None]),
-                self._tensor(discounts.astype(np.float32)[:, None]),
+                steps.actions.ravel(),
+                steps.acting.ravel(),
+                (steps.rewards / unit).astype(np.float32),
+                discounts.astype(np.float32),
                 self._normaliser(self._tensor(steps.next_states.reshape(rows, -1))),
-                self._tensor(penalties(steps.next_legal.reshape(rows, -1))),
-                self._tensor(steps.next_acting.reshape(rows, 1)),
+                penalties(steps.next_legal.reshape(rows, -1)),
+                steps.next_acting.ravel(),
             )
-            yield from map(_Batch, *(column.chunk(count) for column in columns))
+            yield from map(_Batch, *(column.reshape(count, -1, *column.shape[1:]) for column in columns))
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         super().set_policy(policy)

@@ -26,6 +26,10 @@ class Passes:
             rows = self._normaliser(torch.from_numpy(states).to(self._normaliser.shift.device))
             return np.asarray(self._network(rows[:, self._first :]).cpu())
 
+    def there(self, scaled: Tensor) -> Array:
+        with torch.no_grad():
+            return self.there_and_back(scaled)[0]
+
     def there_and_back(self, scaled: Tensor) -> tuple[Array, WayBack]:
         outputs = self._network(scaled[:, self._first :])
 
@@ -51,13 +55,16 @@ class _ArrayPasses(Passes):
 
     def outputs(self, states: Array) -> Array:
         rows = (states[:, self._first :] - self._shift) * self._scale
-        return self._there(np.minimum(np.maximum(rows, -self._limit), self._limit))[-1]
+        return self._run(np.minimum(np.maximum(rows, -self._limit), self._limit))[-1]
+
+    def there(self, scaled: Tensor) -> Array:
+        return self.there_and_back(scaled)[0]
 
     def there_and_back(self, scaled: Tensor) -> tuple[Array, WayBack]:
-        *inputs, outputs = self._there(scaled.numpy()[:, self._first :])
+        *inputs, outputs = self._run(scaled.numpy()[:, self._first :])
         return outputs, partial(self._back, inputs)
 
-    def _there(self, rows: Array) -> list[Array]:
+    def _run(self, rows: Array) -> list[Array]:
         """Each layer's inputs, and last the outputs."""
         seen = [rows]
         for depth, (weight, bias) in enumerate(self._layers):

@@ -1,13 +1,14 @@
 """QMIX (Rashid et al. 2018): DQN on the team's steps, with the agents' values mixed into one."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
 from multiagentrl.agents.batch import Decisions, Transitions
-from multiagentrl.agents.deep.dqn import DQN
+from multiagentrl.agents.deep.dqn import DQN, Combined
 from multiagentrl.agents.deep.replay import Steps
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import Array
@@ -61,8 +62,15 @@ class QMIX(DQN):
         mixer = Mixer(len(self._whole_team), inputs, self.mixer_width)
         return super()._make_networks(inputs) | {"mixer": mixer}
 
-    def _combine(self, networks: nn.ModuleDict, values: Tensor, states: Tensor, acting: Tensor) -> Tensor:
-        return networks["mixer"](values * acting, states * acting)  # type: ignore[no-any-return]
+    def _combine(self, networks: nn.ModuleDict, values: Array, states: Tensor, acting: Array) -> Combined:
+        own, flags = self._tensor(values[:, None]).requires_grad_(), self._tensor(acting[:, None])
+        mixed = networks["mixer"](own * flags, states * flags)[:, 0]
+
+        def share(slopes: Array) -> Array:
+            mixed.dot(self._tensor(slopes)).backward()
+            return cast(Tensor, own.grad).numpy(force=True)[:, 0]
+
+        return mixed.numpy(force=True), share
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)

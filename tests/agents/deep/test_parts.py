@@ -8,15 +8,17 @@ from hypothesis import strategies as st
 from torch.distributions import Independent, Normal
 
 from multiagentrl.agents.deep.distributions import Categorical, Gaussian, penalties
+from multiagentrl.agents.deep.dqn import DQN
 from multiagentrl.agents.deep.encoding import History, StateEncoder
 from multiagentrl.agents.deep.networks import Normaliser, Perceptron
 from multiagentrl.agents.deep.optimiser import Adam
 from multiagentrl.agents.deep.passes import Passes, passes_of
 from multiagentrl.agents.deep.ppo import PPO
-from multiagentrl.agents.deep.qmix import Mixer
+from multiagentrl.agents.deep.qmix import QMIX, Mixer
 from multiagentrl.agents.deep.replay import Replay, Steps
 from multiagentrl.agents.deep.rollout import Rollout
 from multiagentrl.common.terms import Box
+from tests.agents.deep.games import Recall, quick
 
 
 def noise(*shape, seed=0):
@@ -163,6 +165,32 @@ def test_ppo_follows_the_gradient_of_the_papers_loss(run):
     ours, expected, ratios = zip(*compared, strict=True)
     assert max(ratios) > 1.1
     torch.testing.assert_close(ours, expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("learner", [DQN, QMIX])
+def test_q_learners_follow_the_gradient_of_the_double_q_error(run, learner):
+    compared = []
+
+    class Watched(learner):
+        def _update(self, batch):
+            self.latest = batch._make(map(torch.as_tensor, batch))
+            return super()._update(batch)
+
+        def value(self, networks, states, actions, acting):
+            own, flags = networks["q"](states).gather(1, actions[:, None]), acting[:, None]
+            return (networks["mixer"](own * flags, states * flags) if learner is QMIX else own)[:, 0]
+
+        def _descend(self):
+            b, parameters = self.latest, list(self._networks.parameters())
+            best = (self._values(b.next_states) + b.next_penalties).argmax(1)
+            targets = b.rewards + b.discounts * self.value(self._target, b.next_states, best, b.next_acting)
+            loss = (self.value(self._networks, b.states, b.actions, b.acting) - targets).square().mean()
+            compared.append(([own.grad.clone() for own in parameters], torch.autograd.grad(loss, parameters)))
+            super()._descend()
+
+    run(Recall, (Watched, quick("dqn", lookahead=1)[1]), learn_games=50, test_games=0)
+    assert compared
+    torch.testing.assert_close(*zip(*compared, strict=True), atol=1e-4, rtol=1e-3)
 
 
 def test_the_teams_value_never_falls_as_an_agents_rises():
