@@ -83,7 +83,8 @@ class _ArrayPasses(Passes):
             bias_gradient += ones.dot(slopes)
             if depth:
                 slopes = slopes.dot(self._layers[depth][0])
-                slopes *= 1 - rows * rows if self._is_tanh else rows > 0
+                # The rows are not needed again, so they make room for the activation's slope.
+                slopes *= np.subtract(1, np.square(rows, out=rows), out=rows) if self._is_tanh else rows > 0
 
 
 def passes_of(network: nn.Module, normaliser: Normaliser, first_column: int = 0) -> Passes:
