@@ -45,7 +45,7 @@ class PolicyGradient(FeatureLearner):
         require_shares(discount=self.discount, trace=self.trace)
         self._critic: Fit | None = None
         self._credit: _Credit | None = None
-        self._ended = 0
+        self._ended = self._judged = 0  # games and choices, since the last update
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         actions = decisions.legal.argmax(axis=1)
@@ -84,11 +84,12 @@ class PolicyGradient(FeatureLearner):
         critic.gradient += gradient[:, -1:]
         credit.traces[seats[over]] = 0
 
-        self._ended += int(over.sum())
+        self._ended, self._judged = self._ended + int(over.sum()), self._judged + len(rows)
         if self._ended >= self.batch:
-            self._ended = 0
             actor.step(anneal(self.rate, self.rate / 10, self.progress), fixed_length=True)
-            critic.step(_CRITIC_RATE)
+            # Games that end together judge far more choices than they make, and a full step would overshoot.
+            critic.step(_CRITIC_RATE * min(1.0, critic.samples / self._judged))
+            self._ended = self._judged = 0
 
     def _note_choices(self, transitions: Transitions, actor: Fit, critic: Fit, credit: "_Credit") -> None:
         rows = np.flatnonzero(has_choice(transitions.legal))
@@ -109,12 +110,13 @@ class PolicyGradient(FeatureLearner):
         return super().get_checkpoint() | {
             "critic": self._critic and self._critic.save(),
             "ended": self._ended,
+            "judged": self._judged,
         }
 
     def set_checkpoint(self, checkpoint: Any) -> None:
         super().set_checkpoint(checkpoint)
         self._critic = checkpoint["critic"] and Fit.restore(checkpoint["critic"])
-        self._ended = checkpoint["ended"]
+        self._ended, self._judged = checkpoint["ended"], checkpoint["judged"]
 
 
 class _Credit:

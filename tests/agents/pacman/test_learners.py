@@ -150,3 +150,8 @@ def test_another_maze_or_number_of_ghosts_compiles_nothing_new(run):
         *(beliefs.update_beliefs, beliefs.guess_games),
     )
     assert [len(kernel.dispatcher.signatures) for kernel in kernels] == [1] * len(kernels)
+
+
+def test_ghosts_keep_what_they_learned_when_their_games_end_together(run):
+    result = run("pacman", options={"layout": "small"}, seed=28)
+    assert result.summary["test"]["teams"]["ghost"]["win_rate"] > 0.9
