@@ -46,7 +46,8 @@ def offers(team: str, folder: str, teams: Mapping[str, str]) -> list[Offer]:
 
 def require_used(offered: list[Offer], used: Iterable[str]) -> None:
     """`used` are the folders that someone starts from."""
-    for folder in sorted({offer.folder for offer in offered} - set(used)):
+    if unused := {offer.folder for offer in offered} - set(used):
+        folder = min(unused)
         held = ", ".join(f"{offer.agent} as {offer.team}" for offer in offered if offer.folder == folder)
         raise UsageError(f"no agent here can use {folder}, which was learned by {held}")
 

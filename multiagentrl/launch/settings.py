@@ -127,12 +127,13 @@ def _settings_in(content: dict[str, Any], path: Path) -> Settings:
     content["base"] = path.parent
     settings = Settings(**content)
     simulator = settings.simulator
-    is_path = simulator.endswith(".py") or (path.parent / simulator / "adapter.py").is_file()
+    if own_source(simulator):
+        simulator = with_file_moved(simulator, beside)
+    elif simulator.endswith(".py") or (path.parent / simulator / "adapter.py").is_file():
+        simulator = beside(simulator)
     return dataclasses.replace(
         settings,
-        simulator=beside(simulator)
-        if is_path and not own_source(simulator)
-        else with_file_moved(simulator, beside),
+        simulator=simulator,
         agents_from=[beside(source) if is_file_name(source) else source for source in settings.agents_from],
         policies={team: beside(folder) for team, folder in settings.policies.items()},
     )
