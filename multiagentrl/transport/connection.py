@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from socket import AF_INET6, SOCK_STREAM, getaddrinfo
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
@@ -23,6 +24,15 @@ _DROPS_THAT_MEAN_REFUSAL = 5  # one dropped handshake may be a cut link
 _backend = zmq.backend.Socket  # its methods, without pyzmq's Python wrappers
 
 
+def _ipv6_only_address(host: str) -> str | None:
+    """libzmq looks a name up in one family. IPv4 comes first, since most controllers bind to it."""
+    try:
+        found = getaddrinfo(host, None, type=SOCK_STREAM)
+    except (OSError, UnicodeError):  # libzmq goes on looking, for a host that is still starting
+        return None
+    return f"[{found[0][4][0]}]" if all(family == AF_INET6 for family, *_ in found) else None
+
+
 class Connection:
     def __init__(
         self,
@@ -34,6 +44,7 @@ class Connection:
         """`check_peer` may raise when it knows the controller to be gone."""
         host, port = parse_endpoint(endpoint)
         self._endpoint, self._has_key = f"tcp://{host}:{port}", key is not None
+        host = _ipv6_only_address(host) or host
         self._patience, self._check_peer = patience, check_peer
         self._outstanding: deque[bytes] = deque()
         self._connected_once = False
@@ -59,14 +70,14 @@ class Connection:
         self._poller.register(socket, zmq.POLLIN)
         self._poller.register(self._monitor, zmq.POLLIN)
         try:
-            self._connect()
+            self._connect(f"tcp://{host}:{port}")
         except BaseException:
             self.close()
             raise
 
-    def _connect(self) -> None:
+    def _connect(self, address: str) -> None:
         try:
-            self._socket.connect(self._endpoint)
+            self._socket.connect(address)
         except zmq.ZMQError as error:
             raise LinkError(f"cannot connect to {self._endpoint}: {error}") from None
         slices = 0

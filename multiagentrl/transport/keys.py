@@ -9,7 +9,7 @@ from pathlib import Path
 
 import zmq
 
-from multiagentrl.common.errors import UsageError
+from multiagentrl.common.errors import UsageError, require
 
 _SECRET_LINE = re.compile(r"^\s*secret\s+([0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40})\s*$", re.I | re.M)
 
@@ -23,14 +23,16 @@ class Key:
 def create_key(path: Path) -> None:
     """Write a new key that only its owner can read. It appears whole, and never replaces another."""
     public, secret = zmq.curve_keypair()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-        draft.write(b"public %b\nsecret %b\n" % (public, secret))
-        draft.flush()
-        try:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+            draft.write(b"public %b\nsecret %b\n" % (public, secret))
+            draft.flush()
             os.link(draft.name, path)
-        except FileExistsError:
-            raise UsageError(f"{path} exists already, and adapters may be using it") from None
+    except OSError as error:
+        require(not os.path.lexists(path), f"{path} exists already, and adapters may be using it")
+        reason = "its folder is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise UsageError(f"cannot write the key {path}: {reason}") from None
 
 
 def read_key(path: Path) -> Key:
@@ -40,7 +42,10 @@ def read_key(path: Path) -> Key:
     if line is None:
         raise UsageError(f"{path} is not a key file: it has no line `secret` and 40 characters")
     secret = line[1].encode()
-    return Key(zmq.curve_public(secret), secret)
+    try:
+        return Key(zmq.curve_public(secret), secret)
+    except zmq.ZMQError:
+        raise UsageError(f"the secret in {path} is damaged: copy the key file again") from None
 
 
 def await_key(path: Path, seconds: float) -> Key:

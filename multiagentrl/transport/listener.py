@@ -4,7 +4,10 @@ import errno
 
 import zmq
 
-from multiagentrl.common.errors import LinkError, require
+from multiagentrl.common.errors import LinkError, UsageError, require
+from multiagentrl.messages.codec import Encoder
+from multiagentrl.messages.envelope import Sealer
+from multiagentrl.transport.authenticator import Authenticator, Peer
 from multiagentrl.transport.keys import Key
 from multiagentrl.transport.sockets import (
     POLL_SLICE_MS,
@@ -15,19 +18,14 @@ from multiagentrl.transport.sockets import (
 )
 
 Route = tuple[bytes, ...]  # the frames that lead back to a peer
-_DOMAIN = "multiagentrl"
 _QUEUED_PER_PEER = 8  # an adapter has two requests outstanding, and may resend them
 _MORE, _AT_ONCE = int(zmq.SNDMORE | zmq.NOBLOCK), int(zmq.NOBLOCK)
 _HAS_MORE = int(zmq.RCVMORE)
 _backend = zmq.backend.Socket  # its methods, without pyzmq's Python wrappers
-
-
-class _OnlyThisKey:
-    def __init__(self, key: Key) -> None:
-        self._public = key.public
-
-    def callback(self, domain: str, public: bytes) -> bool:
-        return public == self._public
+_NOT_THE_OWNER = (
+    "this controller has no key, so it serves only the account that started it. To share it, "
+    "make a key with `multiagentrl key FILE`, and pass --key FILE to both sides"
+)
 
 
 class Listener:
@@ -44,18 +42,12 @@ class Listener:
         socket.rcvhwm = socket.sndhwm = _QUEUED_PER_PEER
         socket.backlog = 1024
         socket.tcp_maxrt = 30_000  # a machine that has lost power never says so
+        socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 10
+        socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 5, 4
         self._lookout = Lookout(socket)
         socket.ipv6 = host.startswith("[")
-        self._authenticator = None
-        if key is not None:
-            from zmq.auth.thread import ThreadAuthenticator  # slow to import
-
-            self._authenticator = ThreadAuthenticator(self._context)
-            self._authenticator.start()
-            self._authenticator.configure_curve_callback(_DOMAIN, _OnlyThisKey(key))
-            socket.curve_server, socket.curve_secretkey = True, key.secret
-            socket.zap_domain = _DOMAIN.encode()
-            socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # nobody gets in if the authenticator stops
+        self._authenticator = Authenticator(socket, key)
+        self._peers: dict[bytes, Peer] = {}  # those admitted, by routing id
         try:
             socket.bind(f"tcp://{host}:{port}")
         except zmq.ZMQError as error:
@@ -69,14 +61,38 @@ class Listener:
         socket = self._socket
         if not ((busy and self._lookout.sees_message()) or socket.poll(POLL_SLICE_MS)):
             return None
-        route: Route = (_backend.recv(socket),)
+        routing_id = _backend.recv(socket)
+        peer = self._peers.get(routing_id)
+        if peer is None or not peer.is_connected:
+            return self._receive_first(routing_id)
         request = _backend.recv(socket)
-        if not request and _backend.get(socket, _HAS_MORE):  # a REQ socket's delimiter
-            route, request = (*route, request), _backend.recv(socket)
-        while _backend.get(socket, _HAS_MORE):  # extra frames make the request invalid
-            _backend.recv(socket)
-            request = b""
+        if _backend.get(socket, _HAS_MORE):
+            return self._receive_rest(routing_id, request)
+        return (routing_id,), request
+
+    def _receive_first(self, routing_id: bytes) -> tuple[Route, bytes] | None:
+        """A connection's first request, unless its sender is refused."""
+        frame = self._socket.recv(copy=False)
+        route, request = self._receive_rest(routing_id, frame.bytes)
+        peer = self._authenticator.sender_of(frame)
+        if peer is None:
+            return None
+        if not peer.is_allowed:
+            error = {"type": "Error", "code": UsageError.code, "text": _NOT_THE_OWNER}
+            self.send(route, Sealer("").seal(0, [Encoder().encode(error)]))
+            return None
+        self._peers = {known: other for known, other in self._peers.items() if other.is_connected}
+        self._peers[routing_id] = peer
         return route, request
+
+    def _receive_rest(self, routing_id: bytes, first: bytes) -> tuple[Route, bytes]:
+        """A REQ socket starts with an empty delimiter, or under REQ_CORRELATE with a number and then that."""
+        frames = [first]
+        while _backend.get(self._socket, _HAS_MORE):
+            frames.append(_backend.recv(self._socket))
+        start = frames.index(b"") + 1 if b"" in frames[:-1][:2] else 0
+        request = frames[start] if len(frames) == start + 1 else b""  # extra frames make it invalid
+        return (routing_id, *frames[:start]), request
 
     def send(self, route: Route, reply: bytes) -> bool:
         """Whether the peer is still connected. One that missed a reply asks again."""
@@ -88,12 +104,13 @@ class Listener:
             return error.errno != zmq.EHOSTUNREACH
         return True
 
-    def probe(self, route: Route, empty_reply: bytes) -> bool:
-        """Whether the peer is still connected. Without the delimiter, a REQ socket never sees this."""
-        return self.send(route[:1], empty_reply)
+    def probe(self, route: Route, _: bytes = b"") -> bool:
+        """Whether the peer is still connected. Nothing is sent, since a REQ socket takes only replies."""
+        peer = self._peers.get(route[0])
+        return peer is not None and peer.is_connected
 
     def close(self) -> None:
+        if not self._socket.closed:
+            self._socket.disable_monitor()  # closing the monitor first freezes the context
         self._socket.close(linger=200)  # lets the last replies out
-        if self._authenticator is not None:
-            self._authenticator.stop()
         self._context.term()

@@ -1,5 +1,6 @@
-"""Serves the page on loopback, to this machine's browser and to no other site in it."""
+"""Serves the page on loopback, to its owner's browser and to no other site in it."""
 
+import asyncio
 import contextlib
 import re
 import socket
@@ -14,10 +15,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.launch.children import on_stop_signals
 from multiagentrl.report.page import THEME
+from multiagentrl.transport.accounts import is_from_owner
 
 USUAL_PORT = 8765
 _STATIC = Path(__file__).with_name("static")
@@ -37,6 +40,15 @@ class Site(Protocol):
     routes: list[Route]
 
     async def close(self) -> None: ...
+
+
+class _OwnerOnly(H11Protocol):
+    """One connection. Another account's gets a refusal in place of the application."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if not is_from_owner(transport.get_extra_info("socket")):
+            self.app = PlainTextResponse("This viewer serves only the account that started it.", 403)
 
 
 class _Guard:
@@ -108,7 +120,12 @@ def serve(site: Site, listener: socket.socket, announce: Callable[[str], None]) 
 
     server = Server(
         uvicorn.Config(
-            _application(site), log_level="error", lifespan="off", ws="none", timeout_graceful_shutdown=3
+            _application(site),
+            http=_OwnerOnly,
+            log_level="error",
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=3,
         )
     )
     with on_stop_signals(lambda *_: setattr(server, "should_exit", True)):

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import signal
 import subprocess
+import time
 
 import pytest
 
 from multiagentrl.transport.keys import create_key
-from tests.support.processes import ROOT, needs
+from tests.support.processes import ROOT, needs, wait_until
 
 
 def output(*command, **settings):
@@ -16,17 +18,27 @@ def output(*command, **settings):
     return done.stdout
 
 
-def test_the_node_client_learns_over_a_link_with_a_key(start_controller, tmp_path):
+def output_with_a_pause(controller, *command):
+    """The client is silent for long enough that the controller checks whether it is still there."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as client:
+        wait_until(lambda: "started experiment" in controller.log or client.poll() is not None)
+        client.send_signal(signal.SIGSTOP)
+        time.sleep(3.5)
+        client.send_signal(signal.SIGCONT)
+        return client.communicate()[0]
+
+
+def test_the_node_client_pauses_and_learns_over_a_link_with_a_key(start_controller, tmp_path):
     folder = shutil.copytree(ROOT / "examples/node", tmp_path / "node")
     output(needs("npm"), "install", "--no-audit", "--no-fund", "--prefer-offline", cwd=folder)
     create_key(key := tmp_path / "key")
     controller = start_controller("--key", key)
-    assert "Met in 100% of test games" in output(
-        needs("node"), folder / "meeting.js", controller.endpoint, key
+    assert "Met in 100% of test games" in output_with_a_pause(
+        controller, needs("node"), folder / "meeting.js", controller.endpoint, key
     )
 
 
-def test_the_c_client_learns(controller, tmp_path):
+def test_the_c_client_pauses_and_learns(controller, tmp_path):
     found = subprocess.run(
         [needs("pkg-config"), "--cflags", "--libs", "libzmq", "msgpack"], capture_output=True
     )
@@ -42,4 +54,4 @@ def test_the_c_client_learns(controller, tmp_path):
         program,
         *found.stdout.decode().split(),
     )
-    assert "Understood in 100% of test games" in output(program, controller.endpoint)
+    assert "Understood in 100% of test games" in output_with_a_pause(controller, program, controller.endpoint)

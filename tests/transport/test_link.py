@@ -124,6 +124,15 @@ def test_a_key_is_never_replaced_and_is_read_however_it_was_saved(tmp_path):
     assert read_key(path) == key
 
 
+def test_a_key_that_cannot_be_written_or_is_damaged_is_a_clear_error(tmp_path):
+    (damaged := tmp_path / "damaged").write_text("secret " + "#" * 40)
+    with pytest.raises(core.UsageError, match=r"the secret in .*damaged is damaged"):
+        read_key(damaged)
+    for path in (damaged / "key", damaged / "below/key", tmp_path / ("k" * 300)):
+        with pytest.raises(core.UsageError, match="cannot write the key"):
+            create_key(path)
+
+
 def test_the_controller_that_run_starts_serves_only_its_own_adapters(tmp_path):
     private = PrivateController(str(tmp_path / "run"), [], resume=False)
     try:

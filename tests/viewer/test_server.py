@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from multiagentrl.common import limits
+from tests.support.accounts import STRANGER, account
 from tests.support.processes import CORRIDOR, cli
 from tests.viewer import toy
 
@@ -42,6 +43,15 @@ def test_only_the_viewers_own_page_is_served_and_obeyed(watch):
     for order, words in (("{", "must be JSON"), ("{}", "not understood"), (" " * 70_000, "at most")):
         assert words in json.load(request(viewer, f"/api/tabs/{tab}/play", order))["problem"]
     assert not viewer.players
+
+
+def test_another_account_is_refused_and_told_why(watch):
+    viewer = watch(CORRIDOR)
+    with account(STRANGER):
+        refused = request(viewer, "/api/site")
+    assert refused.status == 403
+    assert b"only the account that started it" in refused.read()
+    assert request(viewer, "/api/site").status == 200
 
 
 def test_a_learner_is_trained_first_only_when_asked(watch):

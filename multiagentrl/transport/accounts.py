@@ -1,0 +1,47 @@
+"""Whose account is at the other end of a loopback connection. Only Linux can tell."""
+
+import contextlib
+import ipaddress
+import os
+import socket
+import struct
+import sys
+from pathlib import Path
+from typing import Any
+
+_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+_ESTABLISHED = "01"  # a socket that its process has closed is listed as root's
+_READINGS = 3  # a table that changes while it is read can skip a row
+
+
+def is_from_owner(connection: socket.socket) -> bool:
+    """Whether this process's account or root opened `connection`. True where the system cannot tell."""
+    if sys.platform != "linux" or not os.access(_TABLES[0], os.R_OK):
+        return True
+    with contextlib.suppress(OSError):  # it has closed already
+        peer, own = _spellings(connection.getpeername()), _spellings(connection.getsockname())
+        for _ in range(_READINGS):
+            if (account := _account_of(peer, own)) is not None:
+                return account in (0, os.geteuid())
+        return "microsoft" in os.uname().release.lower()  # WSL does not list the sockets of Windows
+    return False
+
+
+def _account_of(local: set[str], remote: set[str]) -> int | None:
+    for table in filter(Path.exists, _TABLES):
+        with table.open() as rows:
+            for row in map(str.split, rows):
+                if row[1] in local and row[2] in remote and row[3] == _ESTABLISHED:
+                    return int(row[7])
+    return None
+
+
+def _spellings(address: tuple[Any, ...]) -> set[str]:
+    """How the tables write `address`. An IPv6 socket can also have an IPv4 address."""
+    host, port = ipaddress.ip_address(address[0]), address[1]
+    packed = (getattr(host, "ipv4_mapped", None) or host).packed
+    forms = (packed, bytes(10) + b"\xff\xff" + packed) if len(packed) == 4 else (packed,)
+    return {
+        "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", form)) + f":{port:04X}"
+        for form in forms
+    }
