@@ -9,6 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from multiagentrl import core
+from multiagentrl.adapters.farama.spaces import converter, mask_reader
 from multiagentrl.common.seeds import world_seeds
 from tests.support.processes import games
 from tests.support.spies import batch_spy, ordinary_spy
@@ -171,6 +172,78 @@ def test_pettingzoo_agents_that_join_and_leave_have_clean_trajectories(run, tmp_
     }
 
 
+LINGERING = """
+from gymnasium.spaces import Discrete
+from pettingzoo import ParallelEnv
+
+class parallel_env(ParallelEnv):
+    metadata, possible_agents = {}, ["ant_0", "ant_1"]
+    def __init__(self, ending): self.ending = ending
+    def observation_space(self, agent): return Discrete(9)
+    def action_space(self, agent): return Discrete(1)
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = self.possible_agents, 0
+        return dict.fromkeys(self.agents, 0), {}
+    def step(self, actions):
+        self.time += 1
+        over, never = {"ant_0": True, "ant_1": self.time >= 3}, dict.fromkeys(self.agents, False)
+        flags = (over, never) if self.ending == "terminated" else (never, over)
+        return dict.fromkeys(self.agents, self.time), dict.fromkeys(actions, 1), *flags, {}
+"""
+
+
+@pytest.mark.parametrize("ending", ["terminated", "truncated"])
+def test_an_agent_has_finished_when_its_flag_says_so_though_it_is_still_listed(run, tmp_path, ending):
+    (tmp_path / "lingering.py").write_text(LINGERING)
+    spy, seen = ordinary_spy()
+    settings = {"options": {"ending": ending}, "learn_games": 1, "test_games": 0}
+    result = run(f"pettingzoo:{tmp_path / 'lingering.py'}", spy, **settings)
+    assert returns(result) == {(0, "ant_0"): 1, (0, "ant_1"): 3}
+    assert [[row[-1] for row in rows] for rows in seen.values()] == [[ending], ["", "", ending]]
+
+
+VISITING = """
+from gymnasium.spaces import Discrete
+from pettingzoo import AECEnv
+
+class env(AECEnv):
+    metadata, possible_agents = {}, ["host", "guest"]
+    def __init__(self, moves): self.moves = moves
+    def observation_space(self, agent): return Discrete(1)
+    def action_space(self, agent): return Discrete(1)
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.time = ["host"], "host", 0
+    def last(self):
+        is_guest = self.agent_selection == "guest"
+        return 0, 5 if is_guest else min(self.time, 1), is_guest or self.time == self.moves, False, {}
+    def step(self, action):
+        self.time += action is not None
+        if action is None:
+            self.agents.pop()
+        elif self.time == 1:
+            self.agents.append("guest")
+        self.agent_selection = self.agents[-1] if self.agents else None
+"""
+
+
+@pytest.mark.xfail(strict=True, reason="a Step cannot yet start and finish an agent at once")
+@pytest.mark.parametrize("parallel", [1, 16])
+@pytest.mark.parametrize("moves", [1, 3])
+def test_an_agent_that_joins_and_leaves_before_its_first_turn_keeps_its_reward(
+    run, tmp_path, moves, parallel
+):
+    (tmp_path / "visiting.py").write_text(VISITING)
+    settings = {"options": {"moves": moves}, "learn_games": 16, "test_games": 16, "parallel": parallel}
+    result = run(f"pettingzoo:{tmp_path / 'visiting.py'}", "q-learning", **settings)
+    assert (set(result.returns("host")), set(result.returns("guest"))) == ({moves}, {5})
+
+
+def test_a_registrys_id_may_be_spelt_as_its_module_is(run):
+    assert run("pettingzoo:classic/tictactoe_v3", "random", test_games=1).agents == {"player": "random"}
+    with pytest.raises(core.UsageError, match="Did you mean 'classic/tictactoe-v3'"):
+        run("pettingzoo:classic/tictactoe_v9")
+
+
 def test_q_learning_solves_taxi_with_default_settings(run):
     assert run("gym:Taxi-v4", "q-learning", test_games=300).returns("agent").mean() > 7
 
@@ -275,7 +348,9 @@ TWO = spaces.Discrete(2)
     [
         (spaces.Discrete(3, start=5), [0, 1, 0], 6, np.array([True])),
         (spaces.MultiDiscrete([2, 3]), (np.int8([0, 1]), np.int8([1, 0, 0])), (1, 0)),
-        (spaces.MultiDiscrete([2, 2]), np.int8([0, 1, 1, 0]), (1, 0)),
+        (spaces.MultiDiscrete([2, 2]), np.int8([0, 0, 1, 0]), (1, 0)),
+        (spaces.MultiDiscrete([2, 3]), np.int8([0, 1, 1, 0, 0]), (1, 0)),
+        (spaces.MultiBinary(2), np.int8([1, 0]), (1, 0)),
         (spaces.MultiDiscrete([2, 3]), np.int8([0, 0, 0, 1, 0, 0]), (1, 0)),
         (spaces.Dict(a=TWO, b=TWO), {"b": [1, 0], "a": [0, 1]}, {"a": 1, "b": 0}),
         (spaces.Tuple([TWO, TWO]), np.array([[0, 1], [1, 0]]), [1, 0]),
@@ -287,7 +362,45 @@ def test_each_usual_form_of_mask_is_obeyed(run, case, parallel):
     assert result.returns("agent").min() == 1
 
 
-@pytest.mark.parametrize(("space", "allowed"), [(TWO, 0), (spaces.Tuple([TWO, TWO]), [0, 0])])
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        (spaces.MultiBinary(3), np.int8([0, 2, 1])),
+        (spaces.MultiBinary([2, 2]), np.int8([[2, 0], [1, 2]])),
+        (spaces.MultiDiscrete([2, 2]), (np.int8([1, 1]), np.int8([0, 1]))),
+        (spaces.MultiDiscrete([2, 3], start=[1, 4]), (np.int8([1, 1]), np.int8([0, 0, 0]))),
+        (spaces.MultiDiscrete([[2], [3]]), ((np.int8([0, 1]),), (np.int8([1, 0, 1]),))),
+        (spaces.Tuple([TWO, spaces.Discrete(3)]), (None, np.int8([0, 1, 1]))),
+        (spaces.Dict(a=TWO, b=TWO), {"a": np.int8([0, 1]), "b": None}),
+        (
+            spaces.Dict(a=spaces.Tuple([TWO, spaces.MultiBinary(2)]), b=spaces.MultiDiscrete([2])),
+            {"a": (None, np.int8([2, 1])), "b": (np.int8([0, 1]),)},
+        ),
+    ],
+)
+def test_a_mask_allows_exactly_what_the_space_samples_under_it(space, mask):
+    def flat(action):
+        assert space.contains(action)
+        return tuple(spaces.flatten(space, action))
+
+    space.seed(0)
+    legal = mask_reader(space)(0, {"action_mask": mask})
+    assert sorted(map(flat, map(converter(space), legal))) == sorted(
+        {flat(space.sample(mask)) for _ in range(99)}
+    )
+
+
+@pytest.mark.parametrize("parallel", [1, 16])
+def test_random_takes_both_values_of_a_boolean_box(run, parallel):
+    options = {"space": spaces.Box(0, 1, (1,), bool), "mask": None, "allowed": (True,)}
+    result = run("gym:Masked-v0", "random", options=options, test_games=200, parallel=parallel)
+    assert 0.4 < result.returns("agent").mean() < 0.6
+
+
+@pytest.mark.parametrize(
+    ("space", "allowed"),
+    [(TWO, 0), (spaces.MultiDiscrete([2, 3]), (0, 0)), (spaces.Tuple([TWO, TWO]), [0, 0])],
+)
 def test_a_mask_that_does_not_fit_is_refused(run, space, allowed):
     with pytest.raises(core.MultiagentError, match="action_mask"):
         run("gym:Masked-v0", "random", options={"space": space, "mask": [1, 0, 1], "allowed": allowed})

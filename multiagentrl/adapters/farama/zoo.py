@@ -11,7 +11,7 @@ import pettingzoo
 
 from multiagentrl.adapters.farama.bridge import Bridge, construct
 from multiagentrl.adapters.farama.spaces import plain
-from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source
 from multiagentrl.common.terms import AgentId, Outcome
 from multiagentrl.simulators.base import Game, Step
@@ -30,6 +30,10 @@ def make_simulator(name: str, /, turn_based: bool = False, **options: Any) -> Br
 
 
 def _constructor(name: str, turn_based: bool) -> Any:
+    if "/" in name and not name.endswith(".py"):  # a registry's id, perhaps spelt as its module is
+        name = re.sub(r"_(v\d+)$", r"-\1", name)
+        known = {*pettingzoo.parallel_registry, *pettingzoo.aec_registry}
+        require(name in known, unknown("environment", name, known))
     if name in pettingzoo.parallel_registry and not turn_based:
         return partial(pettingzoo.make, "parallel", name)
     if name in pettingzoo.aec_registry:
@@ -67,16 +71,24 @@ class _Zoo(Bridge):
 class ZooParallel(_Zoo):
     def reset(self, game: Game) -> Step:
         observed, infos = self.env.reset(seed=game.seed)
+        self._finished: set[AgentId] = set()  # some environments never take these out of `agents`
         states = {name: plain(observed[name]) for name in self.env.agents}
         return Step(states, None, self.legal(states, infos), absent=self.absent())
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         observed, rewards, terminations, truncations, infos = self.env.step(self.convert(actions))
-        present = {*actions, *self.env.agents}
-        states = {name: plain(observed[name]) for name in self.teams if name in present and name in observed}
-        gone = actions.keys() - self.env.agents
+        flagged = {name for name in self.teams if terminations.get(name) or truncations.get(name)}
+        listed, earlier = set(self.env.agents), self._finished
+        self._finished = flagged | (earlier - observed.keys())
+        playing = listed - self._finished
+        gone = (actions.keys() - playing) | (flagged - earlier)
+        states = {
+            name: plain(observed[name])
+            for name in self.teams
+            if (name in playing or name in gone) and name in observed
+        }
         cut = {name for name in gone if truncations.get(name) and not terminations.get(name)}
-        return Step(states, rewards, self.legal(states, infos), gone - cut if self.env.agents else True, cut)
+        return Step(states, rewards, self.legal(states, infos), gone - cut if playing else True, cut)
 
 
 class ZooTurns(_Zoo):
