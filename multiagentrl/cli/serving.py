@@ -27,7 +27,7 @@ def controller(
     ] = 5.0,
 ) -> None:
     """Host agents for any number of adapters, until Ctrl-C or SIGTERM."""
-    from multiagentrl.controller.service import serve
+    from multiagentrl.controller.server import serve
     from multiagentrl.launch.children import on_stop_signals
     from multiagentrl.launch.hosting import controller_config
     from multiagentrl.launch.settings import Settings

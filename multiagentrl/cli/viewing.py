@@ -38,10 +38,10 @@ def watch(
     import tempfile
 
     from multiagentrl.cli.display import Notes
-    from multiagentrl.viewer.live import LiveSite
-    from multiagentrl.viewer.recorded import RecordedSite
+    from multiagentrl.viewer.live_site import LiveSite
+    from multiagentrl.viewer.panel_set import PanelSet
+    from multiagentrl.viewer.recorded_site import RecordedSite
     from multiagentrl.viewer.server import Site, listen, serve
-    from multiagentrl.viewer.show import Show
 
     Notes().install()
     counts = {"learn_games": learn_games, "learn_steps": learn_steps, "seed": seed}
@@ -53,8 +53,8 @@ def watch(
             require(is_plain, f"{simulator} is shown as it was run. For new games, watch its simulator")
             site = RecordedSite(Path(simulator))
         else:
-            cast = list(map(opt.split_agent, agents or ())), list(map(opt.split_policy, policies or ()))
-            site = LiveSite(Show(settings, *cast, Path(scratch), _train))
+            choices = list(map(opt.split_agent, agents or ())), list(map(opt.split_policy, policies or ()))
+            site = LiveSite(PanelSet(settings, *choices, Path(scratch), _train))
         serve(site, listener, lambda address: _announce(address, no_browser))
 
 

@@ -1,132 +1,199 @@
-"""Helper processes that never outlive the one that started them."""
+"""Starts and supervises child processes. `child_main.py` is what runs inside one.
+
+A child leads its own process group, and the whole group ends with it. The pipe to its standard input
+is its lifeline: when that closes, on request or because the parent has died, the child is asked to
+stop, and is killed if it has not done so within `GRACE_SECONDS`.
+"""
 
 import contextlib
+import functools
 import json
 import logging
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
-import time
+import weakref
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
 
 from multiagentrl.common.errors import LinkError, MultiagentError, UsageError
-from multiagentrl.common.loading import load
+from multiagentrl.launch.child_main import GRACE_SECONDS
 from multiagentrl.messages.codec import Encoder, decode
 
-GRACE_SECONDS = 15.0  # to save, once told to stop
-_LONGEST_LINE = 2**20
-_ANSWER = "\x1emultiagentrl "  # sets a child's answers apart from what its agents print
+_READ_CHARACTERS = 2**20  # at a time, so that output with no line breaks cannot fill the memory
+_RECORD_MARK = "\x1emultiagentrl "  # sets a child's records apart from what its agents print
+_lifelines: weakref.WeakSet[IO[str]] = weakref.WeakSet()
 
 
 class Child:
-    """Runs `module:function(task, stop)` in a new interpreter. Closing its standard input stops it."""
+    """Runs `module:function(task, stop)` in a new interpreter. `stop` is a `threading.Event`."""
 
-    def __init__(self, function: str, task: dict[str, Any], quiet: bool = False) -> None:
+    def __init__(
+        self, function: str, task: dict[str, Any], quiet: bool = False, pass_fds: Sequence[int] = ()
+    ) -> None:
         """What a `quiet` child prints is dropped."""
         self._quiet = quiet
-        # JSON alone would turn tuples into lists.
-        given = json.dumps({"path": sys.path, "task": Encoder().encode(task).hex()})
+        self._outbox = queue.SimpleQueue[str | None]()
+        self._outbox.put(json.dumps(sys.path))
+        self.send(task)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-X", "utf8", "-m", __name__, function],
+            [sys.executable, "-P", "-u", "-X", "utf8", "-m", "multiagentrl.launch.child_main", function],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL if quiet else None,
+            pass_fds=pass_fds,
             encoding="utf-8",
             errors="replace",
             start_new_session=True,  # Ctrl-C reaches only the parent, which stops things in order
         )
+        assert self._process.stdin is not None
+        _lifelines.add(self._process.stdin)
         self._answers: deque[dict[str, Any]] = deque()
         self._changed = threading.Condition()
-        self._is_silent = False
+        self._output_has_ended = False
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
-        assert self._process.stdin is not None
-        self._input = self._process.stdin
-        print(given, file=self._input, flush=True)
+        threading.Thread(target=self._write_input, args=(self._process.stdin,), daemon=True).start()
+
+    def send(self, value: Any) -> None:
+        """Put a value in the child's `parent().inbox`. This never waits, even for a child that is stuck."""
+        self._outbox.put(Encoder().encode(value).hex())  # JSON would turn tuples into lists
+
+    def _write_input(self, pipe: IO[str]) -> None:
+        with contextlib.suppress(OSError), pipe:
+            for line in iter(self._outbox.get, None):
+                print(line, file=pipe, flush=True)
 
     def _read_output(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
-            for line in iter(lambda: lines.readline(_LONGEST_LINE), ""):
-                printed, is_answer, text = line.partition(_ANSWER)
+            for line in iter(lambda: lines.readline(_READ_CHARACTERS), ""):
+                printed, is_record, text = line.partition(_RECORD_MARK)
                 if printed and not self._quiet:
                     with contextlib.suppress(OSError, ValueError):  # nobody reads our output any more
                         sys.stdout.write(printed)
-                if is_answer:
-                    self._take(json.loads(text))
+                if is_record:
+                    with contextlib.suppress(ValueError):  # the child died while writing it
+                        self._take(json.loads(text if text.endswith("\n") else text + lines.readline()))
         with self._changed:
-            self._is_silent = True
+            self._output_has_ended = True
             self._changed.notify_all()
 
-    def _take(self, answer: dict[str, Any]) -> None:
-        if "log" in answer:
-            logging.getLogger("multiagentrl").log(answer["level"], "%s", answer["log"])
+    def _take(self, record: dict[str, Any]) -> None:
+        if "log" in record:
+            logging.getLogger("multiagentrl").log(record["level"], "%s", record["log"])
             return
         with self._changed:
-            self._answers.append(answer)
+            self._answers.append(record)
             self._changed.notify_all()
 
     def next_answer(self, timeout: float | None = None) -> Any:
-        """What the child gives to `answer`, or its error. Raises TimeoutError."""
+        """The next value that the child gave to `answer`. Raises the child's error, or TimeoutError."""
         with self._changed:
-            if not self._changed.wait_for(lambda: self._answers or self._is_silent, timeout):
+            if not self._changed.wait_for(lambda: self._answers or self._output_has_ended, timeout):
                 raise TimeoutError
         if not self._answers:
-            raise MultiagentError(f"the process {_ending(self._process.wait())}")
-        given = self._answers.popleft()
-        if "error" in given:
-            raise (UsageError if given["usage"] else MultiagentError)(given["error"])
-        return given["value"]
+            raise MultiagentError(f"the process {describe_exit(self._process.wait())}")
+        record = self._answers.popleft()
+        if "error" in record:
+            raise (UsageError if record["usage"] else MultiagentError)(record["error"])
+        return record["value"]
 
     def bad_ending(self) -> str | None:
-        return _ending(code) if (code := self._process.poll()) else None
+        return describe_exit(code) if (code := self._process.poll()) else None
 
     def check_alive(self) -> None:
         if (code := self._process.poll()) is not None:
-            raise LinkError(f"the controller's process {_ending(code)}")
+            raise LinkError(f"the controller's process {describe_exit(code)}")
 
     def ask_to_stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self._input.close()
+        self._outbox.put(None)
 
     def close(self, grace: float = GRACE_SECONDS) -> None:
+        """Ask the child to stop, and after at most `grace` seconds kill whatever is left of its group."""
         self.ask_to_stop()
+        if self._process.returncode is not None:
+            # Its id may be another process's by now. Its watchdog has dealt with the group.
+            self._reader.join(grace)
+            return
         try:
-            self._reader.join(grace)  # unlike `wait`, this does not poll
-            self._process.wait(min(grace, 1))
-        except subprocess.TimeoutExpired:
-            pass
+            self._reader.join(grace)  # the output ends when the child does; unlike `wait`, this does not poll
         finally:
-            self._process.kill()
+            kill_group(self._process.pid)
+            self._process.kill()  # where there are no process groups
             self._process.wait()
 
 
-def _ending(code: int) -> str:
-    return f"was ended by {signal.Signals(-code).name}" if code < 0 else f"ended with exit code {code}"
+def kill_group(leader: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # it has ended already
+            os.killpg(leader, signal.SIGKILL)
+
+
+def describe_exit(code: int) -> str:
+    """Completes "the process ...". A negative code is a signal's number."""
+    if code >= 0:
+        return f"ended with exit code {code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was ended by {names.get(-code, f'signal {-code}')}"
+
+
+def _drop_lifelines() -> None:
+    """A forked copy of the parent, such as a simulator's worker, must not keep its children alive."""
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        for pipe in _lifelines:
+            if not pipe.closed:
+                os.dup2(nowhere.fileno(), pipe.fileno(), inheritable=False)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_drop_lifelines)
+
+
+class Parent(logging.Handler):
+    """A child's side of the pipes. As a logging handler, it passes records to the parent's log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inbox = queue.SimpleQueue[Any]()  # what the parent sends, and then None
+        self._output = os.dup(1)  # stays the pipe, even if standard output is redirected
+        self._writing = threading.Lock()
+
+    def read_input(self, lines: IO[str], stop: threading.Event) -> None:
+        for line in lines:
+            if line.endswith("\n"):
+                self.inbox.put(decode(bytes.fromhex(line)))
+        stop.set()
+        self.inbox.put(None)
+
+    def write(self, **record: Any) -> None:
+        data = f"{_RECORD_MARK}{json.dumps(record)}\n".encode()
+        with self._writing, contextlib.suppress(OSError):  # the parent has died
+            while data:
+                data = data[os.write(self._output, data) :]
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.write(log=record.getMessage(), level=record.levelno)
+
+
+@functools.cache
+def parent() -> Parent:
+    """In a child: the process that started it."""
+    return Parent()
 
 
 def answer(value: Any) -> None:
-    """In a child: give the parent a value."""
-    _tell({"value": value})
-
-
-def _tell(content: dict[str, Any]) -> None:
-    with contextlib.suppress(OSError):
-        os.write(1, (_ANSWER + json.dumps(content) + "\n").encode())
-
-
-class _LogToParent(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _tell({"log": record.getMessage(), "level": record.levelno})
+    """In a child: give the parent a value that JSON can hold."""
+    parent().write(value=value)
 
 
 @contextlib.contextmanager
 def on_stop_signals(handler: Any) -> Iterator[None]:
-    """Call `handler(signal number, frame)` on Ctrl-C and SIGTERM, where this thread may."""
+    """Call `handler(signal number, frame)` on Ctrl-C and SIGTERM. Only the main thread can set this up."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     earlier = {number: signal.signal(number, handler) for number in numbers}
     try:
@@ -134,31 +201,3 @@ def on_stop_signals(handler: Any) -> Iterator[None]:
     finally:
         for number, old_handler in earlier.items():
             signal.signal(number, old_handler)
-
-
-def _stop_with_parent(lifeline: int, stop: threading.Event) -> None:
-    os.read(lifeline, 1)  # returns when the parent closes the pipe or dies
-    stop.set()
-    time.sleep(GRACE_SECONDS)
-    os._exit(1)  # an agent is stuck
-
-
-def _main() -> None:
-    given = json.loads(sys.stdin.readline() or sys.exit())
-    sys.path[:] = given["path"]
-    lifeline, stop = os.dup(0), threading.Event()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # an agent that calls input() must fail, not hang
-    threading.Thread(target=_stop_with_parent, args=(lifeline, stop), daemon=True).start()
-    log = logging.getLogger("multiagentrl")
-    log.addHandler(_LogToParent())
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        with on_stop_signals(lambda *_: stop.set()):
-            load(sys.argv[1])(decode(bytes.fromhex(given["task"])), stop)
-    except MultiagentError as error:
-        _tell({"error": str(error)[:50_000], "usage": isinstance(error, UsageError)})
-
-
-if __name__ == "__main__":
-    _main()

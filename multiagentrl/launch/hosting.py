@@ -90,7 +90,7 @@ class PrivateController(Child):
 
 
 def _serve_privately(task: dict[str, Any], stop: threading.Event) -> None:
-    from multiagentrl.controller.service import serve
+    from multiagentrl.controller.server import serve
     from multiagentrl.transport.listener import Listener
 
     _quieten_controller()

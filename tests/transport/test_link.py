@@ -10,7 +10,7 @@ import zmq
 import multiagentrl
 from multiagentrl import core
 from multiagentrl.common import limits
-from multiagentrl.controller.service import serve
+from multiagentrl.controller.server import serve
 from multiagentrl.launch.hosting import PrivateController, controller_config
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.transport.keys import create_key, read_key

@@ -192,7 +192,7 @@ def test_a_run_is_followed_live_and_then_replayed(page, watch, run, tmp_path):
     page.goto(watch(tmp_path / "run").address)
     expect(page.locator("#about")).to_contain_text("32 of 64 learn games")
     expect(page.get_by_label("Learning curve of vacuum")).to_be_visible()
-    expect(page.locator("#stage")).to_be_hidden()
+    expect(page.locator("#playback")).to_be_hidden()
     go_on.set()
     running.join()
 

@@ -1,6 +1,6 @@
 // A canvas that shows a grid or an image.
 
-import { drawScenery, isGround, Mosaic } from "./scenery.js";
+import { drawBackground, isGround, Mosaic } from "./background.js";
 import { drawThing } from "./shapes.js";
 
 const MARGIN = 8;
@@ -11,7 +11,7 @@ const isStill = matchMedia("(prefers-reduced-motion: reduce)");
 
 export class Board {
   #canvas;
-  #scenery = document.createElement("canvas");
+  #background = document.createElement("canvas");
   #mosaic = new Mosaic();
   #grid = null;
   #image = null;
@@ -23,11 +23,11 @@ export class Board {
   constructor(canvas) {
     this.#canvas = canvas;
     new ResizeObserver(([{ contentRect }]) => {
-      for (const own of [canvas, this.#scenery]) {
+      for (const own of [canvas, this.#background]) {
         own.width = Math.max(1, Math.round(contentRect.width * devicePixelRatio));
         own.height = Math.max(1, Math.round(contentRect.height * devicePixelRatio));
       }
-      this.#paintScenery();
+      this.#paintBackground();
       this.#paint();
     }).observe(canvas);
   }
@@ -51,7 +51,7 @@ export class Board {
     this.#moveActors(own.slice(firstActor), isStill.matches ? 0 : glide);
     [this.#grid, this.#image] = [{ ...grid, layers: still }, null];
     this.#setAspect(grid.width, grid.height);
-    this.#paintScenery();
+    this.#paintBackground();
     this.#paint();
   }
 
@@ -84,12 +84,12 @@ export class Board {
     return cell / devicePixelRatio;
   }
 
-  #paintScenery() {
-    const [pen, grid] = [this.#scenery.getContext("2d"), this.#grid];
+  #paintBackground() {
+    const [pen, grid] = [this.#background.getContext("2d"), this.#grid];
     if (!grid) return;
     const isCoarse = this.#frame(pen) < LEAST_CELL || grid.width * grid.height > MOST_CELLS;
     if (isCoarse) this.#mosaic.draw(pen, grid);
-    else drawScenery(pen, grid);
+    else drawBackground(pen, grid);
   }
 
   #paint() {
@@ -97,7 +97,7 @@ export class Board {
     const pen = this.#canvas.getContext("2d");
     if (this.#image) paintImage(pen, this.#image);
     if (!this.#grid) return;
-    const [cell, now] = [this.#frame(pen, this.#scenery), performance.now()];
+    const [cell, now] = [this.#frame(pen, this.#background), performance.now()];
     for (const actor of this.#actors.values()) {
       const { layer } = actor;
       const size = Math.max(layer.size ?? 1, cell < LEAST_ACTOR ? LEAST_ACTOR / cell : 0);

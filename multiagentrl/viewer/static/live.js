@@ -3,9 +3,9 @@
 import { ask, follow, GONE, showTrouble } from "./api.js";
 import { byId, say, setText } from "./dom.js";
 import { WorldForm } from "./form.js";
-import { Pad } from "./pad.js";
-import { Stage } from "./stage.js";
-import { Tape } from "./tape.js";
+import { ActionPad } from "./actions.js";
+import { Playback } from "./playback.js";
+import { FrameHistory } from "./history.js";
 
 const REPORT_EVERY = 10; // steps, between telling the players how far the page has got
 const NOTE_STEPS = 5; // compiling is announced once, and may hold up each team's first move
@@ -14,7 +14,7 @@ export class Live {
   #tab = "";
   #orders = Promise.resolve(); // each waits for the one before
   #asked = 0; // rounds: a round is one game in each panel
-  #round = 0; // the one on the stage
+  #round = 0; // the one that is shown
   #seen = 0;
   #isReporting = false;
 
@@ -22,14 +22,14 @@ export class Live {
     const hasHuman = panels.flat().some((role) => role.agent === "human");
     const about = panels.length > 1 ? `${panels.length} agents on the same world` : "";
     setText(byId("about"), hasHuman ? "Play with the keys under the board" : about);
-    this.stage = new Stage(panels, hasHuman ? 16 : 6);
+    this.playback = new Playback(panels, hasHuman ? 16 : 6);
     this.form = new WorldForm(seed, fields, () => this.#begin());
-    this.pads = this.stage.panels.map(
-      (panel, place) => new Pad(panel.part(".pad"), (turn, choice) => this.#choose(place, turn, choice)),
+    this.pads = this.playback.panels.map(
+      (panel, place) => new ActionPad(panel.part(".pad"), (turn, choice) => this.#choose(place, turn, choice)),
     );
-    this.stage.onMove = () => this.#reportProgress();
-    this.stage.onAgain = () => {
-      const needsGames = hasHuman || this.stage.isCancelled || this.stage.panels.some(({ tape }) => tape.first);
+    this.playback.onMove = () => this.#reportProgress();
+    this.playback.onAgain = () => {
+      const needsGames = hasHuman || this.playback.isCancelled || this.playback.panels.some(({ history }) => history.first);
       if (needsGames) this.#begin(true);
       return needsGames;
     };
@@ -50,7 +50,7 @@ export class Live {
     return (this.#orders = this.#orders.then(() => ask(`tabs/${this.#tab}/${name}`, body)));
   }
 
-  /** If the form is refused, the games on the stage go on. */
+  /** If the form is refused, the games that are shown go on. */
   async #begin(andPlay = false) {
     if (!this.#tab) return;
     const round = ++this.#asked;
@@ -58,14 +58,14 @@ export class Live {
     say(byId("refusal"), problem);
     if (problem) return;
     this.#enter(round);
-    if (andPlay && round === this.#round) this.stage.play();
+    if (andPlay && round === this.#round) this.playback.play();
   }
 
   #enter(round) {
     if (round <= this.#round) return;
     [this.#round, this.#seen] = [round, 0];
     for (const pad of this.pads) pad.clear();
-    this.stage.load(this.pads.map(() => new Tape()));
+    this.playback.load(this.pads.map(() => new FrameHistory()));
   }
 
   #cancel() {
@@ -76,19 +76,19 @@ export class Live {
   #endGames() {
     this.#round = ++this.#asked; // whatever is still on its way is now out of date
     for (const pad of this.pads) pad.clear();
-    for (const { tape } of this.stage.panels) tape.isOver = true;
-    this.stage.isCancelled = true;
-    this.stage.play(false);
+    for (const { history } of this.playback.panels) history.isOver = true;
+    this.playback.isCancelled = true;
+    this.playback.play(false);
   }
 
   #choose(panel, turn, choice) {
     this.#order("choose", { round: this.#round, panel, turn: turn.number, choice });
-    if (this.stage.cursor !== turn.step) this.stage.seek(turn.step);
-    this.stage.play();
+    if (this.playback.cursor !== turn.step) this.playback.seek(turn.step);
+    this.playback.play();
   }
 
   async #reportProgress() {
-    const { cursor, isOver } = this.stage;
+    const { cursor, isOver } = this.playback;
     if (isOver || this.#isReporting || cursor < this.#seen + REPORT_EVERY) return;
     [this.#seen, this.#isReporting] = [cursor, true];
     await this.#order("seen", { round: this.#round, seen: cursor });
@@ -104,28 +104,28 @@ export class Live {
       showTrouble(event.problem);
     } else if (event.round >= this.#round) {
       this.#enter(event.round);
-      this.#takeFromPanel(this.stage.panels[event.panel], this.pads[event.panel], event, bytes);
-      this.stage.refresh();
+      this.#takeFromPanel(this.playback.panels[event.panel], this.pads[event.panel], event, bytes);
+      this.playback.refresh();
     }
   }
 
   #takeFromPanel(panel, pad, { started, frame, turn, limit, note, over, problem }, bytes) {
-    if (started) panel.tape = new Tape();
-    const { tape } = panel;
-    if (frame) tape.add(frame, bytes);
-    if (limit) tape.limit = limit;
-    if (note) Object.assign(tape, { note, notedAt: tape.recorded });
-    if (tape.recorded > tape.notedAt + NOTE_STEPS) tape.note = "";
+    if (started) panel.history = new FrameHistory();
+    const { history } = panel;
+    if (frame) history.add(frame, bytes);
+    if (limit) history.limit = limit;
+    if (note) Object.assign(history, { note, notedAt: history.recorded });
+    if (history.recorded > history.notedAt + NOTE_STEPS) history.note = "";
     if (turn) {
-      tape.offer({ ...turn.frame, moves: [{ agent: turn.agent, state: turn.state }] });
+      history.offer({ ...turn.frame, moves: [{ agent: turn.agent, state: turn.state }] });
       const { team } = turn.frame.scores.find(({ agent }) => agent === turn.agent);
       const hasAllies = turn.frame.scores.filter((score) => score.team === team).length > 1;
       panel.part(".pad").dataset.whose = hasAllies ? `${team} ${turn.agent}` : "";
-      pad.offer({ ...turn, step: tape.recorded });
-      if (this.stage.cursor < tape.recorded) this.stage.play(); // others have moved first
+      pad.offer({ ...turn, step: history.recorded });
+      if (this.playback.cursor < history.recorded) this.playback.play(); // others have moved first
     }
     if (over) {
-      Object.assign(tape, { isOver: true, problem: problem ?? "" });
+      Object.assign(history, { isOver: true, problem: problem ?? "" });
       pad.clear();
     }
   }

@@ -8,25 +8,25 @@ const SHORT_STATE = 100; // characters; such a state stands in for a missing tho
 
 export class Log {
   #list;
-  #written = { tape: null, step: -1, most: 0 };
+  #written = { history: null, step: -1, most: 0 };
 
   constructor(list) {
     this.#list = list;
   }
 
   /** `linesOf(frame)` gives each line's heading, thought and state. */
-  show(tape, step, linesOf, isRushing) {
-    step = Math.min(step, tape.recorded - 1);
+  show(history, step, linesOf, isRushing) {
+    step = Math.min(step, history.recorded - 1);
     const [written, most] = [this.#written, isRushing ? LINES_IN_A_RUSH : MOST_LINES];
-    const goesOn = tape === written.tape && step >= written.step && most <= written.most;
+    const goesOn = history === written.history && step >= written.step && most <= written.most;
     const rows = [];
-    for (let at = step; at >= Math.max(tape.first, goesOn ? written.step + 1 : 0) && rows.length < most; at--) {
-      rows.unshift(...linesOf(tape.frame(at)).slice(0, most).map((line) => row(at, line)));
+    for (let at = step; at >= Math.max(history.first, goesOn ? written.step + 1 : 0) && rows.length < most; at--) {
+      rows.unshift(...linesOf(history.frame(at)).slice(0, most).map((line) => row(at, line)));
     }
     if (goesOn) this.#list.append(...rows);
     else this.#list.replaceChildren(...rows);
     for (let extra = this.#list.children.length - most; extra > 0; extra--) this.#list.firstChild.remove();
-    this.#written = { tape, step, most };
+    this.#written = { history, step, most };
   }
 }
 

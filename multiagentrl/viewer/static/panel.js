@@ -3,10 +3,10 @@
 import { Board } from "./board.js";
 import { byId, element, format, say, seriesClass, setText } from "./dom.js";
 import { Log } from "./log.js";
-import { Tape } from "./tape.js";
+import { FrameHistory } from "./history.js";
 
 export class Panel {
-  tape = new Tape();
+  history = new FrameHistory();
   #shown = null;
 
   /** The panel is named after the first of `roles`. */
@@ -30,24 +30,24 @@ export class Panel {
 
   /** A game that has ended stays at its last step. */
   #at(cursor) {
-    const step = Math.min(cursor, this.tape.length - 1);
-    return { step, frame: step < 0 ? null : this.tape.frame(step) };
+    const step = Math.min(cursor, this.history.length - 1);
+    return { step, frame: step < 0 ? null : this.history.frame(step) };
   }
 
   showWords(cursor, isRushing, isCancelled) {
-    const [{ tape }, { step, frame }] = [this, this.#at(cursor)];
-    const waiting = isCancelled ? "Cancelled" : tape.problem ? "Failed" : tape.note || "Starting…";
+    const [{ history }, { step, frame }] = [this, this.#at(cursor)];
+    const waiting = isCancelled ? "Cancelled" : history.problem ? "Failed" : history.note || "Starting…";
     say(this.part(".waiting"), frame ? "" : waiting);
-    this.part(".waiting").classList.toggle("busy", !tape.isOver);
-    const isStalled = frame && !tape.isOver && step === tape.recorded - 1 && !tape.preview;
-    say(this.part(".stalled"), isStalled ? tape.note || "Thinking…" : "");
-    say(this.part(".problem"), step === tape.length - 1 ? tape.problem : "");
-    this.#showOutcome(frame, isCancelled ? "cancelled" : tape.problem ? "failed" : "");
-    this.log.show(tape, step, (earlier) => this.#linesOf(earlier), isRushing);
-    setText(this.part(".score"), frame ? format(tape.scores.get(this.team)?.[step] ?? 0) : "");
+    this.part(".waiting").classList.toggle("busy", !history.isOver);
+    const isStalled = frame && !history.isOver && step === history.recorded - 1 && !history.preview;
+    say(this.part(".stalled"), isStalled ? history.note || "Thinking…" : "");
+    say(this.part(".problem"), step === history.length - 1 ? history.problem : "");
+    this.#showOutcome(frame, isCancelled ? "cancelled" : history.problem ? "failed" : "");
+    this.log.show(history, step, (earlier) => this.#linesOf(earlier), isRushing);
+    setText(this.part(".score"), frame ? format(history.scores.get(this.team)?.[step] ?? 0) : "");
     const reports = frame?.endings.filter((ending) => ending.report && this.#isHeard(frame, ending)) ?? [];
     say(this.part(".final"), reports.map((ending) => this.#who(frame, ending) + ending.report).join("\n"));
-    const cut = tape.isCut && frame?.endings.length ? "The recording skips to the end. " : "";
+    const cut = history.isCut && frame?.endings.length ? "The recording skips to the end. " : "";
     setText(this.part("figcaption"), cut + (frame?.board?.caption ?? ""));
   }
 
@@ -63,7 +63,7 @@ export class Panel {
     const { step, frame } = this.#at(cursor);
     if (!frame || frame === this.#shown) return;
     this.#shown = frame;
-    const grid = this.tape.board(step);
+    const grid = this.history.board(step);
     if (grid) {
       const takesTurns = frame.moves.length < frame.scores.length; // a move may then last until the next
       this.board.showGrid(grid, Math.min(260, interval * (takesTurns ? 2 : 1)));
@@ -83,8 +83,8 @@ export class Panel {
 
   /** The last frame has no moves, and so no states of its own. */
   #statesAt(step) {
-    const frame = this.tape.frame(step);
-    if (frame.endings.length) return step > this.tape.first ? `The game is over. Last seen:\n\n${this.#statesAt(step - 1)}` : "";
+    const frame = this.history.frame(step);
+    if (frame.endings.length) return step > this.history.first ? `The game is over. Last seen:\n\n${this.#statesAt(step - 1)}` : "";
     return frame.moves.map((move) => this.#who(frame, move) + move.state).join("\n\n");
   }
 

@@ -2,14 +2,14 @@
 
 import { ask, showTrouble } from "./api.js";
 import { byId, element, setText } from "./dom.js";
-import { Stage } from "./stage.js";
-import { Tape } from "./tape.js";
+import { Playback } from "./playback.js";
+import { FrameHistory } from "./history.js";
 
 const POLL_MILLISECONDS = 1000;
 
 export class Recorded {
   #agents;
-  #stage = null;
+  #playback = null;
   #sections = "";
 
   constructor({ agents }) {
@@ -40,10 +40,10 @@ export class Recorded {
     const { frames, is_cut: isCut, problem } = await ask(`replays/${game}`);
     showTrouble(problem);
     if (problem || game !== byId("game").value) return;
-    const tape = new Tape();
-    for (const frame of frames) tape.add(frame);
-    const roles = [...tape.scores.keys()].map((team) => ({ team, agent: this.#agents.get(team) ?? "" }));
-    this.#stage ??= new Stage([roles], 6);
-    this.#stage.load([Object.assign(tape, { isCut, isOver: true })]);
+    const history = new FrameHistory();
+    for (const frame of frames) history.add(frame);
+    const roles = [...history.scores.keys()].map((team) => ({ team, agent: this.#agents.get(team) ?? "" }));
+    this.#playback ??= new Playback([roles], 6);
+    this.#playback.load([Object.assign(history, { isCut, isOver: true })]);
   }
 }

@@ -10,7 +10,7 @@ export const isGround = (layer) => layer.shape === "tile" || layer.shape === "wa
 /** Teammates' beliefs about one thing share its opacity. */
 const shareOf = (layer, layers) => (layer.belief ? layers.filter(({ name }) => name === layer.name).length ** -0.7 : 1);
 
-export function drawScenery(pen, { width, height, layers }) {
+export function drawBackground(pen, { width, height, layers }) {
   const isMaze = layers.some(({ shape, cells }) => shape === "wall" && cells.length >= 2 * (width + height));
   pen.fillStyle = FLOOR;
   for (let cell = 0; cell < width * height && !isMaze; cell++) {

@@ -17,23 +17,23 @@ from multiagentrl.launch.opening import opening
 from multiagentrl.launch.settings import Settings
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
 from multiagentrl.simulators.base import Simulator
-from multiagentrl.viewer.keys import bind
+from multiagentrl.viewer.key_bindings import bind
 
 HUMAN = "human"
 
 
-class Audience(Watcher):
+class GameObserver(Watcher):
     wants_frames = True
 
     def on_step_limit(self, steps: int) -> None:
         pass
 
     def choose(self, turn: dict[str, Any], frame: dict[str, Any]) -> int:
-        """The place of the legal choice that a person makes, having seen `frame`."""
+        """Show `frame` to the person, and return the index of the legal choice that they make."""
         raise NotImplementedError
 
 
-def play(settings: Settings, audience: Audience, scratch: Path, games: int = 1) -> Result:
+def play(settings: Settings, observer: GameObserver, scratch: Path, games: int = 1) -> Result:
     """With no games, it only checks that the settings work. The run folder is gone afterwards."""
     settings = dataclasses.replace(
         settings, learn_games=0, learn_steps=None, test_games=games, parallel=1, record=0, share=False
@@ -42,9 +42,11 @@ def play(settings: Settings, audience: Audience, scratch: Path, games: int = 1) 
     simulator = found.make()
     _let_seed_pick_world(simulator, settings.seed or 0)
     if type(limit := getattr(simulator, "max_steps", None)) is int:
-        audience.on_step_limit(limit)
+        observer.on_step_limit(limit)
     # A frame is sent once everyone has acted, which is too late for a person.
-    classes = {HUMAN: _human(audience, lambda: link.experiments.running[0].recorder.frame_so_far(slot=0))}
+    classes = {
+        HUMAN: _human_agent(observer, lambda: link.experiments.running[0].recorder.frame_so_far(slot=0))
+    }
     with (
         tempfile.TemporaryDirectory(dir=scratch) as out,
         adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls})) as adapter,
@@ -54,17 +56,17 @@ def play(settings: Settings, audience: Audience, scratch: Path, games: int = 1) 
         message = opening(settings, found, simulator)
         message.live = True
         with contextlib.closing(LocalLink(config)) as link:
-            return conduct(adapter, link, message, audience)
+            return conduct(adapter, link, message, observer)
 
 
 def _let_seed_pick_world(simulator: Any, seed: int) -> None:
-    """A fixed list of worlds goes by the game's number, which here is always 0."""
+    """A simulator with a fixed list of worlds picks one by the game's number, which here is always 0."""
     if isinstance(simulator, Simulator) and (count := simulator.max_test_games):
         reset = simulator.reset
         simulator.reset = lambda game: reset(dataclasses.replace(game, number=seed % count))  # type: ignore[method-assign]
 
 
-def _human(audience: Audience, peek: Callable[[], dict[str, Any]]) -> type[BaseControllerAgent]:
+def _human_agent(observer: GameObserver, peek: Callable[[], dict[str, Any]]) -> type[BaseControllerAgent]:
     class Human(BaseControllerAgent):
         learns = False
 
@@ -76,6 +78,6 @@ def _human(audience: Audience, peek: Callable[[], dict[str, Any]]) -> type[BaseC
                 for one in bindings
             ]
             turn = {"agent": str(self.agent_id), "state": f"{state!s:.2000}", "choices": choices}
-            return bindings[audience.choose(turn, peek())].action
+            return bindings[observer.choose(turn, peek())].action
 
     return Human

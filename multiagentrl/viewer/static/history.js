@@ -1,8 +1,8 @@
-// One game's frames as they were sent, and any of them in full. film.py is the other half.
+// One game's frames as they were sent, and any of them in full. frame_encoder.py is the other half.
 
 const KEPT_BYTES = 48e6; // past this, the start of a long game is forgotten
 
-export class Tape {
+export class FrameHistory {
   first = 0; // the earliest step that is still kept
   limit = 0; // the simulator's step limit, if it has one
   isOver = false;

@@ -10,7 +10,7 @@ const RUSH = 10; // above this speed only the boards keep up; the words and the 
 const WORDS_MILLISECONDS = 200;
 const MOST_LINES = 12;
 
-export class Stage {
+export class Playback {
   cursor = 0;
   isPlaying = false;
   isCancelled = false;
@@ -25,11 +25,11 @@ export class Stage {
   #wordsTimer = 0;
   #isScheduled = false;
 
-  /** `casts` holds each panel's roles. */
-  constructor(casts, speed) {
-    this.panels = casts.map((roles, place) => new Panel(roles, place, casts.length === 1, this.#legend));
+  /** `rolesByPanel` holds each panel's roles. */
+  constructor(rolesByPanel, speed) {
+    this.panels = rolesByPanel.map((roles, place) => new Panel(roles, place, rolesByPanel.length === 1, this.#legend));
     byId("panels").replaceChildren(...this.panels.map((panel) => panel.node));
-    byId("stage").hidden = false;
+    byId("playback").hidden = false;
     Object.assign(byId("speed"), { max: SPEEDS.length - 1, value: SPEEDS.indexOf(speed) });
     byId("speed").oninput = () => this.#drawControls();
     byId("progress").oninput = (event) => this.seek(event.target.valueAsNumber);
@@ -41,8 +41,8 @@ export class Stage {
     this.refresh();
   }
 
-  get #tapes() {
-    return this.panels.map((panel) => panel.tape);
+  get #histories() {
+    return this.panels.map((panel) => panel.history);
   }
 
   get #speed() {
@@ -50,12 +50,12 @@ export class Stage {
   }
 
   get isOver() {
-    return this.#tapes.every((tape) => tape.isOver);
+    return this.#histories.every((history) => history.isOver);
   }
 
   /** The last step that every panel can show. */
   get #edge() {
-    const lengths = this.#tapes.filter((tape) => this.isOver || !tape.isOver).map((tape) => tape.length);
+    const lengths = this.#histories.filter((history) => this.isOver || !history.isOver).map((history) => history.length);
     return Math.max(0, (this.isOver ? Math.max : Math.min)(...lengths) - 1);
   }
 
@@ -63,15 +63,15 @@ export class Stage {
     return this.isOver && this.cursor >= this.#edge;
   }
 
-  load(tapes) {
-    this.panels.forEach((panel, place) => (panel.tape = tapes[place]));
+  load(histories) {
+    this.panels.forEach((panel, place) => (panel.history = histories[place]));
     this.isCancelled = false;
     this.#legend.clear();
     this.seek(0);
   }
 
   seek(step) {
-    this.cursor = Math.max(Math.min(step, this.#edge), ...this.#tapes.map((tape) => tape.first));
+    this.cursor = Math.max(Math.min(step, this.#edge), ...this.#histories.map((history) => history.first));
     this.#owed = this.#interval = 0;
     this.refresh();
   }
@@ -115,7 +115,7 @@ export class Stage {
 
   #draw(now) {
     const { cursor, isCancelled } = this;
-    for (const tape of this.#tapes) tape.forgetBefore(cursor);
+    for (const history of this.#histories) history.forgetBefore(cursor);
     for (const panel of this.panels) panel.showPicture(cursor, this.#interval);
     this.onMove();
     const isRushing = this.isPlaying && this.#speed > RUSH;
@@ -132,16 +132,16 @@ export class Stage {
 
   /** A line for each panel, or for each team of the only one. */
   #lines() {
-    const lines = this.panels.map(({ name, team, tape }) => ({ name, scores: tape.scores.get(team) ?? [] }));
-    const [{ team: own, tape }] = this.panels;
-    if (lines.length > 1 || tape.scores.size < 2) return lines;
-    const teams = new Set([own, ...tape.scores.keys()]);
-    return [...teams].slice(0, MOST_LINES).map((name) => ({ name, scores: tape.scores.get(name) ?? [] }));
+    const lines = this.panels.map(({ name, team, history }) => ({ name, scores: history.scores.get(team) ?? [] }));
+    const [{ team: own, history }] = this.panels;
+    if (lines.length > 1 || history.scores.size < 2) return lines;
+    const teams = new Set([own, ...history.scores.keys()]);
+    return [...teams].slice(0, MOST_LINES).map((name) => ({ name, scores: history.scores.get(name) ?? [] }));
   }
 
   #drawControls() {
     const [edge, progress, speed] = [this.#edge, byId("progress"), byId("speed")];
-    const limit = this.isOver ? 0 : Math.max(...this.#tapes.map((tape) => tape.limit));
+    const limit = this.isOver ? 0 : Math.max(...this.#histories.map((history) => history.limit));
     const total = Math.max(edge, limit);
     Object.assign(progress, { max: total, value: this.cursor });
     progress.style.setProperty("--at", `${(100 * this.cursor) / (total || 1)}%`);

@@ -14,14 +14,14 @@ from multiagentrl.controller.registry import Registry
 from multiagentrl.launch.opening import team_names
 from multiagentrl.launch.policies import Offer, offers, require_used, teams_named
 from multiagentrl.launch.settings import Settings
-from multiagentrl.viewer.game import HUMAN
+from multiagentrl.viewer.single_game import HUMAN
 
-MOST_PANELS = 12
+MAX_PANELS = 12
 Pairs = Sequence[tuple[str, str]]  # a team, or "" where none was named, and an agent or a run folder
 
 
 @dataclass(frozen=True)
-class Casting:
+class PanelPlanner:
     settings: Settings  # what all panels share
     simulator: Any
     registry: Registry
@@ -33,7 +33,7 @@ class Casting:
     def panels(self, agents: Pairs, policies: Pairs) -> list[Settings]:
         """A team that is named once plays in every panel; each further agent or policy adds a panel."""
         policies = policies or list(self.settings.policies.items())
-        agents = self._seating_person(agents) if policies else agents
+        agents = self._assign_human(agents) if policies else agents
         named = [*self.settings.agents, *(team for team, _ in agents), *teams_named(policies)]
         originals = team_names(self.simulator, named)
         teams = list(originals)
@@ -44,19 +44,21 @@ class Casting:
         for team, own in by_team.items():
             require(len(own) in (1, count), f"{team} needs one agent, or one for each of the {count} panels")
         shared = {} if "" in by_team else self.settings.agents
-        casts = [shared | {team: own[at % len(own)] for team, own in by_team.items()} for at in range(count)]
+        assignments = [
+            shared | {team: own[at % len(own)] for team, own in by_team.items()} for at in range(count)
+        ]
         offered = [offer for team, folder in policies for offer in offers(team, folder, originals)]
         panels = [
-            dataclasses.replace(self.settings, agents=cast, policies=chosen)
-            for cast in casts
-            for chosen in self._policy_choices(cast, offered)
+            dataclasses.replace(self.settings, agents=assignment, policies=chosen)
+            for assignment in assignments
+            for chosen in self._policy_choices(assignment, offered)
         ]
         require_used(offered, (folder for panel in panels for folder in panel.policies.values()))
-        require(len(panels) <= MOST_PANELS, f"{len(panels)} panels are over the limit of {MOST_PANELS}")
+        require(len(panels) <= MAX_PANELS, f"{len(panels)} panels are over the limit of {MAX_PANELS}")
         return panels
 
-    def _seating_person(self, agents: Pairs) -> Pairs:
-        """Where one team plays itself, a person takes its first seat and leaves the rest to the policy."""
+    def _assign_human(self, agents: Pairs) -> Pairs:
+        """In self-play, a person plays the first agent and the saved policy plays the others."""
         if isinstance(self.simulator, OwnLoop) or list(agents) != [("", HUMAN)]:
             return agents
         first, *others = seats = self.simulator.teams
@@ -67,15 +69,18 @@ class Casting:
         return parse_agent(text)[0] in {HUMAN, *self.registry.choices(self.game, team)}
 
     def _alternatives(self, agents: Pairs, teams: list[str]) -> dict[str, list[str]]:
-        """A person, or several agents, with no team named take the first free team that all can play."""
+        """The agents asked for, by team.
+
+        When a person or several agents come with no team, they go to the free team that most can play.
+        """
         by_team: dict[str, list[str]] = {}
         for team, text in agents:
             by_team.setdefault(team, []).append(text.strip())
-        loose = by_team.get("", [])
-        if len(loose) > 1 or HUMAN in loose:
+        teamless = by_team.get("", [])
+        if len(teamless) > 1 or HUMAN in teamless:
             free = [team for team in teams if team not in by_team]
-            require(free, f"every team has its agent, so none is left for {loose[0]}")
-            team = max(free, key=lambda team: sum(self._can_play(text, team) for text in loose))
+            require(free, f"every team has its agent, so none is left for {teamless[0]}")
+            team = max(free, key=lambda team: sum(self._can_play(text, team) for text in teamless))
             by_team = {team: by_team.pop(""), **by_team}
         return by_team
 
@@ -87,11 +92,13 @@ class Casting:
         usual = self.simulator.default_agents.get(team)
         return {team: sorted(own, key=lambda name: (name != usual, name in general))} if own else {}
 
-    def _policy_choices(self, cast: dict[str, str], offered: list[Offer]) -> list[dict[str, str]]:
+    def _policy_choices(self, assignment: dict[str, str], offered: list[Offer]) -> list[dict[str, str]]:
         fitting: dict[str, list[str]] = {}
         for offer in offered:
-            for_all = cast.get("", "")
-            asked = cast.get(offer.team, for_all if self._can_play(for_all, offer.team) else offer.agent)
+            for_all = assignment.get("", "")
+            asked = assignment.get(
+                offer.team, for_all if self._can_play(for_all, offer.team) else offer.agent
+            )
             if offer.suits(asked):
                 fitting.setdefault(offer.team, []).append(offer.folder)
         return [dict(zip(fitting, folders, strict=True)) for folders in itertools.product(*fitting.values())]

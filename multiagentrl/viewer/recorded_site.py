@@ -15,9 +15,9 @@ from multiagentrl.launch.settings import read_settings
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.report.run import RunReport
 from multiagentrl.storage.run_folder import RunFolder
-from multiagentrl.viewer.film import Film
+from multiagentrl.viewer.frame_encoder import FrameEncoder
 
-_MOST_GAMES = 1000  # to choose from
+_MAX_GAMES = 1000  # to choose from
 
 
 class RecordedSite:
@@ -40,14 +40,14 @@ class RecordedSite:
         is_finished = self._folder.summary.exists() and not self._folder.checkpoint.exists()
         with self._reading:
             report = self._report.describe()
-        games = self._folder.recorded_games()[:_MOST_GAMES]
+        games = self._folder.recorded_games()[:_MAX_GAMES]
         return JSONResponse(vars(report) | {"is_finished": is_finished, "games": games})
 
     def _replay(self, request: Request) -> Response:
         game = request.path_params["game"]
         require(game in self._folder.recorded_games(), f"game {game} was not recorded")
-        frames, film, encode = self._folder.read_replay(game), Film(), Encoder(exact=False).encode
+        frames, encoder, encode = self._folder.read_replay(game), FrameEncoder(), Encoder(exact=False).encode
         size = sum(len(encode(frame)) for frame in frames[:-1])
         is_cut = len(frames) > limits.REPLAY_FRAMES or size >= limits.REPLAY_BYTES
-        content = {"frames": list(map(film.add, frames)), "is_cut": is_cut}
+        content = {"frames": list(map(encoder.encode, frames)), "is_cut": is_cut}
         return Response(json.dumps(content, separators=(",", ":")), media_type="application/json")

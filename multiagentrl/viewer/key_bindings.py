@@ -18,7 +18,7 @@ _ARROWS = {
 _ROWS = {2: ("ArrowLeft", "ArrowRight"), 3: ("ArrowLeft", "ArrowDown", "ArrowRight")}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPARE_KEYS = "1234567890abcdefghijklmnopqrstuvwxyz"
-_MOST_AXES = 16
+_MAX_AXES = 16
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _extremes(box: Box) -> tuple[list[str], list[Any]]:
     """Continuous actions as a list: at rest, and each axis pushed to either end."""
     rest = np.zeros_like(box.low).clip(box.low, box.high)
     labels, actions = ["rest"], [rest]
-    for axis in range(min(rest.size, _MOST_AXES)):
+    for axis in range(min(rest.size, _MAX_AXES)):
         words = (("left", "right"), ("down", "up"))[axis] if axis < 2 else (f"{axis} low", f"{axis} high")
         for word, bound, step in zip(words, (box.low.flat[axis], box.high.flat[axis]), (-1, 1), strict=True):
             labels.append(word)

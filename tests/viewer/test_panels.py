@@ -14,10 +14,10 @@ from multiagentrl.common.errors import UsageError
 from multiagentrl.common.pictures import Grid, Layer
 from multiagentrl.common.terms import Box
 from multiagentrl.launch.settings import Settings
-from multiagentrl.viewer.film import Film, png
-from multiagentrl.viewer.game import Audience, play
-from multiagentrl.viewer.keys import bind
-from multiagentrl.viewer.show import Show
+from multiagentrl.viewer.frame_encoder import FrameEncoder, png
+from multiagentrl.viewer.key_bindings import bind
+from multiagentrl.viewer.panel_set import PanelSet
+from multiagentrl.viewer.single_game import GameObserver, play
 from tests.support.corridor import Corridor
 from tests.support.processes import ROOT
 from tests.viewer.toy import Toy
@@ -30,55 +30,55 @@ class Race(Corridor):
 
 
 @pytest.fixture
-def show(tmp_path):
+def panel_set(tmp_path):
     def make(simulator, *agents, policies=()):
-        cast = list(map(split_agent, agents)), [split_policy(str(policy)) for policy in policies]
-        return Show(Settings(simulator), *cast, tmp_path, train=None)
+        choices = list(map(split_agent, agents)), [split_policy(str(policy)) for policy in policies]
+        return PanelSet(Settings(simulator), *choices, tmp_path, train=None)
 
     return make
 
 
-def casts(show):
-    return [[" ".join(role.values()).strip() for role in roles] for roles in show.describe()["panels"]]
+def summaries(panel_set):
+    return [[" ".join(role.values()).strip() for role in roles] for roles in panel_set.describe()["panels"]]
 
 
-def test_a_built_in_game_of_one_team_shows_all_its_own_agents(show):
-    assert casts(show("vacuum")) == [["vacuum model-based"], ["vacuum reflex"], ["vacuum random"]]
+def test_a_built_in_game_of_one_team_shows_all_its_own_agents(panel_set):
+    assert summaries(panel_set("vacuum")) == [["vacuum model-based"], ["vacuum reflex"], ["vacuum random"]]
 
 
-def test_a_team_named_once_plays_in_every_panel_and_the_one_that_varies_comes_first(show):
-    assert casts(show(Race, "red=human", "blue=random", "blue=sarsa")) == [
+def test_a_team_named_once_plays_in_every_panel_and_the_one_that_varies_comes_first(panel_set):
+    assert summaries(panel_set(Race, "red=human", "blue=random", "blue=sarsa")) == [
         ["blue random", "red human"],
         ["blue sarsa untrained", "red human"],
     ]
-    assert casts(show(Race, "human")) == [["red human", "blue random"]]
+    assert summaries(panel_set(Race, "human")) == [["red human", "blue random"]]
     with pytest.raises(UsageError, match="one for each of the 3 panels"):
-        show(Race, "red=random", "red=sarsa", *["blue=random"] * 3)
+        panel_set(Race, "red=random", "red=sarsa", *["blue=random"] * 3)
 
 
-def test_each_policy_goes_to_the_agent_that_learned_it(show, run):
+def test_each_policy_goes_to_the_agent_that_learned_it(panel_set, run):
     first, second = (run(Corridor, "sarsa", learn_games=5, test_games=0).folder for _ in range(2))
-    assert casts(show(Corridor, "random", "sarsa", policies=[first, second])) == [
+    assert summaries(panel_set(Corridor, "random", "sarsa", policies=[first, second])) == [
         ["walker random"],
         [f"walker sarsa from {first.name}"],
         [f"walker sarsa from {second.name}"],
     ]
-    assert casts(show(Corridor, policies=[first])) == [[f"walker sarsa from {first.name}"]]
+    assert summaries(panel_set(Corridor, policies=[first])) == [[f"walker sarsa from {first.name}"]]
     with pytest.raises(UsageError, match="learned by sarsa as walker"):
-        show(Corridor, "q-learning", policies=[first])
+        panel_set(Corridor, "q-learning", policies=[first])
 
 
-def test_an_option_may_take_a_team_out_and_a_blank_is_the_default(show):
-    race = show(Race, "red=random", "blue=sarsa")
+def test_an_option_may_take_a_team_out_and_a_blank_is_the_default(panel_set):
+    race = panel_set(Race, "red=random", "blue=sarsa")
     [alone] = race.world("7", {"alone": "true"})
     assert (alone.seed, alone.agents) == (7, {"red": "random"})
     assert race.world("7", {"alone": " "})[0].options == {}
 
 
 @pytest.mark.parametrize("text", ["../maze", "a.b", "a:b", "['a/b']", "{'a': 1}", "'a\\x2fb'"])
-def test_the_form_cannot_name_a_path_or_a_module(show, text):
+def test_the_form_cannot_name_a_path_or_a_module(panel_set, text):
     with pytest.raises(UsageError, match="give anything else with --set"):
-        show(Toy).world("0", {"look": text})
+        panel_set(Toy).world("0", {"look": text})
 
 
 def test_the_seed_picks_from_a_fixed_list_of_worlds(tmp_path):
@@ -92,7 +92,7 @@ def test_the_seed_picks_from_a_fixed_list_of_worlds(tmp_path):
             return super().reset(game)
 
     for seed in range(4):
-        play(Settings(Listed, seed=seed), Audience(), tmp_path)
+        play(Settings(Listed, seed=seed), GameObserver(), tmp_path)
     assert played == [0, 1, 2, 0]
 
 
@@ -102,32 +102,32 @@ def frame(picture=None, agent="0", overlay=()):
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 1)), max_size=6), max_size=6))
-def test_the_changes_in_a_film_add_up_to_each_frames_cells(moments):
-    film, cells = Film(), []
+def test_the_changes_in_encoded_frames_add_up_to_each_frames_cells(moments):
+    encoder, cells = FrameEncoder(), []
     for moment in moments:
-        [layer] = film.add(frame(Grid(3, 2, [Layer("dirt", moment)]).plain()))["board"]["layers"]
+        [layer] = encoder.encode(frame(Grid(3, 2, [Layer("dirt", moment)]).plain()))["board"]["layers"]
         head, tail = layer.get("keep", (0, 0))
         cells = cells[: 2 * head] + layer["cells"] + cells[len(cells) - 2 * tail :]
         assert cells == np.ravel(moment).tolist()
 
 
 def test_a_large_board_costs_little_once_it_has_been_sent():
-    film, dirt = Film(), np.argwhere(np.ones((100, 100)))
+    encoder, dirt = FrameEncoder(), np.argwhere(np.ones((100, 100)))
     for cells in (dirt, np.delete(dirt, 5000, axis=0)):
-        sent = json.dumps(film.add(frame(Grid(100, 100, [Layer("dirt", cells)]).plain())))
+        sent = json.dumps(encoder.encode(frame(Grid(100, 100, [Layer("dirt", cells)]).plain())))
     assert len(sent) < 400
 
 
 def test_a_belief_stays_on_the_board_while_others_move():
-    film, board = Film(), Grid(2, 2, []).plain()
-    film.add(frame(board, "ghost", [Layer("belief", [(1, 1), (0, 1)], strengths=[0.5, np.nan])]))
-    [layer] = film.add(frame(board, "pacman"))["board"]["layers"]
+    encoder, board = FrameEncoder(), Grid(2, 2, []).plain()
+    encoder.encode(frame(board, "ghost", [Layer("belief", [(1, 1), (0, 1)], strengths=[0.5, np.nan])]))
+    [layer] = encoder.encode(frame(board, "pacman"))["board"]["layers"]
     assert (layer["belief"], layer["strengths"]) == (True, [0.5, 0])
 
 
 @pytest.mark.parametrize("picture", [np.zeros(3), {"width": 1}, 7])
 def test_a_picture_of_the_wrong_shape_is_explained(picture):
-    assert "cannot be drawn" in Film().add(frame(picture))["text"]
+    assert "cannot be drawn" in FrameEncoder().encode(frame(picture))["text"]
 
 
 def test_an_image_keeps_its_pixels():
@@ -152,8 +152,8 @@ def test_any_actions_get_keys_from_their_names(actions, keys):
 
 
 @pytest.mark.parametrize("agents", [("first=human", "second=q-learning"), ("first=human",), ("human",)])
-def test_a_policy_from_self_play_takes_the_seat_that_a_person_leaves(show, run, agents):
+def test_a_policy_from_self_play_takes_the_seat_that_a_person_leaves(panel_set, run, agents):
     nim = ROOT / "examples/nim.py"
     learned = run(nim, learn_games=10, test_games=0).folder
-    [[person, opponent]] = casts(show(nim, *agents, policies=[learned]))
+    [[person, opponent]] = summaries(panel_set(nim, *agents, policies=[learned]))
     assert (person, opponent.split()[1:]) == ("first human", ["q-learning", "from", learned.name])

@@ -15,9 +15,9 @@ from multiagentrl.launch.opening import team_names
 from multiagentrl.launch.settings import Settings
 from multiagentrl.launch.simulators import agent_sources, find
 from multiagentrl.storage.run_folder import RunFolder, new_folder
-from multiagentrl.viewer.casting import Casting, Pairs
-from multiagentrl.viewer.fields import describe_fields, read_fields
-from multiagentrl.viewer.game import HUMAN, Audience, play
+from multiagentrl.viewer.option_form import describe_fields, read_fields
+from multiagentrl.viewer.panel_planner import Pairs, PanelPlanner
+from multiagentrl.viewer.single_game import HUMAN, GameObserver, play
 
 Trainer = Callable[[Settings, Path], object]  # runs the experiment, into that folder
 
@@ -35,7 +35,7 @@ class Panel:
     roles: list[Role]
 
 
-class Show:
+class PanelSet:
     def __init__(
         self, given: Settings, agents: Pairs, policies: Pairs, scratch: Path, train: Trainer
     ) -> None:
@@ -45,18 +45,18 @@ class Show:
         simulator = self._found.make()
         try:
             self._fields = describe_fields(self._found.options, simulator)
-            self._casting = Casting(self._settings, simulator, Registry(agent_sources(self._settings)))
-            casts = self._casting.panels(agents, policies)
+            self._planner = PanelPlanner(self._settings, simulator, Registry(agent_sources(self._settings)))
+            planned = self._planner.panels(agents, policies)
         finally:
             _close(simulator)
         logging.getLogger("multiagentrl.controller").setLevel(logging.ERROR)
-        self.panels = [self._check(settings) for settings in casts]
+        self.panels = [self._check(settings) for settings in planned]
         if given.learn_games or given.learn_steps:
             self.panels = [self._train(panel, train) for panel in self.panels]
 
     def _check(self, settings: Settings) -> Panel:
         roles = []
-        for team, name in play(settings, Audience(), self.scratch, games=0).agents.items():
+        for team, name in play(settings, GameObserver(), self.scratch, games=0).agents.items():
             text = settings.agents.get(team) or settings.agents.get("", "")
             training = "untrained" if self._learns(team, name) else ""
             if team in settings.policies:
@@ -65,13 +65,13 @@ class Show:
         return Panel(settings, roles)
 
     def _learns(self, team: str, name: str) -> bool:
-        registry, game = self._casting.registry, self._casting.game
+        registry, game = self._planner.registry, self._planner.game
         if name not in registry.choices(game, team):  # a person, or a class that the simulator's loop names
             return False
         return Choice(name, registry.find(game, team, name), {}).shows_learning
 
     def _train(self, panel: Panel, train: Trainer) -> Panel:
-        """A team's usual agent stands in for a person."""
+        """While the learners train, a person's team is played by its default agent."""
         settings = panel.settings
         learners = [role for role in panel.roles if role.training and role.team not in settings.frozen]
         if not learners:
@@ -87,19 +87,26 @@ class Show:
         )
 
     def describe(self) -> dict[str, Any]:
-        """Each panel's roles, the one that it is named after first: a person's, or the one that varies."""
-        casts = [panel.roles for panel in self.panels]
+        """What the page needs to lay out the panels.
+
+        A panel is named after its first role. That is the team whose agent varies most between panels,
+        or else the one that a person plays.
+        """
+        roles_by_panel = [panel.roles for panel in self.panels]
 
         def interest(team: str) -> tuple[int, bool]:
-            roles = {role for cast in casts for role in cast if role.team == team}
+            roles = {role for own in roles_by_panel for role in own if role.team == team}
             return len({(role.agent, role.training) for role in roles}), any(r.agent == HUMAN for r in roles)
 
-        star = max((role.team for role in casts[0]), key=interest)
+        main_team = max((role.team for role in roles_by_panel[0]), key=interest)
         return {
             "title": Path(self._found.label).name,
             "seed": str(self._settings.seed or 0),
             "fields": self._fields,
-            "panels": [[vars(role) for role in sorted(cast, key=lambda r: r.team != star)] for cast in casts],
+            "panels": [
+                [vars(role) for role in sorted(own, key=lambda r: r.team != main_team)]
+                for own in roles_by_panel
+            ],
         }
 
     def world(self, seed: object, texts: object) -> list[Settings]:
@@ -114,11 +121,13 @@ class Show:
             teams = list(team_names(simulator, named))
         finally:
             _close(simulator)
-        return [dataclasses.replace(_only(panel.settings, teams), **changes) for panel in self.panels]
+        return [
+            dataclasses.replace(_restricted_to(panel.settings, teams), **changes) for panel in self.panels
+        ]
 
 
-def _only(settings: Settings, teams: list[str]) -> Settings:
-    """An option may take a team out of the game."""
+def _restricted_to(settings: Settings, teams: list[str]) -> Settings:
+    """The settings without the teams that a changed option has taken out of the game."""
     return dataclasses.replace(
         settings,
         agents={team: text for team, text in settings.agents.items() if team in ("", *teams)},

@@ -13,21 +13,21 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.viewer.show import Show
-from multiagentrl.viewer.tabs import Tab
+from multiagentrl.viewer.panel_set import PanelSet
+from multiagentrl.viewer.tab import Tab
 
-MOST_TABS = 4  # a browser keeps six connections to one server, and each tab holds one
-_ORDER_BYTES = 2**16
+MAX_TABS = 4  # a browser keeps six connections to one server, and each tab holds one
+_COMMAND_BYTES = 2**16
 
 
 class LiveSite:
-    def __init__(self, show: Show) -> None:
-        self._show = show
+    def __init__(self, panel_set: PanelSet) -> None:
+        self._panel_set = panel_set
         self._tabs: dict[str, Tab] = {}
-        self.description = show.describe() | {"mode": "live"}
+        self.description = panel_set.describe() | {"mode": "live"}
         self.routes = [
             Route("/api/tabs", _Stream(self), methods=["POST"]),
-            Route("/api/tabs/{tab}/{order}", self._order, methods=["POST"]),
+            Route("/api/tabs/{tab}/{command}", self._command, methods=["POST"]),
         ]
 
     async def close(self) -> None:
@@ -36,18 +36,18 @@ class LiveSite:
     async def stream(self, receive: Receive, send: Send) -> None:
         """The first line names the tab."""
 
-        async def say(body: bytes, more: bool = True) -> None:
+        async def write(body: bytes, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
         await send(
             {"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/plain")]}
         )
-        if len(self._tabs) >= MOST_TABS:
-            return await say(
-                _line(problem=f"{MOST_TABS} tabs are open already. Close one, and reload."), False
+        if len(self._tabs) >= MAX_TABS:
+            return await write(
+                _line(problem=f"{MAX_TABS} tabs are open already. Close one, and reload."), False
             )
         name = secrets.token_hex(16)
-        tab = self._tabs[name] = Tab(len(self._show.panels), self._show.scratch)
+        tab = self._tabs[name] = Tab(len(self._panel_set.panels), self._panel_set.scratch)
 
         async def close_when_left() -> None:
             while (await receive())["type"] != "http.disconnect":
@@ -56,43 +56,43 @@ class LiveSite:
 
         leaving = asyncio.create_task(close_when_left())
         try:
-            await say(_line(tab=name))
+            await write(_line(tab=name))
             while not tab.is_closed:
                 first = await tab.events.get()
-                await say(b"".join([first, *(tab.events.get_nowait() for _ in range(tab.events.qsize()))]))
+                await write(b"".join([first, *(tab.events.get_nowait() for _ in range(tab.events.qsize()))]))
         finally:
             await tab.close()
             leaving.cancel()
             del self._tabs[name]
-        return await say(b"", False)
+        return await write(b"", False)
 
-    async def _order(self, request: Request) -> Response:
+    async def _command(self, request: Request) -> Response:
         tab = self._tabs.get(request.path_params["tab"])
         require(tab is not None, "this tab's games have ended; reload the page")
         assert tab is not None
-        order = await _read_order(request)
-        match request.path_params["order"], order:
+        command = await _read_command(request)
+        match request.path_params["command"], command:
             case "play", {"round": int(number), "seed": seed, "options": options}:
                 try:
-                    settings = await run_in_threadpool(self._show.world, seed, options)
+                    settings = await run_in_threadpool(self._panel_set.world, seed, options)
                 except Exception as error:  # a simulator's constructor may raise anything
                     raise UsageError(str(error) or repr(error)) from None
                 await tab.play(settings, number)
             case "cancel", _:
                 await tab.cancel()
             case "seen", {"round": int(number), "seen": int(seen)}:
-                for player in tab.players:
-                    player.order({"round": number, "seen": seen})
+                for process in tab.processes:
+                    process.send({"round": number, "seen": seen})
             case "choose", {
                 "round": int(number),
                 "panel": int(panel),
                 "turn": int(turn),
                 "choice": int(choice),
             }:
-                require(0 <= panel < len(tab.players), f"there is no panel {panel}")
-                tab.players[panel].order({"round": number, "turn": turn, "choice": choice})
+                require(0 <= panel < len(tab.processes), f"there is no panel {panel}")
+                tab.processes[panel].send({"round": number, "turn": turn, "choice": choice})
             case _:
-                raise UsageError("the order is not understood")
+                raise UsageError("the command is not understood")
         return JSONResponse({})
 
 
@@ -110,11 +110,11 @@ def _line(**event: Any) -> bytes:
     return json.dumps(event).encode() + b"\n"
 
 
-async def _read_order(request: Request) -> Any:
+async def _read_command(request: Request) -> Any:
     body = b""
     async for chunk in request.stream():
         body += chunk
-        require(len(body) <= _ORDER_BYTES, f"an order is at most {_ORDER_BYTES:,} bytes")
+        require(len(body) <= _COMMAND_BYTES, f"a command is at most {_COMMAND_BYTES:,} bytes")
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(body)
-    raise UsageError("an order must be JSON")
+    raise UsageError("a command must be JSON")

@@ -11,23 +11,27 @@ import numpy as np
 
 from multiagentrl.common.terms import Array
 
-WHOLE_EVERY = 200  # frames; the page can seek to any frame from the last whole one
+KEYFRAME_INTERVAL = 200  # frames; the page rebuilds any frame from the whole one before it
 _IMAGE_SIDE = 1000
 _TEXT_LENGTH = 50_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-class Film:
-    """Never changes what it holds in place, so a shallow copy can go its own way."""
+class FrameEncoder:
+    """Encodes one game's frames in order.
+
+    It replaces its state rather than changing it in place, so a shallow copy can encode a frame without
+    affecting the original.
+    """
 
     def __init__(self) -> None:
         self._count = 0
         self._cells: list[Array] = []  # of each layer in the last frame
-        self._beliefs: dict[str, list[dict[str, Any]]] = {}  # by agent; they last while others move
+        self._beliefs: dict[str, list[dict[str, Any]]] = {}  # each agent's overlay, kept until it next moves
 
-    def add(self, frame: dict[str, Any]) -> dict[str, Any]:
-        is_whole, self._count = self._count % WHOLE_EVERY == 0, self._count + 1
-        earlier, self._cells = [] if is_whole else self._cells, []
+    def encode(self, frame: dict[str, Any]) -> dict[str, Any]:
+        is_keyframe, self._count = self._count % KEYFRAME_INTERVAL == 0, self._count + 1
+        earlier, self._cells = [] if is_keyframe else self._cells, []
         latest = {move["agent"]: move["overlay"] for move in frame["moves"]}
         self._beliefs = {} if frame["endings"] else self._beliefs | latest
         try:
@@ -35,7 +39,7 @@ class Film:
         except (LookupError, TypeError, ValueError) as error:  # an adapter may send anything
             self._cells, picture = [], {"text": f"This picture cannot be drawn: {error!r:.200}"}
         return picture | {
-            "whole": is_whole,
+            "whole": is_keyframe,
             "moves": [{key: move[key] for key in move if key != "overlay"} for move in frame["moves"]],
             "scores": frame["scores"],
             "endings": frame["endings"],
@@ -52,9 +56,7 @@ class Film:
         layers, cells = [], []
         for place, layer in enumerate([*picture["layers"], *beliefs]):
             cells.append(np.asarray(layer["cells"], np.float32).reshape(-1, 2))
-            layers.append(
-                _style(layer) | _change(earlier[place] if place < len(earlier) else None, cells[-1])
-            )
+            layers.append(_style(layer) | _delta(earlier[place] if place < len(earlier) else None, cells[-1]))
         self._cells = cells
         width, height = (max(1, int(picture[side])) for side in ("width", "height"))
         caption = str(picture.get("caption", ""))[:_TEXT_LENGTH]
@@ -73,17 +75,17 @@ def _style(layer: dict[str, Any]) -> dict[str, Any]:
     return style | ({"belief": True} if "belief" in layer else {})
 
 
-def _change(old: Array | None, new: Array) -> dict[str, Any]:
-    """The cells that are new, and how many of the old stay before and after them."""
+def _delta(old: Array | None, new: Array) -> dict[str, Any]:
+    """The cells that have changed. `keep` counts the old cells that stay before and after them."""
     if old is None:
         return {"cells": _numbers(new)}
     shared = min(len(old), len(new))
-    head = _alike(old[:shared], new[:shared])
-    tail = _alike(old[len(old) - shared + head :][::-1], new[len(new) - shared + head :][::-1])
+    head = _common_prefix(old[:shared], new[:shared])
+    tail = _common_prefix(old[len(old) - shared + head :][::-1], new[len(new) - shared + head :][::-1])
     return {"cells": _numbers(new[head : len(new) - tail]), "keep": [head, tail]}
 
 
-def _alike(old: Array, new: Array) -> int:
+def _common_prefix(old: Array, new: Array) -> int:
     """How many cells at the start are the same."""
     differs = (old != new).ravel()
     return int(differs.argmax()) // 2 if differs.any() else len(old)

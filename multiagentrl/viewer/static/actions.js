@@ -6,7 +6,7 @@ const KEY_NAMES = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRig
 const REPEAT_MILLISECONDS = 130; // for a key that is held down
 const MOST_BUTTONS = 400;
 
-export class Pad {
+export class ActionPad {
   #node;
   #choose;
   #turn = null; // the latest; it stays after the move, so that the buttons do not flicker
