@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from multiagentrl.common.terms import Array
 
 _FEW_DEGREES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
@@ -53,3 +55,56 @@ class Mean:
         mean = self.total / self.count
         spread = max(0.0, self.total_squares - 2 * mean * self.products + mean**2 * self.count_squares)
         return student_95(self.games - 1) * math.sqrt(spread * self.games / (self.games - 1)) / self.count
+
+
+def mean_ci95(values: Array) -> float | None:
+    """Half the width of the interval for the mean of independent values. NaN marks a missing one."""
+    mean = Mean()
+    mean.add(values, ~np.isnan(values))
+    return mean.ci95
+
+
+def mean_of_known(values: Array, axis: int) -> Array:
+    """Like `np.nanmean`, but with no warning where every value is missing."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(values, axis) / (~np.isnan(values)).sum(axis))
+
+
+def seeds_by_games_ci95(returns: Array, seeds_differ: bool) -> float | None:
+    """Half the width of the interval for a table's mean. Its rows are seeds, and its columns are games.
+
+    Every seed may meet the same world in its nth game, so a column counts as one observation.
+    `seeds_differ` says that a row's games share some luck too, as they do after learning.
+    """
+    by_game, by_seed = mean_of_known(returns, 0), mean_of_known(returns, 1)
+    over_games, over_seeds = mean_ci95(by_game), mean_ci95(by_seed)
+    if over_games is None:
+        return over_seeds if seeds_differ else over_seeds or None  # equal results are one observation
+    if over_seeds is None or not seeds_differ:
+        return over_games
+    # The seeds' interval lacks only the part of the games' variance that all seeds have in common.
+    seeds, games = returns.shape
+    residuals = returns - by_game - by_seed[:, None] + np.nanmean(returns)
+    noise = float(np.nansum(residuals**2)) / ((seeds - 1) * (games - 1) * seeds * games)
+    return math.sqrt(over_seeds**2 + max(0.0, over_games**2 - student_95(games - 1) ** 2 * noise))
+
+
+def interquartile_mean(values: Array) -> tuple[float, float]:
+    """The mean of two or more values without the outer quarters, and half the width of its interval.
+
+    The interval is Student's, from the winsorized variance (Tukey and McLaughlin's method).
+    A bootstrap interval would be far too narrow for a few values.
+    """
+    cut = len(values) // 4
+    kept = np.sort(values)[cut : len(values) - cut]
+    winsorized = values.clip(kept[0], kept[-1])
+    variance = float(winsorized.var()) * len(values) / (len(kept) * (len(kept) - 1))
+    return float(kept.mean()), student_95(len(kept) - 1) * math.sqrt(variance)
+
+
+def repeat_length(rows: Array) -> int:
+    """The period of rows that repeat whole at least once. Otherwise, the number of rows."""
+    data, row_bytes = rows.tobytes(), rows[0].nbytes
+    shift = data.find(data[: (len(rows) + 1) // 2 * row_bytes], row_bytes)
+    is_periodic = shift > 0 and shift % row_bytes == 0 and data[shift:] == data[:-shift]
+    return shift // row_bytes if is_periodic else len(rows)

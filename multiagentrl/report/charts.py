@@ -1,14 +1,14 @@
-"""Charts as SVG. Places are percentages, so that a chart fits any width and its text keeps its size."""
+"""Charts as SVG. Positions are percentages, so that a chart fits any width and its text keeps its size."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from multiagentrl.common.terms import Outcome
+from multiagentrl.report.aggregates import Curve, Histogram
 from multiagentrl.report.markup import Content, Html, number, share, tag
-from multiagentrl.report.tally import Curve, Histogram
 
-_SMOOTHING = 20  # the line averages over this share of the bins on each side, as 1 in so many
+_SMOOTHING = 20  # the moving average takes a twentieth of the bins on each side
 _OUTCOME_ORDER = (Outcome.WON, Outcome.ENDED, Outcome.TIMEOUT, Outcome.LOST)
 
 
@@ -93,10 +93,10 @@ def curve_chart(name: str, curve: Curve, test: float | None, ci95: float | None,
     return tag("div.chart" + ".with-test" * (test is not None), plot)
 
 
-def histogram_chart(name: str, spread: Histogram, mean: float | None) -> Html:
-    total, width, bars = spread.bars.total(), spread.width, spread.bars
-    if spread.low == spread.high:
-        return tag("p.quiet", f"Every return was {number(spread.low)}.")
+def histogram_chart(name: str, histogram: Histogram, mean: float | None) -> Html:
+    total, width, bars = histogram.bars.total(), histogram.width, histogram.bars
+    if histogram.low == histogram.high:
+        return tag("p.quiet", f"Every return was {number(histogram.low)}.")
     x = Axis.spanning([min(bars) * width, (max(bars) + 1) * width], is_tight=True)
     y = Axis.spanning([0, max(bars.values()) / total], 0.01)
     breadth = x.across(x.low + width)

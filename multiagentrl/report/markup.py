@@ -85,7 +85,7 @@ def share(part: float | None) -> str:
 
 @contextmanager
 def reading(file: Path) -> Iterator[None]:
-    """Blame `file` for content of the wrong shape."""
+    """Turn an error from content of the wrong shape into one that names `file`."""
     try:
         yield
     except UsageError:

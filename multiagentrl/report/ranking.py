@@ -24,7 +24,7 @@ from multiagentrl.report.markup import (
 )
 
 RANKING_FILE = "ranking.json"
-_HEADINGS = ("Mean return", "", "Behind the leader", "Won", "Interquartile mean", "Runs")
+_COLUMNS = ("Mean return", "", "Behind the leader", "Won", "Interquartile mean")  # "" draws the interval
 _NOTE = "Mean return of one agent, with 95% intervals. All play the same worlds, so differences are paired."
 
 
@@ -48,42 +48,72 @@ def describe_comparison(file: Path) -> Document:
 
 def _table(ranking: dict[str, Any], colors: dict[str, str]) -> Html:
     entries = ranking["entries"]
-    scored = [entry for entry in entries if entry["mean"] is not None]
-    ends = [entry["mean"] + side * (entry["ci95"] or 0) for entry in scored for side in (-1, 1)]
+    seats = [seat for entry in entries for seat in entry.get("seats", {}).values()]
+    scored = [score for score in entries + seats if score["mean"] is not None]
+    ends = [score["mean"] + side * (score["ci95"] or 0) for score in scored for side in (-1, 1)]
     axis = Axis.spanning(ends or [0], is_tight=True)
-    head = tag("tr", (tag("th", heading) for heading in ("", "Agent", *_HEADINGS)))
-    rows = [
-        tag(
-            f"tr.{colors[entry['agent']]}",
-            tag("td.rank", str(entry["rank"] or "")),
-            tag("th", entry["agent"], scope="row"),
-            _results(entry, axis),
-            tag("td.runs", _links(entry["runs"]), data_label=_HEADINGS[-1]),
-        )
-        for entry in entries
-    ]
-    conditions = ", ".join(f"{name} = {value}" for name, value in ranking["conditions"].items())
+    has_wins = any(score["win_rate"] for score in scored)
+    columns = [column for column in _COLUMNS if column != "Won" or has_wins]
+    rows = []
+    for entry in entries:
+        row = f"tr.{colors[entry['agent']]}"
+        rank, name = tag("td.rank", str(entry["rank"] or "")), tag("th", entry["agent"], scope="row")
+        runs = tag("td.runs", _links(entry["runs"]), data_label="Runs")
+        rows.append(tag(row, rank, name, _results(entry, axis, columns), runs))
+        for seat, score in entry.get("seats", {}).items():
+            name = tag("th", tag("small", f"seat {seat}"), scope="row")
+            rows.append(tag(row, tag("td.rank"), name, _cells(_score(score, axis), columns), tag("td")))
+    head = tag("tr", (tag("th", heading) for heading in ("", "Agent", *columns, "Runs")))
     table = tag("table.ranking", tag("thead", head), tag("tbody", rows))
-    return card(conditions, table) if conditions else tag("article.card", table)
+    notes = [tag("p.quiet", note) for note in notes_on(ranking)]
+    conditions = ", ".join(f"{name} = {value}" for name, value in ranking["conditions"].items())
+    return card(conditions, table, notes) if conditions else tag("article.card", table, notes)
 
 
-def _results(entry: dict[str, Any], axis: Axis) -> Content:
+def notes_on(ranking: dict[str, Any]) -> list[str]:
+    """Sentences that help to read one ranking's table."""
+    notes = []
+    if budget := ranking.get("learning"):
+        limits = [
+            counted(budget[f"learn_{unit}s"], unit) for unit in ("game", "step") if budget[f"learn_{unit}s"]
+        ]
+        notes.append(
+            f"Learning lasts {' or '.join(limits)}, with {counted(budget['parallel'], 'game')} in flight."
+        )
+    for entry in ranking["entries"]:
+        if period := entry.get("repeats_after"):
+            repeated = counted(period, "game")
+            notes.append(f"The test results of {entry['agent']} repeat, so they count as {repeated}.")
+    if any(entry.get("seats") for entry in ranking["entries"]):
+        notes.append("The team plays itself. To rank one seat against an opponent, name it with --team.")
+    return notes
+
+
+def _results(entry: dict[str, Any], axis: Axis, columns: list[str]) -> Content:
     if entry["forfeit"] is not None or entry["mean"] is None:
-        reason = "No rewards sent" if entry["forfeit"] is None else f"Forfeit: {entry['forfeit'][:2000]}"
-        return tag("td.forfeit", reason, colspan=len(_HEADINGS) - 1)
+        reason = f"Forfeit: {entry['forfeit']}" if entry["forfeit"] else f"No result: {entry.get('error')}"
+        return tag("td.forfeit", reason[:2000], colspan=len(columns))
     bounds = [number(bound, entry["iqm"]) for bound in entry["iqm_interval"] or ()]
-    cells = (
-        estimate(entry["mean"], entry["ci95"]),
-        interval_bar(axis, entry["mean"], entry["ci95"] or 0),
-        "leads" if entry["behind"] is None else estimate(entry["behind"], entry["behind_ci95"]),
-        share(entry["win_rate"]),
-        [number(entry["iqm"]), tag("small", f" ({' to '.join(bounds)})") if bounds else None],
-    )
-    return [tag("td", cell, data_label=label) for label, cell in zip(_HEADINGS, cells, strict=False)]
+    behind = "leads" if entry["behind"] is None else estimate(entry["behind"], entry["behind_ci95"])
+    iqm = [number(entry["iqm"]), tag("small", f" ({' to '.join(bounds)})") if bounds else None]
+    return _cells(_score(entry, axis) | {"Behind the leader": behind, "Interquartile mean": iqm}, columns)
+
+
+def _score(score: dict[str, Any], axis: Axis) -> dict[str, Content]:
+    """The cells that an entry and a seat both have."""
+    return {
+        "Mean return": estimate(score["mean"], score["ci95"]),
+        "": interval_bar(axis, score["mean"], score["ci95"] or 0),
+        "Won": share(score["win_rate"]),
+    }
+
+
+def _cells(contents: dict[str, Content], columns: list[str]) -> list[Html]:
+    return [tag("td", contents[name], data_label=name) if name in contents else tag("td") for name in columns]
 
 
 def _links(runs: list[str]) -> list[Html]:
-    """Quoted and after ./, a folder's name can only ever be a path."""
+    """A folder's name is quoted and put after ./, so that a browser can only take it for a path."""
     return [
         tag("a", str(place), href=f"./{quote(PurePath(run).as_posix())}/report.html", title=run)
         for place, run in enumerate(runs, 1)

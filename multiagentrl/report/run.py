@@ -8,6 +8,7 @@ from typing import Any
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.terms import Phase
+from multiagentrl.report.aggregates import MAX_FIGURES, RunAggregates, Scores
 from multiagentrl.report.charts import curve_chart, histogram_chart, outcome_bar
 from multiagentrl.report.markup import (
     Document,
@@ -24,15 +25,16 @@ from multiagentrl.report.markup import (
     share,
     tag,
 )
-from multiagentrl.report.tally import MOST_FIGURES, Scores, Tally
 from multiagentrl.storage.run_folder import RunFolder
 
-MOST_TEAMS = 12  # that get charts; all get a result
+MAX_TEAMS = 12  # every team gets a result, and this many get charts
 _TABLES = {"options": "Simulator", "policies": "Policies", "versions": "Versions"}
 
 
 @dataclass(frozen=True)
 class _Team:
+    """A team, or one seat of a team that plays itself."""
+
     name: str
     agent: str
     color: str
@@ -40,7 +42,6 @@ class _Team:
     test: Scores
     mean: float | None  # in the test
     ci95: float | None
-    illegal: int
 
     def card(self, *content: Html | None, title: str = "") -> Html:
         heading = [title, tag("small", self.name)] if title else [self.name, tag("small", self.agent)]
@@ -51,16 +52,16 @@ class RunReport:
     """Can be asked again while the run goes on, and then reads only what is new."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._tally = folder, Tally(folder)
+        self._folder, self._aggregates = folder, RunAggregates(folder)
 
     def describe(self) -> Document:
         folder = self._folder
         summary = folder.read_summary() if folder.summary.exists() else None
         require(summary is None or folder.games.exists(), f"{folder.games} is missing")
-        tally = Tally(folder) if self._tally.is_stale else self._tally
-        self._tally = Tally(folder)  # a failure must not leave half a chunk counted
-        tally.read_on(is_complete=summary is not None)
-        self._tally = tally
+        aggregates = RunAggregates(folder) if self._aggregates.is_stale else self._aggregates
+        self._aggregates = RunAggregates(folder)  # a failure must not leave half a chunk counted
+        aggregates.read_new(is_complete=summary is not None)
+        self._aggregates = aggregates
         with reading(folder.settings):
             settings = tomllib.loads(folder.settings.read_text(encoding="utf-8-sig"))
             title, about = Path(settings["simulator"]).name, self._about(settings, summary is not None)
@@ -69,13 +70,14 @@ class RunReport:
         with reading(folder.summary):
             teams = self._teams(agents, summary)
             totals = [_totals_card(summary)] if summary else []
-        charted = teams[:MOST_TEAMS]
-        only = f" The first {MOST_TEAMS} teams are drawn." * (len(teams) > MOST_TEAMS)
+        players = self._with_seats(teams)
+        charted = players[:MAX_TEAMS]
+        only = f" The first {MAX_TEAMS} teams are drawn." * (len(players) > MAX_TEAMS)
         sections = [
-            section("Test result", "Mean return of one agent, with its 95% interval.", _results(teams)),
+            section("Test result", "Mean return of one agent, with its 95% interval.", _results(players)),
             section("Learning", f"By game. The bold line is a moving average.{only}", _learning(charted)),
             section("Outcomes", f"Each agent counts once in each game.{only}", _outcomes(charted)),
-            section("Test returns", f"How often each return came up.{only}", _spreads(charted)),
+            section("Test returns", f"How often each return came up.{only}", _histograms(charted)),
             self._figures(teams),
             section("Settings", "All that decides the result.", settings_cards + totals, "small"),
         ]
@@ -84,7 +86,7 @@ class RunReport:
     def _about(self, settings: dict[str, Any], is_finished: bool) -> str:
         parts = [] if is_finished else ["Not finished"]
         for phase in Phase:
-            played, planned = self._tally.games(phase), settings.get(f"{phase}_games")
+            played, planned = self._aggregates.games(phase), settings.get(f"{phase}_games")
             if not is_finished and planned and played < planned:
                 parts.append(f"{played:,} of {counted(planned, f'{phase} game')}")
             elif played:
@@ -93,25 +95,39 @@ class RunReport:
 
     def _teams(self, agents: dict[str, str], summary: dict[str, Any] | None) -> list[_Team]:
         teams = []
-        for place, (name, phases) in enumerate(self._tally.teams.items()):
-            learn, test = phases[Phase.LEARN], phases[Phase.TEST]
+        for place, (name, scores) in enumerate(self._aggregates.teams.items()):
+            learn, test = scores.phases[Phase.LEARN], scores.phases[Phase.TEST]
             so_far: dict[str, Any] = {"mean": test.returns.mean, "ci95": None}
             result = summary["test"]["teams"].get(name, so_far) if summary else so_far
             mean, ci95 = (None if result[key] is None else float(result[key]) for key in ("mean", "ci95"))
-            illegal = int(result.get("illegal") or 0)
-            teams.append(_Team(name, agents.get(name, ""), series(place), learn, test, mean, ci95, illegal))
+            teams.append(_Team(name, agents.get(name, ""), series(place), learn, test, mean, ci95))
         return teams
+
+    def _with_seats(self, teams: list[_Team]) -> list[_Team]:
+        """Add the seats of each team that plays itself. If its returns cancel, show only its seats."""
+        players = []
+        for team in teams:
+            scores = self._aggregates.teams[team.name]
+            if not (scores.seats and scores.self_play.returns_cancel):
+                players.append(team)
+            for seat, phases in scores.seats.items():
+                learn, test = phases[Phase.LEARN], phases[Phase.TEST]
+                name = f"{team.name}, seat {seat}"
+                players.append(
+                    _Team(name, team.agent, team.color, learn, test, test.mean.value, test.mean.ci95)
+                )
+        return players
 
     def _figures(self, teams: list[_Team]) -> Html | None:
         by_name, cards = {team.name: team for team in teams}, []
-        for (team, name), curves in self._tally.figures.items():
+        for (team, name), curves in self._aggregates.figures.items():
             learn, test = curves[Phase.LEARN], curves[Phase.TEST].mean
             if team in by_name:  # while a run goes on, one table may be ahead of the other
                 phase, mean = ("test", test) if test is not None else ("learn", learn.mean)
                 headline = tag("p.figure", number(mean), tag("small", f" in a {phase} game"))
                 chart = None if learn.mean is None else curve_chart(name, learn, test, None, False)
                 cards.append(by_name[team].card(headline, chart, title=name))
-        only = f" The first {MOST_FIGURES} are drawn." * self._tally.has_more_figures
+        only = f" The first {MAX_FIGURES} are drawn." * self._aggregates.has_more_figures
         return section("Agents' own figures", f"The mean for one agent.{only}", cards, "small")
 
 
@@ -122,7 +138,7 @@ def _results(teams: list[_Team]) -> list[Html]:
             score = "No rewards sent" if team.mean is None else estimate(team.mean, team.ci95)
             notes = [counted(team.test.returns.games, "game")]
             notes += [f"{share(team.test.wins.mean)} won"] * bool(team.test.wins.mean)
-            notes += [counted(team.illegal, "illegal action")] * bool(team.illegal)
+            notes += [counted(team.test.illegal, "illegal action")] * bool(team.test.illegal)
             cards.append(team.card(tag("p.headline", score), tag("p.quiet", " · ".join(notes))))
     return cards
 
@@ -149,11 +165,11 @@ def _outcomes(teams: list[_Team]) -> list[Html]:
     return [team.card(*bars(team)) for team in teams]
 
 
-def _spreads(teams: list[_Team]) -> list[Html]:
+def _histograms(teams: list[_Team]) -> list[Html]:
     return [
-        team.card(histogram_chart(f"Test returns of {team.name}", team.test.spread, team.mean))
+        team.card(histogram_chart(f"Test returns of {team.name}", team.test.histogram, team.mean))
         for team in teams
-        if team.test.spread.bars and team.test.returns.games > 1
+        if team.test.histogram.bars and team.test.returns.games > 1
     ]
 
 
@@ -161,7 +177,7 @@ def _settings_cards(settings: dict[str, Any]) -> list[Html]:
     groups = {
         "Experiment": {name: value for name, value in settings.items() if name not in (*_TABLES, "agents")}
     }
-    for team, text in list(settings.get("agents", {}).items())[:MOST_TEAMS]:
+    for team, text in list(settings.get("agents", {}).items())[:MAX_TEAMS]:
         name, options = parse_agent(text)
         groups[f"Team {team}"] = {"agent": name, **options}
     groups |= {title: settings.get(name, {}) for name, title in _TABLES.items()}

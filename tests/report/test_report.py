@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from multiagentrl import core
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Phase
-from multiagentrl.report import columns, write_report
+from multiagentrl.report import table_reader, write_report
+from multiagentrl.report.aggregates import BARS, BINS, Histogram, RunAggregates
 from multiagentrl.report.charts import Axis
 from multiagentrl.report.run import RunReport
-from multiagentrl.report.tally import BARS, BINS, Histogram, Tally
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.storage.tables import GAMES_HEADER, cell
 from tests.support.corridor import Corridor
@@ -46,10 +46,10 @@ def written_run(folder, lines):
     return RunFolder(folder)
 
 
-def tally_of(folder):
-    tally = Tally(folder)
-    tally.read_on(is_complete=True)
-    return tally
+def aggregates_of(folder):
+    aggregates = RunAggregates(folder)
+    aggregates.read_new(is_complete=True)
+    return aggregates
 
 
 def test_every_run_ends_with_a_page_that_stands_alone(run):
@@ -123,7 +123,7 @@ def test_returns_that_were_never_sent_are_not_shown_as_zero(run):
 ROWS = st.tuples(
     st.sampled_from(["learn", "test"]),
     st.integers(0, 10**9),
-    st.sampled_from(["a", "a long name, é", "a long name, e", MARKUP, "'quoted"]),
+    st.sampled_from(["a", "a long name, é", "a long name, e", MARKUP, "'quoted", "two\nlines", "# a"]),
     st.floats(-1e9, 1e9) | st.integers(-9, 9).map(float),
     st.sampled_from(["won", "lost", "timeout", "ended"]),
 )
@@ -131,14 +131,17 @@ ROWS = st.tuples(
 
 @settings(max_examples=40)
 @given(st.lists(ROWS, max_size=30), st.integers(120, 600))
-def test_the_tally_agrees_with_the_rows_wherever_chunks_are_cut(tmp_path_factory, rows, chunk):
+def test_the_aggregates_agree_with_the_rows_wherever_chunks_are_cut(tmp_path_factory, rows, chunk):
     lines = (f"{phase},{game},0,{cell(team)},{paid!r},1,0,{end}\n" for phase, game, team, paid, end in rows)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(columns, "_CHUNK_BYTES", chunk)
-        tally = tally_of(written_run(tmp_path_factory.mktemp("run"), lines))
-    assert set(tally.teams) == {row[2] for row in rows}
+        patch.setattr(table_reader, "_CHUNK_BYTES", chunk)
+        aggregates = aggregates_of(written_run(tmp_path_factory.mktemp("run"), lines))
+    assert set(aggregates.teams) == {row[2] for row in rows}
     for phase, _, team, _, outcome in rows:
-        own, scores = [row for row in rows if (row[0], row[2]) == (phase, team)], tally.teams[team][phase]
+        own, scores = (
+            [row for row in rows if (row[0], row[2]) == (phase, team)],
+            aggregates.teams[team].phases[phase],
+        )
         assert scores.returns.mean == pytest.approx(np.mean([row[3] for row in own]), abs=1e-5)
         assert scores.returns.games == 1 + max(row[1] for row in own)
         assert scores.outcomes[outcome] == sum(row[4] == outcome for row in own)
@@ -172,7 +175,7 @@ def test_many_games_make_a_small_page_in_flat_memory(tmp_path):
         tracemalloc.stop()
     assert size < 50_000
     assert peaks[1] < 1.5 * peaks[0]
-    middles, means = tally_of(folder).teams["a"][Phase.LEARN].returns.points()
+    middles, means = aggregates_of(folder).teams["a"].phases[Phase.LEARN].returns.points()
     assert BINS // 2 < len(means) <= BINS
     assert means == pytest.approx(middles - 1)
 
@@ -227,7 +230,7 @@ def test_a_comparison_shows_each_ranking_with_its_forfeits(tmp_path):
     (tmp_path / "ranking.json").write_text(json.dumps(comparison))
     write_report(tmp_path)
     page = Page(tmp_path)
-    assert "1 best 50.0 ± 2.0 leads n/a 51.0 (49.0 to 52.0) 2 next 20.0 -30.0 ± 4.0" in page.text
+    assert "1 best 50.0 ± 2.0 leads 51.0 (49.0 to 52.0) 2 next 20.0 -30.0 ± 4.0" in page.text
     assert f"{MARKUP} Forfeit: <script>it raised</script> width = 5" in page.text
     assert not {"img", "script"} & page.tags
     assert "./data%3Aa%20b/report.html" in page.links

@@ -2,21 +2,22 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from multiagentrl.common.statistics import Mean
 from multiagentrl.common.terms import Array, Outcome, Phase
-from multiagentrl.report.columns import Columns, TableReader
 from multiagentrl.report.markup import reading
+from multiagentrl.report.self_play import SelfPlayDetector
+from multiagentrl.report.table_reader import Chunk, TableReader
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
 
 BINS = 256
 BARS = 48
-MOST_FIGURES = 48  # over all teams
-_LARGEST = 1e200  # a value past this, like NaN, is left out, so that sums stay finite
+MAX_FIGURES = 48  # over all teams
+_LARGEST = 1e140  # larger values are left out, as NaN is, so that sums of squares stay finite
 
 
 class Curve:
@@ -41,12 +42,13 @@ class Curve:
     def mean(self) -> float | None:
         return float(self.totals.sum() / self.counts.sum()) if self.counts.any() else None
 
-    def points(self, reach: int = 0) -> tuple[Array, Array]:
-        """Each bin's middle game, and the mean over up to `reach` bins on each side of it."""
+    def points(self, radius: int = 0) -> tuple[Array, Array]:
+        """Each bin's middle game, and the mean over up to `radius` bins on each side of it."""
         used = np.flatnonzero(self.counts)
-        places = np.arange(len(used))
-        reaches = np.minimum(reach, np.minimum(places, places[::-1] + reach // 2))  # keeps an early rise
-        near = abs(places[:, None] - places) <= reaches[:, None]
+        indices = np.arange(len(used))
+        # The window narrows towards both ends, so that it does not flatten an early rise.
+        radii = np.minimum(radius, np.minimum(indices, indices[::-1] + radius // 2))
+        near = abs(indices[:, None] - indices) <= radii[:, None]
         middles = (used * self.width + 1 + np.minimum((used + 1) * self.width, self.games)) / 2
         return middles, (near * self.totals[used]).sum(axis=1) / (near * self.counts[used]).sum(axis=1)
 
@@ -80,19 +82,57 @@ class Histogram:
 
 @dataclass
 class Scores:
-    """One team in one phase."""
+    """One team, or one of its agents, in one phase."""
 
     returns: Curve = field(default_factory=Curve)
     wins: Curve = field(default_factory=Curve)
-    spread: Histogram = field(default_factory=Histogram)
+    histogram: Histogram = field(default_factory=Histogram)  # of a test's returns
+    mean: Mean = field(default_factory=Mean)  # of a test's returns, with each row as one game
     outcomes: Counter[str] = field(default_factory=Counter)
+    illegal: int = 0
+
+    def add(self, chunk: Chunk, phase: Phase) -> None:
+        games, returns = chunk.rows["game"], chunk.rows["return"]
+        self.returns.add(games, returns)
+        self.wins.add(games, chunk.matches("outcome", Outcome.WON).astype(float))
+        counts = np.bincount(chunk.rows["outcome"]).tolist()
+        self.outcomes.update(dict(zip(map(Outcome, chunk.labels["outcome"]), counts, strict=False)))
+        self.illegal += int(chunk.rows["illegal"].sum())
+        if phase is Phase.TEST:
+            self.histogram.add(returns)
+            self.mean.add(returns, abs(returns) < _LARGEST)
 
 
-class Tally:
+def _scores_by_phase() -> dict[Phase, Scores]:
+    return {phase: Scores() for phase in Phase}
+
+
+class TeamScores:
+    """A team's scores, and each of its seats' in case it plays itself. A seat is one agent id."""
+
+    def __init__(self) -> None:
+        self.phases = _scores_by_phase()
+        self._seats: dict[str, dict[Phase, Scores]] = defaultdict(_scores_by_phase)
+        self.self_play = SelfPlayDetector()
+
+    def add(self, chunk: Chunk, phase: Phase) -> None:
+        self.phases[phase].add(chunk, phase)
+        self.self_play.add(chunk)
+        if self.self_play.has_few_seats:
+            for (seat,), rows in chunk.groups("agent_id"):
+                self._seats[seat][phase].add(rows, phase)
+
+    @property
+    def seats(self) -> dict[str, dict[Phase, Scores]]:
+        """Empty unless the team plays itself."""
+        return self._seats if self.self_play.is_self_play else {}
+
+
+class RunAggregates:
     def __init__(self, folder: RunFolder) -> None:
         self._games = TableReader(folder.games, GAMES_HEADER)
         self._figures = TableReader(folder.figures, FIGURES_HEADER)
-        self.teams: dict[str, dict[Phase, Scores]] = defaultdict(lambda: {phase: Scores() for phase in Phase})
+        self.teams: dict[str, TeamScores] = defaultdict(TeamScores)
         self.figures: dict[tuple[str, str], dict[Phase, Curve]] = {}  # by team and name
         self.has_more_figures = False
 
@@ -101,40 +141,22 @@ class Tally:
         return self._games.is_stale or self._figures.is_stale
 
     def games(self, phase: Phase) -> int:
-        return max((phases[phase].returns.games for phases in self.teams.values()), default=0)
+        return max((team.phases[phase].returns.games for team in self.teams.values()), default=0)
 
-    def read_on(self, is_complete: bool) -> None:
+    def read_new(self, is_complete: bool) -> None:
         for reader, add in ((self._games, self._add_games), (self._figures, self._add_figures)):
             with reading(reader.path):
-                for columns in reader.read_on(is_complete):
-                    add(columns)
+                for chunk in reader.read_new(is_complete):
+                    add(chunk)
 
-    def _add_games(self, columns: Columns) -> None:
-        games, returns = columns.counts("game"), columns.numbers("return")
-        names, outcomes = columns.labels("outcome")
-        won = np.array([Outcome(name) is Outcome.WON for name in names], float)[outcomes]
-        for (phase, team), rows in _groups(columns, "phase", "team"):
-            scores = self.teams[team][Phase(phase)]
-            scores.returns.add(games[rows], returns[rows])
-            scores.wins.add(games[rows], won[rows])
-            scores.outcomes.update(dict(zip(names, np.bincount(outcomes[rows]).tolist(), strict=False)))
-            if phase == Phase.TEST:
-                scores.spread.add(returns[rows])
+    def _add_games(self, chunk: Chunk) -> None:
+        for (phase, team), rows in chunk.groups("phase", "team"):
+            self.teams[team].add(rows, Phase(phase))
 
-    def _add_figures(self, columns: Columns) -> None:
-        games, values = columns.counts("game"), columns.numbers("value")
-        for (phase, team, name), rows in _groups(columns, "phase", "team", "figure"):
-            if (team, name) not in self.figures and len(self.figures) == MOST_FIGURES:
+    def _add_figures(self, chunk: Chunk) -> None:
+        for (phase, team, name), group in chunk.groups("phase", "team", "figure"):
+            if (team, name) not in self.figures and len(self.figures) == MAX_FIGURES:
                 self.has_more_figures = True
                 continue
             curves = self.figures.setdefault((team, name), {phase: Curve() for phase in Phase})
-            curves[Phase(phase)].add(games[rows], values[rows])
-
-
-def _groups(columns: Columns, *names: str) -> Iterator[tuple[list[str], Array]]:
-    """Each combination of labels in these columns, with its rows."""
-    labelled = [columns.labels(name) for name in names]
-    keys = np.ravel_multi_index([places for _, places in labelled], [len(texts) for texts, _ in labelled])
-    order = keys.astype(np.min_scalar_type(keys.max())).argsort(kind="stable")  # small keys sort by radix
-    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        yield [texts[places[rows[0]]] for texts, places in labelled], rows
+            curves[Phase(phase)].add(group.rows["game"], group.rows["value"])
