@@ -12,6 +12,9 @@ from multiagentrl.common.errors import MultiagentError, StoppedError, require
 
 _SEEDS = re.compile(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?")
 _MAX_SEEDS = 10_000
+_RETURN, _WON = "Return of one agent (95%)", "Won"
+_BEHIND, _IQM = "Behind the leader (95%)", "Interquartile mean (95%)"
+_HEADINGS = ("Rank", "Agent", _RETURN, _WON, _BEHIND, _IQM)
 
 
 def compare(
@@ -63,7 +66,7 @@ def compare(
     from multiagentrl.cli.display import Notes
     from multiagentrl.common.options import parse_option
     from multiagentrl.launch.children import on_stop_signals
-    from multiagentrl.launch.compare import sweep
+    from multiagentrl.launch.compare import runner
     from multiagentrl.launch.compare.entries import Comparison
 
     shared = opt.settings_from(
@@ -78,11 +81,16 @@ def compare(
     Notes().install()
     with on_stop_signals(_stop):
         comparison = Comparison(shared, entries, options, _parse_seeds(seeds or []), team)
-        folder, content = sweep.compare(comparison, out, jobs, cluster, time_limit, _show_progress)
+        folder, content = runner.compare(comparison, out, jobs, cluster, time_limit, _show_progress)
     for ranking in content["rankings"]:
         _print_ranking(ranking, content)
     print(f"Comparison folder: {folder}")
-    if all(entry["forfeit"] for ranking in content["rankings"] for entry in ranking["entries"]):
+    standings = [entry for ranking in content["rankings"] for entry in ranking["entries"]]
+    if any(entry["error"] for entry in standings):
+        raise MultiagentError(
+            "the ranking is incomplete, through no fault of the entries that have no result"
+        )
+    if not any(entry["rank"] for entry in standings):
         raise MultiagentError("no entry finished")
 
 
@@ -110,28 +118,39 @@ def _show_progress(done: int, total: int) -> None:
 
 
 def _print_ranking(ranking: dict[str, Any], content: dict[str, Any]) -> None:
-    from multiagentrl.cli.tables import percent, print_table, with_interval
+    from multiagentrl.cli.tables import counted, print_table
+    from multiagentrl.report.ranking import notes_on
 
     seeds = len(content["seeds"])
     conditions = "".join(f", {name}={value}" for name, value in ranking["conditions"].items())
-    games = f"{content['test_games']:,} test games" + f" with each of {seeds} seeds" * (seeds > 1)
+    games = counted(content["test_games"], "test game") + f" with each of {seeds} seeds" * (seeds > 1)
     against = "".join(f", against {team}: {agent}" for team, agent in ranking["opponents"].items())
     print(f"Team {content['team']}{conditions}{against}. {games}.")
-    if all(entry["mean"] == entry["ci95"] == 0 for entry in ranking["entries"]):
-        print("Every game's returns cancel. If the team plays itself, rank one of its agents with --team.")
-    headings = ["Rank", "Agent", "Return of one agent (95%)", "Won", "Behind the leader (95%)"]
-    rows = []
-    for entry in (entry for entry in ranking["entries"] if not entry["forfeit"]):
-        mean, behind = (
-            with_interval(entry["mean"], entry["ci95"]),
-            with_interval(entry["behind"], entry["behind_ci95"]),
-        )
-        rows.append([str(entry["rank"]), entry["agent"], mean, percent(entry["win_rate"]), behind])
-        if seeds > 1:
-            iqm, low, high = (with_interval(value, None) for value in (entry["iqm"], *entry["iqm_interval"]))
-            rows[-1].append(f"{iqm} ({low} to {high})")
+    rows = [row for entry in ranking["entries"] if entry["rank"] for row in _rows(entry)]
     if rows:
-        print_table(headings + ["Interquartile mean (95%)"] * (seeds > 1), rows, text_columns=2)
-    for entry in (entry for entry in ranking["entries"] if entry["forfeit"]):
-        reason = entry["forfeit"].partition("\n")[0]
-        print(f"{entry['agent']} forfeits: {reason}")
+        headings = [heading for heading in _HEADINGS if any(heading in row for row in rows)]
+        print_table(
+            headings, [[row.get(heading, "") for heading in headings] for row in rows], text_columns=2
+        )
+    for note in notes_on(ranking):
+        print(note)
+    for entry in ranking["entries"]:
+        for field, words in (("forfeit", "forfeits"), ("error", "has no result")):
+            if entry[field]:
+                print(f"{entry['agent']} {words}:", entry[field].partition("\n")[0])
+
+
+def _rows(entry: dict[str, Any]) -> list[dict[str, str]]:
+    """The cells of the entry's row, and of a row for each of its seats, by heading."""
+    from multiagentrl.cli.tables import percent, with_interval
+
+    def cells(name: str, score: dict[str, Any]) -> dict[str, str]:
+        won = {} if score["win_rate"] is None else {_WON: percent(score["win_rate"])}
+        return {"Agent": name, _RETURN: with_interval(score["mean"], score["ci95"]), **won}
+
+    row = cells(entry["agent"], entry)
+    row |= {"Rank": str(entry["rank"]), _BEHIND: with_interval(entry["behind"], entry["behind_ci95"])}
+    if entry["iqm"] is not None:
+        bounds = " to ".join(with_interval(bound, None) for bound in entry["iqm_interval"] or ())
+        row[_IQM] = with_interval(entry["iqm"], None) + (f" ({bounds})" if bounds else "")
+    return [row, *(cells(f"  seat {seat}", score) for seat, score in entry["seats"].items())]

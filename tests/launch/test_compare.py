@@ -1,13 +1,17 @@
+import json
 import shutil
+import subprocess
+import sys
+import tomllib
 
 import numpy as np
 import psutil
 import pytest
 
-from multiagentrl.launch.compare import job, luggage
-from multiagentrl.launch.compare.ranking import interquartile_mean
+from multiagentrl.launch.compare import job
+from multiagentrl.launch.compare.input_files import InputFiles
 from multiagentrl.launch.settings import Settings
-from tests.support.processes import AGENTS, CORRIDOR, cli, games
+from tests.support.processes import AGENTS, CORRIDOR, cli, games, start, wait_until
 from tests.support.trials import rankings, sweep_on_a_cluster
 
 ENTRY = """
@@ -69,11 +73,12 @@ def test_a_tournament_entry_forfeits_alone_and_a_rerun_plays_only_what_is_missin
     assert [entry["rank"] for entry in rankings(tmp_path / "out")[0]["entries"]] == [1, 1]
 
 
-def test_an_entry_that_overruns_its_time_limit_forfeits_and_is_ended():
+def test_an_experiment_that_overruns_its_time_limit_is_ended():
     settings = Settings(str(CORRIDOR), agents={"": "Slow:seconds=500"}, agents_from=[str(AGENTS)])
     before = set(psutil.Process().children())
     assert (
-        job.play(job.Job(settings, "walker", None, {}, 0.5)).forfeit == "it overran the time limit of 0.5 s"
+        job.play(job.Job(settings, "walker", None, {}, 0.5)).fault.reason
+        == "it overran the time limit of 0.5 s"
     )
     assert set(psutil.Process().children()) <= before
 
@@ -92,16 +97,12 @@ def test_the_users_files_reach_a_worker_that_has_none_of_them(tmp_path):
         ENTRY.format(top="from advice import MOVE", act="return MOVE")
     )
     settings = Settings(str(folder), test_games=5)
-    files = {str(file): file.read_bytes() for file in luggage.files_of(settings, str(entry))}
+    files = InputFiles().of_settings(settings) | InputFiles().of_entry(str(entry))
     at_home = job.play(task := job.Job(settings, "walker", str(entry), files, None))
     shutil.rmtree(tmp_path)
     away = job.play(task)
-    assert away.forfeit is None
+    assert away.fault is None
     assert all(away.files[name] == at_home.files[name] for name in ("games.csv", "experiment.toml"))
-
-
-def test_the_interquartile_mean_leaves_out_the_outer_quarters():
-    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -100])) == 3.5
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_results_as_the_local_pool(tmp_path):
@@ -152,3 +153,50 @@ def test_an_environments_file_is_compared_and_its_run_repeats_from_another_folde
     [folder] = (tmp_path / "ranked/entries").iterdir()
     cli("run", "experiment.toml", "--out", tmp_path / "again", cwd=folder)
     assert games(tmp_path / "again") == games(folder)
+
+
+@pytest.mark.parametrize("home", ["C:\\Users\\zoé", "\\\\server\\share\\zoé"])
+def test_a_windows_users_files_stay_in_the_workers_scratch_folder(tmp_path, monkeypatch, home):
+    monkeypatch.chdir(tmp_path)
+    files = {
+        f"{home}\\game\\adapter.py": CORRIDOR.read_bytes(),
+        f"{home}\\advice.py": b"MOVE = 'right'",
+        f"{home}\\entry.py": ENTRY.format(top="from advice import MOVE", act="return MOVE").encode(),
+    }
+    result = job.play(
+        job.Job(Settings(f"{home}\\game", test_games=2), "walker", f"{home}\\entry.py", files, None)
+    )
+    assert result.fault is None
+    assert not list(tmp_path.iterdir())
+    recorded = tomllib.loads(result.files["experiment.toml"].decode())
+    assert (recorded["simulator"], recorded["agents_from"]) == (f"{home}\\game", [f"{home}\\entry.py::entry"])
+
+
+def test_a_worker_without_the_package_and_a_scheduler_that_dies_are_named(tmp_path):
+    (tmp_path / "multiagentrl.py").write_text("raise ModuleNotFoundError('it is not installed')")
+    dask, common = [sys.executable, "-m", "dask"], ["--host=127.0.0.1", "--scheduler-file=scheduler.json"]
+    common += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    quiet = {"cwd": tmp_path, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    processes = [
+        scheduler := subprocess.Popen([*dask, "scheduler", *common, "--port=0"], **quiet),
+        worker := subprocess.Popen([*dask, "worker", *common, "--nthreads=1", "--no-nanny"], **quiet),
+    ]
+    try:
+        wait_until(lambda: any(file.read_text().endswith("}") for file in tmp_path.glob("scheduler.json")))
+        address = json.loads((tmp_path / "scheduler.json").read_text())["address"]
+        command = ("compare", CORRIDOR, "--agent=random", "--cluster", address, "--out", tmp_path / "out")
+        assert (
+            "a Dask worker cannot import multiagentrl (it is not installed)" in cli(*command, code=2).stderr
+        )
+        worker.kill()
+        processes.append(client := start(*command))
+        assert "Waiting for a worker" in client.stderr.readline()
+        scheduler.kill()
+        errors = client.communicate()[1]
+        assert client.returncode == 1
+        assert "has lost its scheduler" in errors
+        assert "Traceback" not in errors, errors
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

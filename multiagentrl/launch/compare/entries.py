@@ -1,7 +1,8 @@
-"""Spells a comparison out into experiments: agents x conditions x seeds."""
+"""Expands a comparison into experiments: one for each agent, set of conditions and seed."""
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,25 +36,27 @@ class Entry:
     conditions: dict[str, str]  # the options and opponents that differ between rankings
     experiments: list[Settings] = field(repr=False)  # one for each seed
     file: str | None = None  # in a tournament, the file whose agent plays
+    is_built_in: bool = False
 
 
-def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
+def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
     """The ranked team, and the entries. Every name and option is checked, except in a tournament's files."""
     shared = comparison.settings.expanded(keeps_agents=False)
     folders = [Path(source) for source in shared.agents_from if Path(source).is_dir()]
-    files = [file.resolve() for folder in folders for file in _entry_files(folder)]
+    files = [file for folder in folders for file in _entry_files(folder.resolve())]
     shared = dataclasses.replace(shared, agents_from=[s for s in shared.agents_from if not Path(s).is_dir()])
     registry = Registry(agent_sources(shared))
     shared = dataclasses.replace(
         shared,
         agents_from=registry.sources,
+        base=str(shared.base),  # a worker on another operating system cannot unpickle a Path
         policies={team: str(Path(folder).resolve()) for team, folder in shared.policies.items()},
     )
     option_values = _grouped(comparison.options)
-    variants, named = {}, [team for team, _ in comparison.agents] + [*shared.agents, comparison.team or ""]
-    for number, options in enumerate(_combinations(option_values)):
+    variants, named = [], [team for team, _ in comparison.agents] + [*shared.agents, comparison.team or ""]
+    for options in _combinations(option_values):
         found = find(dataclasses.replace(shared, options=shared.options | options))
-        variants[number] = (options, found)
+        variants.append((options, found))
         simulator = found.make()
         game, offered = getattr(simulator, "game", ""), policy_offers(shared, simulator, named)
         teams = list(team_names(simulator, named + [offer.team for offer in offered]))
@@ -66,13 +69,17 @@ def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
     for name, text in ((name, text) for name, texts in agents.items() for text in texts):
         agent, options = parse_agent(text)
         check_options(f"agent {agent}", registry.find(game, name, agent), options)
-    rivals = agents.pop(team, []) or ([] if files else _usual_rivals(registry, game, team))
-    players = [(text, text, None) for text in rivals] + [(file.name, None, str(file)) for file in files]
+    contestants = agents.pop(team, []) or ([] if files else _default_entries(registry, game, team))
+    players = [(text, text, None) for text in contestants] + [
+        (_printable(file.name), None, os.path.realpath(file)) for file in files
+    ]
     require(players, "name the agents to compare with --agent, or a folder of them with --agents-from")
+    classes = {text: registry.find(game, team, parse_agent(text)[0]) for text in contestants}
+    built_in = {text for text, cls in classes.items() if cls.__module__.startswith("multiagentrl.")}
     seeds = list(dict.fromkeys(comparison.seeds)) or [shared.seed or 0]
 
     entries = []
-    for (options, found), opponents in itertools.product(variants.values(), _combinations(agents)):
+    for (options, found), opponents in itertools.product(variants, _combinations(agents)):
         conditions = {name: str(value) for name, value in options.items() if len(option_values[name]) > 1}
         conditions |= {name: text for name, text in opponents.items() if len(agents[name]) > 1}
         resolved = {
@@ -85,9 +92,8 @@ def spell_out(comparison: Comparison) -> tuple[str, list[Entry]]:
             own = dataclasses.replace(
                 shared, simulator=found.label, options=resolved, agents=chosen, policies=policies
             )
-            entries.append(
-                Entry(label, conditions, [dataclasses.replace(own, seed=seed) for seed in seeds], file)
-            )
+            experiments = [dataclasses.replace(own, seed=seed) for seed in seeds]
+            entries.append(Entry(label, conditions, experiments, file, text in built_in))
             require(
                 len(entries) * len(seeds) <= MAX_EXPERIMENTS, f"the limit is {MAX_EXPERIMENTS:,} experiments"
             )
@@ -104,6 +110,10 @@ def _entry_files(folder: Path) -> list[Path]:
     return files
 
 
+def _printable(file_name: str) -> str:
+    return os.fsencode(file_name).decode(errors="backslashreplace")
+
+
 def _grouped(pairs: Sequence[tuple[str, Any]]) -> dict[str, list[Any]]:
     groups: dict[str, list[Any]] = {}
     for name, value in pairs:
@@ -117,7 +127,10 @@ def _combinations(values: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _ranked_team(agents: Sequence[tuple[str, str]], teams: list[str], registry: Registry, game: str) -> str:
-    """The first team that all agents without one can play; with no such agents, the first with several."""
+    """The first team that suits all the agents that were given without a team.
+
+    If there are no such agents, it is the first team that was given several.
+    """
     by_team = _grouped(agents)
     names = [parse_agent(text)[0] for text in by_team.get("", [])]
     open_teams = [team for team in teams if team not in by_team] or teams
@@ -132,7 +145,7 @@ def _ranked_team(agents: Sequence[tuple[str, str]], teams: list[str], registry: 
     raise UsageError(f"no one team can be played by all of {', '.join(names)}: write each as TEAM=NAME")
 
 
-def _usual_rivals(registry: Registry, game: str, team: str) -> list[str]:
+def _default_entries(registry: Registry, game: str, team: str) -> list[str]:
     """The game's own agents and the user's, and `random` as the baseline."""
     general = Registry().choices("", "")
     own = [name for name, found in registry.choices(game, team).items() if general.get(name) != found]

@@ -5,84 +5,143 @@ import dataclasses
 import tempfile
 import threading
 import time
-import traceback
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from multiagentrl.adapters.conduct import Watcher
-from multiagentrl.common.errors import MultiagentError
+from multiagentrl.common.errors import MultiagentError, StoppedError
 from multiagentrl.launch.children import Child, answer
-from multiagentrl.launch.compare import luggage
+from multiagentrl.launch.compare.faults import ENTRY, Fault, fault_of, sample_time_use
+from multiagentrl.launch.compare.staging import StagedFiles
 from multiagentrl.launch.running import Venue, run_experiment
 from multiagentrl.launch.settings import Settings
 
-_LOOK_SECONDS = 0.2
-_ENTRY = "entry"  # its class may have any name, even an opponent's
+_POLL_SECONDS = 0.2
+_ENTRY_AGENT = "entry"  # a file's class gets this name, since its own may be an opponent's too
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    team: str
+    team: str  # the entry's
     entry_file: str | None
     files: dict[str, bytes]  # by their paths on the user's machine
     time_limit: float | None
+    stops_before_learning: bool = False  # if there is a learn phase, only report its plan
 
 
 @dataclass(frozen=True)
-class Played:
-    files: dict[str, bytes]  # the run folder's, by their paths in it
-    forfeit: str | None = None
+class Plan:
+    """What the controller chose for an experiment that has a learn phase."""
+
+    learn_games: int | None
+    learn_steps: int | None
+    parallel: int
+    teams: list[str]
 
 
-def play(job: Job, cancelled: threading.Event | None = None) -> Played:
+@dataclass(frozen=True)
+class JobResult:
+    """A job ends with a run folder, a plan or a fault."""
+
+    files: dict[str, bytes] = field(default_factory=dict)  # the run folder's, by their paths in it
+    plan: Plan | None = None
+    fault: Fault | None = None
+
+
+def play(job: Job, cancelled: threading.Event | None = None) -> JobResult:
+    result = _play_in_child(job, cancelled)
+    if result.fault is None or result.fault.culprit is not None:
+        return result
+    # Nothing says who failed, as when the process died. So see whether it also fails without the entry.
+    policies = {team: folder for team, folder in job.settings.policies.items() if team != job.team}
+    agents = job.settings.agents | {job.team: "random"}
+    settings = dataclasses.replace(job.settings, agents=agents, policies=policies)
+    control = _play_in_child(dataclasses.replace(job, settings=settings, entry_file=None), cancelled).fault
+    fails_alike = control is not None and control.reason == result.fault.reason
+    return JobResult(fault=Fault("the experiment itself" if fails_alike else ENTRY, result.fault.reason))
+
+
+def _play_in_child(job: Job, cancelled: threading.Event | None) -> JobResult:
     with tempfile.TemporaryDirectory(prefix="multiagentrl-") as scratch:
-        settings, entry_file = job.settings, job.entry_file
-        out, root = Path(scratch, "run").resolve(), Path(scratch, "files").resolve()
-        if not luggage.is_here(job.files):
-            luggage.unpack(job.files, root)
-            settings = luggage.moved_settings(settings, job.files, root)
-            entry_file = luggage.moved(entry_file, job.files, root)
-        task = {"settings": settings.sendable(), "team": job.team, "entry_file": entry_file, "out": str(out)}
-        child = Child(f"{__name__}:_play_here", task, quiet=True)
+        out, staged = Path(scratch, "run").resolve(), StagedFiles(job.files, Path(scratch, "files").resolve())
+        task = {
+            "settings": staged.local_settings(job.settings).sendable(),
+            "team": job.team,
+            "entry_file": staged.local_path(job.entry_file),
+            "out": str(out),
+            "has_time_limit": job.time_limit is not None,
+            "stops_before_learning": job.stops_before_learning,
+        }
+        child = Child(f"{__name__}:_child_main", task, quiet=True)
         try:
-            _await(child, job.time_limit, cancelled)
-        except MultiagentError as error:
-            return Played({}, str(error).replace(str(root), ""))
+            ending = _await_ending(child, job.time_limit, cancelled)
         finally:
             child.close(grace=0)
-        files = {
-            file.relative_to(out).as_posix(): file.read_bytes() for file in out.rglob("*") if file.is_file()
-        }
-    # The run folder names the user's own files, not this machine's copies.
-    files["experiment.toml"] = files["experiment.toml"].replace(str(root).encode(), b"")
-    return Played(files)
+        if "reason" in ending:
+            return JobResult(fault=Fault(ending["culprit"], staged.with_user_paths(ending["reason"])))
+        if "plan" in ending:
+            return JobResult(plan=Plan(**ending["plan"]))
+        paths = filter(Path.is_file, out.rglob("*"))
+        files = {path.relative_to(out).as_posix(): path.read_bytes() for path in paths}
+    files["experiment.toml"] = staged.toml_with_user_paths(files["experiment.toml"])
+    return JobResult(files)
 
 
-def _await(child: Child, time_limit: float | None, cancelled: threading.Event | None) -> None:
+def _await_ending(
+    child: Child, time_limit: float | None, cancelled: threading.Event | None
+) -> dict[str, Any]:
+    """The child's last answer: a fault's fields, a plan, or nothing if the experiment has finished."""
     started = time.monotonic()
+    seconds_used: dict[str | None, float] = defaultdict(float)
     while cancelled is None or not cancelled.is_set():
-        with contextlib.suppress(TimeoutError):
-            child.next_answer(_LOOK_SECONDS)
-            return
+        try:
+            with contextlib.suppress(TimeoutError):
+                message: dict[str, Any] = child.next_answer(_POLL_SECONDS)
+                if "seconds" not in message:
+                    return message
+                seconds_used[message["owner"]] += message["seconds"]
+        except MultiagentError as error:
+            return vars(Fault(None, str(error)))
         if time_limit is not None and time.monotonic() - started > time_limit:
-            raise MultiagentError(f"it overran the time limit of {time_limit:g} s")
-    raise MultiagentError("the comparison was stopped")
+            return vars(_overrun(time_limit, seconds_used))
+    raise StoppedError("the comparison was stopped")
 
 
-def _play_here(task: dict[str, Any], stop: threading.Event) -> None:
-    settings = Settings(**task["settings"])
-    if (file := task["entry_file"]) is not None:
-        agents, sources = (
-            settings.agents | {task["team"]: _ENTRY},
-            [*settings.agents_from, f"{file}::{_ENTRY}"],
+def _overrun(time_limit: float, seconds_used: dict[str | None, float]) -> Fault:
+    """It is the fault of whoever used most of the time."""
+    slow = (owner for owner, seconds in seconds_used.items() if seconds > sum(seconds_used.values()) / 2)
+    return Fault(next(slow, None), f"it overran the time limit of {time_limit:g} s")
+
+
+class _PlanWatcher(Watcher):
+    def __init__(self, stops_before_learning: bool) -> None:
+        self._stops_before_learning = stops_before_learning
+        self.agents: dict[str, str] = {}
+
+    def on_plan(self, plan: Any) -> None:
+        self.agents = plan.agents
+        if self._stops_before_learning and 0 not in (plan.learn_games, plan.learn_steps):
+            answer({"plan": vars(Plan(plan.learn_games, plan.learn_steps, plan.parallel, list(plan.agents)))})
+            raise StoppedError("only the plan was wanted")
+
+
+def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
+    settings, team, entry_file = Settings(**task["settings"]), task["team"], task["entry_file"]
+    if entry_file is not None:
+        sources = [*settings.agents_from, f"{entry_file}::{_ENTRY_AGENT}"]
+        settings = dataclasses.replace(
+            settings, agents=settings.agents | {team: _ENTRY_AGENT}, agents_from=sources
         )
-        settings = dataclasses.replace(settings, agents=agents, agents_from=sources)
+    if task["has_time_limit"]:
+        sample_time_use(team, lambda owner, seconds: answer({"owner": owner, "seconds": seconds}))
+    watcher = _PlanWatcher(task["stops_before_learning"])
     try:
-        run_experiment(settings, Venue(in_process=True, out=Path(task["out"])), Watcher())
-    except MultiagentError:
-        raise
-    except Exception as error:
-        raise MultiagentError(f"the simulator raised {error!r}\n{traceback.format_exc()}") from error
-    answer(True)
+        run_experiment(settings, Venue(in_process=True, out=Path(task["out"])), watcher)
+    except (Exception, SystemExit) as error:
+        fault = fault_of(error, team, entry_file, watcher.agents)
+        answer({"culprit": fault.culprit, "reason": fault.reason[:50_000].encode(errors="replace").decode()})
+    else:
+        answer({})

@@ -6,19 +6,36 @@ from pathlib import Path
 
 import numpy as np
 
-from multiagentrl.adapters.conduct import Result
-from multiagentrl.common.statistics import Mean
-from multiagentrl.common.terms import Array
+from multiagentrl.common.statistics import (
+    interquartile_mean,
+    mean_ci95,
+    mean_of_known,
+    repeat_length,
+    seeds_by_games_ci95,
+)
+from multiagentrl.common.terms import Array, Outcome, Phase
+from multiagentrl.report.markup import reading
+from multiagentrl.report.self_play import SelfPlayDetector
+from multiagentrl.report.table_reader import Chunk, TableReader
 from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.storage.tables import GAMES_HEADER
 
-_RESAMPLES = 2000
+
+@dataclass
+class Score:
+    mean: float
+    ci95: float | None
+    win_rate: float | None
 
 
 @dataclass
 class Standing:
+    """One entry of ranking.json."""
+
     agent: str
     runs: list[str] = field(default_factory=list)  # folders, one for each seed
-    forfeit: str | None = None
+    forfeit: str | None = None  # how the entry failed
+    error: str | None = None  # how an opponent or the simulator failed, which leaves the entry unranked
     rank: int | None = None
     mean: float | None = None
     ci95: float | None = None
@@ -27,50 +44,112 @@ class Standing:
     behind_ci95: float | None = None
     iqm: float | None = None  # the interquartile mean of the seeds' means
     iqm_interval: list[float] | None = None
+    repeats_after: int | None = None  # test games, if the rest only repeat their results
+    seats: dict[str, Score] = field(default_factory=dict)  # if the team plays itself
+
+
+class _Totals:
+    """Sums over a team's agents, or one seat's. Each has a row for each seed and a column for each game."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.agents, self.total_return, self.steps, self.wins = np.zeros((4, *shape))
+
+    def add(self, seed: int, chunk: Chunk) -> None:
+        games = chunk.rows["game"]
+        np.add.at(self.agents[seed], games, 1)
+        np.add.at(self.total_return[seed], games, chunk.rows["return"])
+        np.add.at(self.steps[seed], games, chunk.rows["steps"])
+        np.add.at(self.wins[seed], games, chunk.matches("outcome", Outcome.WON))
+
+    @property
+    def returns(self) -> Array:
+        """One agent's mean return. It is NaN where no agent took part, or no reward was sent."""
+        return np.asarray(self.total_return / np.where(self.agents, self.agents, np.nan))
+
+    @property
+    def win_rate(self) -> float:
+        return float(self.wins.sum() / self.agents.sum())
+
+
+class _TestResults:
+    """One entry's test games, with all seeds."""
+
+    def __init__(self, folders: list[RunFolder], team: str) -> None:
+        summaries = [folder.read_summary() for folder in folders]
+        self.has_learned = any(summary["learn"]["games"] for summary in summaries)
+        self.has_winners = False  # whether any game, in either phase, was won or lost
+        self._shape = (len(folders), summaries[0]["test"]["games"])
+        self.team, self.seats = _Totals(self._shape), dict[str, _Totals]()
+        self._self_play = SelfPlayDetector()
+        for seed, folder in enumerate(folders):
+            with reading(folder.games):
+                for chunk in TableReader(folder.games, GAMES_HEADER).read_new(is_complete=True):
+                    self.has_winners |= bool({Outcome.WON, Outcome.LOST} & set(chunk.labels["outcome"]))
+                    for labels, rows in chunk.groups("phase", "team"):
+                        if labels == [Phase.TEST, team]:
+                            self._add(seed, rows)
+        if not self._self_play.is_self_play:
+            self.seats.clear()
+
+    def _add(self, seed: int, chunk: Chunk) -> None:
+        self.team.add(seed, chunk)
+        self._self_play.add(chunk)
+        if self._self_play.has_few_seats:
+            for (seat,), rows in chunk.groups("agent_id"):
+                self.seats.setdefault(seat, _Totals(self._shape)).add(seed, rows)
+
+    @property
+    def mean(self) -> float:
+        return float(np.nanmean(self.team.returns))
 
 
 def rank(standings: Sequence[Standing], parent: Path, team: str) -> list[Standing]:
-    """Fill in the figures of the entries that have not forfeited, and sort."""
-    scored: list[tuple[Standing, list[Array]]] = []
-    any_learned = False
-    for standing in (standing for standing in standings if standing.forfeit is None):
-        results = [Result(parent / run, {}, RunFolder(parent / run).read_summary()) for run in standing.runs]
-        tests = [result.summary["test"]["teams"].get(team, {}) for result in results]
-        if any(test.get("mean") is None for test in tests):
-            standing.forfeit = "its test games sent no rewards"
-            continue
-        any_learned |= any(result.summary["learn"]["games"] for result in results)
-        standing.win_rate = float(np.mean([test["win_rate"] for test in tests]))
-        scored.append((standing, [result.returns(team) for result in results]))
-
-    def observations(by_seed: list[Array]) -> Array:
-        """A learner's games with one seed share its luck in learning, so then each seed counts once."""
-        by_means = any_learned and len(by_seed) > 1
-        return np.array([games.mean() for games in by_seed]) if by_means else np.concatenate(by_seed)
-
-    scored.sort(key=lambda pair: -observations(pair[1]).mean())
-    for place, (standing, by_seed) in enumerate(scored):
-        own, leader = observations(by_seed), observations(scored[0][1])
-        standing.mean, standing.ci95 = _mean(own)
-        above = scored[place - 1][0]
-        standing.rank = above.rank if place and above.mean == standing.mean else place + 1
-        if place and len(own) == len(leader):
-            standing.behind, standing.behind_ci95 = _mean(own - leader)
-        if len(by_seed) > 1:
-            means = np.array([games.mean() for games in by_seed])
-            resampled = np.random.default_rng(0).choice(means, (_RESAMPLES, len(means)))
-            standing.iqm = float(interquartile_mean(means))
-            standing.iqm_interval = np.percentile(interquartile_mean(resampled), [2.5, 97.5]).tolist()
-    return [standing for standing, _ in scored] + [standing for standing in standings if standing.forfeit]
+    """Fill in the figures of the entries that have finished, and sort."""
+    scored: list[tuple[Standing, _TestResults]] = []
+    for standing in standings:
+        if standing.forfeit is None and standing.error is None:
+            results = _TestResults([RunFolder(parent / run) for run in standing.runs], team)
+            if np.isnan(results.team.returns).all(axis=1).any():
+                standing.error = "the simulator sent its team no rewards in the test games"
+            else:
+                scored.append((standing, results))
+    scored.sort(key=lambda pair: -pair[1].mean)
+    has_winners = any(results.has_winners for _, results in scored)
+    for index, (standing, results) in enumerate(scored):
+        _fill_in(standing, results, has_winners)
+        above, leader = scored[index - 1][0], scored[0][1]
+        standing.rank = above.rank if index and above.mean == standing.mean else index + 1
+        gaps = results.team.returns - leader.team.returns
+        if index and not np.isnan(gaps).all():
+            standing.behind = float(np.nanmean(gaps))
+            distinct = gaps[:, : _distinct_games(results, leader)]
+            standing.behind_ci95 = seeds_by_games_ci95(distinct, results.has_learned or leader.has_learned)
+    return [standing for standing, _ in scored] + [standing for standing in standings if not standing.rank]
 
 
-def _mean(values: Array) -> tuple[float | None, float | None]:
-    mean = Mean()
-    mean.add(values, np.ones(len(values)))
-    return mean.value, mean.ci95
+def _distinct_games(*entries: _TestResults) -> int:
+    """How many games come before the results start to repeat, as they do between deterministic players."""
+    totals = [one for entry in entries for one in (entry.team, *entry.seats.values())]
+    return repeat_length(
+        np.concatenate([table for one in totals for table in (one.total_return, one.steps)]).T
+    )
 
 
-def interquartile_mean(values: Array) -> Array:
-    """Along the last axis: the mean without the lowest and the highest quarter, rounded down."""
-    count = values.shape[-1]
-    return np.asarray(np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1))
+def _fill_in(standing: Standing, results: _TestResults, has_winners: bool) -> None:
+    returns, distinct = results.team.returns, _distinct_games(results)
+
+    def score(totals: _Totals) -> Score:
+        ci95 = seeds_by_games_ci95(totals.returns[:, :distinct], results.has_learned)
+        return Score(float(np.nanmean(totals.returns)), ci95, totals.win_rate if has_winners else None)
+
+    whole = score(results.team)
+    standing.mean, standing.ci95, standing.win_rate = whole.mean, whole.ci95, whole.win_rate
+    standing.seats = {seat: score(totals) for seat, totals in results.seats.items()}
+    standing.repeats_after = distinct if distinct < returns.shape[1] else None
+    if len(returns) > 1:
+        standing.iqm, over_seeds = interquartile_mean(mean_of_known(returns, 1))
+        if whole.ci95 is not None:
+            # With under four seeds nothing is trimmed, so this is the mean and has the mean's interval.
+            over_games = mean_ci95(mean_of_known(returns[:, :distinct], 0)) or 0.0
+            margin = whole.ci95 if len(returns) < 4 else max(over_seeds, over_games)
+            standing.iqm_interval = [standing.iqm - margin, standing.iqm + margin]

@@ -1,0 +1,110 @@
+"""Finds the user's files that an experiment reads. They are sent to workers, and a change means a replay."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from multiagentrl.common.errors import UsageError, require
+from multiagentrl.launch.settings import Settings, own_source
+from multiagentrl.launch.simulators import adapter_file
+from multiagentrl.storage.run_folder import RunFolder
+
+MAX_BYTES = 512 * 2**20
+_MAX_PARSED_BYTES = 2**22  # a syntax tree takes a hundred times the memory of its source
+_NOT_INPUT = ("experiment.toml", "ranking.json", "pyvenv.cfg")  # these mark results and virtual environments
+
+
+class InputFiles:
+    """Gives files' contents by their paths, and reads each file once. Raises UsageError."""
+
+    def __init__(self) -> None:
+        self._contents: dict[Path, bytes] = {}
+
+    def of_settings(self, settings: Settings) -> dict[str, bytes]:
+        return self._read(_named_in(settings))
+
+    def of_entry(self, file: str) -> dict[str, bytes]:
+        """A tournament entry's file, and what it imports."""
+        require(file.encode(errors="replace").decode() == file, "its name is not valid UTF-8: rename it")
+        return self._read(_with_imports(Path(file)))
+
+    def _read(self, paths: Iterable[Path]) -> dict[str, bytes]:
+        sizes: dict[Path, int] = {}
+        total = 0
+        try:
+            for path in paths:
+                require(path.is_file(), f"{path} is not a file")
+                if path not in sizes:
+                    total += sizes.setdefault(path, path.stat().st_size)
+                require(
+                    total <= MAX_BYTES, f"with {path}, the files are over the limit of {MAX_BYTES:,} bytes"
+                )
+            self._contents |= {path: path.read_bytes() for path in sizes if path not in self._contents}
+        except OSError as error:
+            raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+        return {str(path): self._contents[path] for path in sorted(sizes)}
+
+
+def _named_in(settings: Settings) -> Iterator[Path]:
+    if (adapter := adapter_file(settings.simulator)) is not None:
+        yield from _files_under(adapter.parent) if adapter.name == "adapter.py" else _with_imports(adapter)
+    agent_sources = (source.partition("::")[0] for source in settings.agents_from)
+    for source in filter(None, (*agent_sources, own_source(settings.simulator))):
+        yield from _with_imports(Path(source)) if Path(source).is_file() else _module_files(source)
+    for value in filter(_is_path, settings.options.values()):
+        yield from filter(Path.is_file, [Path(value), *_files_under(Path(value))])
+    for folder in settings.policies.values():
+        yield from RunFolder(Path(folder)).policy_files().values()
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str) and Path(value).is_absolute() and Path(value).exists()
+
+
+def _files_under(top: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not name.startswith((".", "__pycache__", "node_modules"))
+            and name != "runs"
+            and not any(Path(folder, name, mark).exists() for mark in _NOT_INPUT)
+        ]
+        yield from (file for name in names if name[0] != "." and (file := Path(folder, name)).is_file())
+
+
+def _module_files(name: str) -> Iterable[Path]:
+    """The file of a module that has been imported. Unless it is installed, also those that go with it."""
+    own, top = (getattr(sys.modules.get(one), "__file__", None) for one in (name, name.partition(".")[0]))
+    if own is None or top is None or {"site-packages", "dist-packages"} & set(Path(top).parts):
+        return [Path(own).resolve()] if own else []
+    top = Path(top).resolve()
+    return _files_under(top.parent) if top.name == "__init__.py" else _with_imports(top)
+
+
+def _with_imports(first: Path) -> Iterator[Path]:
+    """A Python file, and the modules and packages beside it that it imports."""
+    pending, seen = [first], set(sys.stdlib_module_names)
+    while pending:
+        yield (file := pending.pop())
+        for name in _imported_names(file) - seen:
+            seen.add(name)
+            pending += _files_under(first.with_name(name))
+            pending += filter(Path.is_file, [first.with_name(f"{name}.py")])
+
+
+def _imported_names(file: Path) -> set[str]:
+    if file.suffix != ".py" or file.stat().st_size > _MAX_PARSED_BYTES:
+        return set()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # importing the file reports these
+        return set()
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    return {name.partition(".")[0] for name in names}
