@@ -143,14 +143,18 @@ def _print_ranking(ranking: dict[str, Any], content: dict[str, Any]) -> None:
 def _rows(entry: dict[str, Any]) -> list[dict[str, str]]:
     """The cells of the entry's row, and of a row for each of its seats, by heading."""
     from multiagentrl.cli.tables import percent, with_interval
+    from multiagentrl.report.ranking import returns_cancel
 
     def cells(name: str, score: dict[str, Any]) -> dict[str, str]:
         won = {} if score["win_rate"] is None else {_WON: percent(score["win_rate"])}
         return {"Agent": name, _RETURN: with_interval(score["mean"], score["ci95"]), **won}
 
+    seats = [cells(f"  seat {seat}", score) for seat, score in entry["seats"].items()]
+    if returns_cancel(entry):
+        return [{"Rank": str(entry["rank"]), "Agent": entry["agent"]}, *seats]
     row = cells(entry["agent"], entry)
     row |= {"Rank": str(entry["rank"]), _BEHIND: with_interval(entry["behind"], entry["behind_ci95"])}
     if entry["iqm"] is not None:
         bounds = " to ".join(with_interval(bound, None) for bound in entry["iqm_interval"] or ())
         row[_IQM] = with_interval(entry["iqm"], None) + (f" ({bounds})" if bounds else "")
-    return [row, *(cells(f"  seat {seat}", score) for seat, score in entry["seats"].items())]
+    return [row, *seats]

@@ -89,10 +89,17 @@ def notes_on(ranking: dict[str, Any]) -> list[str]:
     return notes
 
 
+def returns_cancel(entry: dict[str, Any]) -> bool:
+    """Whether only the entry's seats have figures worth showing, as in a zero-sum game against itself."""
+    return bool(entry.get("seats")) and abs(entry["mean"]) + (entry["ci95"] or 0) < 1e-9
+
+
 def _results(entry: dict[str, Any], axis: Axis, columns: list[str]) -> Content:
     if entry["forfeit"] is not None or entry["mean"] is None:
         reason = f"Forfeit: {entry['forfeit']}" if entry["forfeit"] else f"No result: {entry.get('error')}"
         return tag("td.forfeit", reason[:2000], colspan=len(columns))
+    if returns_cancel(entry):
+        return _cells({}, columns)
     bounds = [number(bound, entry["iqm"]) for bound in entry["iqm_interval"] or ()]
     behind = "leads" if entry["behind"] is None else estimate(entry["behind"], entry["behind_ci95"])
     iqm = [number(entry["iqm"]), tag("small", f" ({' to '.join(bounds)})") if bounds else None]

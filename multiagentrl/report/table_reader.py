@@ -31,11 +31,14 @@ class Chunk:
 
     def matches(self, column: str, *texts: str) -> Array:
         """For each row, whether the column holds one of `texts`."""
-        return np.array([label in texts for label in self.labels[column]])[self.rows[column]]
+        return np.array([label in texts for label in self.labels[column]]).take(self.rows[column])
 
     def groups(self, *columns: str) -> Iterator[tuple[list[str], "Chunk"]]:
         """Each combination of texts in these columns, with its rows."""
         sizes = [len(self.labels[column]) for column in columns]
+        if max(sizes) == 1:
+            yield [self.labels[column][0] for column in columns], self
+            return
         keys = np.ravel_multi_index([self.rows[column] for column in columns], sizes)
         order = keys.argsort(kind="stable")
         for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import sys
 import tomllib
 
@@ -97,7 +98,7 @@ def test_an_opponent_that_learns_unannounced_is_as_untrained_against_every_entry
 
 
 def test_a_slow_built_in_agent_shortens_learning_for_every_entry(tmp_path):
-    agents = ("--agent=search:nodes=1", "--agent=cautious", "--set=layout=small")
+    agents = ("--agent=search:nodes=100", "--agent=cautious", "--set=layout=small")
     printed = cli("compare", "pacman", *agents, "--test-games=2", "--out", tmp_path).stdout
     [(learn_games, _)] = conditions(tmp_path)
     assert learn_games == 300
@@ -187,6 +188,7 @@ def test_self_play_shows_each_seat_and_wins_only_if_the_game_has_them(game, tmp_
     assert (float(row["right.mean"]), row["win_rate"]) == (right["mean"], "0.5" if outcomes else "")
     for text in (printed, *(file.read_text("utf-8") for file in out.rglob("report.html"))):
         assert "seat left" in text
+        assert not re.search(r"(?<![\d.])0\.0+(<small>)? ± 0\.0", text)
         assert "seat right" in text
         assert ("Won" in text or "% won" in text) == outcomes
     # With outcomes the stake is constant, so the twelve games are one observation.

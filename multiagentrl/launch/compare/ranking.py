@@ -1,5 +1,6 @@
 """Ranks entries from their run folders. Every entry has played the same worlds, so differences are paired."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -118,7 +119,8 @@ def rank(standings: Sequence[Standing], parent: Path, team: str) -> list[Standin
     for index, (standing, results) in enumerate(scored):
         _fill_in(standing, results, has_winners)
         above, leader = scored[index - 1][0], scored[0][1]
-        standing.rank = above.rank if index and above.mean == standing.mean else index + 1
+        is_tied = index and math.isclose(scored[index - 1][1].mean, results.mean, abs_tol=1e-12)
+        standing.rank = above.rank if is_tied else index + 1
         gaps = results.team.returns - leader.team.returns
         if index and not np.isnan(gaps).all():
             standing.behind = float(np.nanmean(gaps))
