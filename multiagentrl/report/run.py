@@ -135,7 +135,8 @@ def _results(teams: list[_Team]) -> list[Html]:
     cards = []
     for team in teams:
         if team.test.outcomes:
-            score = "No rewards sent" if team.mean is None else estimate(team.mean, team.ci95)
+            ci95 = team.ci95 or None  # identical returns say nothing about their spread
+            score = "No rewards sent" if team.mean is None else estimate(team.mean, ci95)
             notes = [counted(team.test.returns.games, "game")]
             notes += [f"{share(team.test.wins.mean)} won"] * bool(team.test.wins.mean)
             notes += [counted(team.test.illegal, "illegal action")] * bool(team.test.illegal)

@@ -1,6 +1,7 @@
 """Entries face the same conditions, answer only for their own faults, and get honest intervals."""
 
 import csv
+import dataclasses
 import os
 import re
 import sys
@@ -8,9 +9,8 @@ import tomllib
 
 import pytest
 
-from multiagentrl.launch.compare import input_files
-from multiagentrl.launch.compare.entries import Comparison
-from multiagentrl.launch.compare.runner import compare
+from multiagentrl.launch.compare import input_files, runner
+from multiagentrl.launch.compare.entries import Comparison, list_entries
 from multiagentrl.launch.settings import Settings
 from tests.support.processes import cli
 from tests.support.trials import rankings
@@ -68,7 +68,7 @@ def tournament(game, tmp_path):
     def play(seeker, sources=(), seeds=(), time_limit=None, **options):
         settings = Settings(game, options, agents_from=[str(tmp_path / "class"), *sources])
         comparison = Comparison(settings, [("seeker", seeker)], seeds=seeds, team="hider")
-        [ranking] = compare(comparison, tmp_path / "out", time_limit=time_limit)[1]["rankings"]
+        [ranking] = runner.compare(comparison, tmp_path / "out", time_limit=time_limit)[1]["rankings"]
         return {entry["agent"]: entry for entry in ranking["entries"]}
 
     return play
@@ -97,12 +97,25 @@ def test_an_opponent_that_learns_unannounced_is_as_untrained_against_every_entry
     assert entries["keen.py"]["mean"] == entries["plain.py"]["mean"] < 0
 
 
-def test_a_slow_built_in_agent_shortens_learning_for_every_entry(tmp_path):
-    agents = ("--agent=search:nodes=100", "--agent=cautious", "--set=layout=small")
-    printed = cli("compare", "pacman", *agents, "--test-games=2", "--out", tmp_path).stdout
-    [(learn_games, _)] = conditions(tmp_path)
-    assert learn_games == 300
-    assert "Learning lasts 300 games" in printed
+def test_a_slow_built_in_agent_shortens_learning_for_every_entry(tournament, tmp_path, monkeypatch):
+    def with_slow_built_in(comparison):  # the real one, Pac-Man's `search`, is too slow for a test
+        team, entries = list_entries(comparison)
+        return team, [dataclasses.replace(entry, is_built_in=entry.label == "slow.py") for entry in entries]
+
+    monkeypatch.setattr(runner, "list_entries", with_slow_built_in)
+    write_agent(tmp_path / "class/plain.py")
+    write_agent(tmp_path / "class/slow.py", attributes="learns, learn_games = False, 32")
+    tournament("q-learning")
+    assert conditions(tmp_path / "out") == {(32, 2)}
+    assert "Learning lasts 32 games, with 2 games in flight." in (tmp_path / "out/report.html").read_text(
+        "utf-8"
+    )
+
+
+def test_only_the_packages_own_agents_count_as_built_in(game, tmp_path):
+    settings = Settings(game, agents_from=[write_agent(tmp_path / "rival.py")])
+    _, entries = list_entries(Comparison(settings, [("", "random"), ("", "Rival")]))
+    assert [entry.is_built_in for entry in entries] == [True, False]
 
 
 @pytest.mark.parametrize(
