@@ -1,10 +1,12 @@
 """Loops that run at array speed: compiled by Numba on first use, and cached between runs."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import logging
-import tempfile
+import pickle
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -12,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 import platformdirs
-from numba.core import event
+from numba.core import caching, event, serialize
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
@@ -22,6 +24,7 @@ Result = TypeVar("Result")
 # Without its runtime Numba counts no references, which cost more than most kernels' own work.
 # The price is that compiled code cannot allocate: callers pass every array in.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CACHE_FORMAT = 2
 
 cpu_target.target_context.refresh()  # a first kernel would do it, while the other process waits
 
@@ -37,6 +40,8 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     Each new dtype, memory layout or read-only flag among its arguments compiles it again.
     """
+    if numba.config.DISABLE_JIT:
+        return function
     dispatcher = numba.njit(**_OPTIONS)(function)
     started = False
 
@@ -59,7 +64,7 @@ def _fingerprint(function: Callable[..., Any]) -> str:
 
     It reads the code as loaded, since the files may have changed since then.
     """
-    parts: list[object] = [_OPTIONS]
+    parts: list[object] = [_CACHE_FORMAT, _OPTIONS]
     reached = [function]
     for caller in reached:
         code = caller.__code__
@@ -77,16 +82,37 @@ def _fingerprint(function: Callable[..., Any]) -> str:
 
 
 def _cache_in(folder: Path, dispatcher: Any) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return  # Numba would fall back on a folder that misses changes in other files
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        dispatcher.enable_caching()
+        cache = caching.FunctionCache(dispatcher.py_func)
+    except RuntimeError:  # no folder at all can be written
+        return
     finally:
         numba.config.CACHE_DIR = usual
+    if Path(cache.cache_path).is_relative_to(folder):  # Numba's fallbacks miss changes in other files
+        cache._cache_file = _CheckedFiles(cache._cache_file)
+        dispatcher._cache = cache
+
+
+class _CheckedFiles:
+    """Numba's cache files with a checksum, since it runs whatever they hold. A failure costs a compile."""
+
+    def __init__(self, files: Any) -> None:
+        self._files = files
+
+    def load(self, key: object) -> Any:
+        try:
+            checksum, data = self._files.load(key) or (None, None)
+            return pickle.loads(data) if data and zlib.crc32(data) == checksum else None
+        except Exception:  # a damaged pickle can raise any kind
+            with contextlib.suppress(OSError):
+                self._files.flush()  # saving reads the index too
+            return None
+
+    def save(self, key: object, compiled: object) -> None:
+        data = serialize.dumps(compiled)
+        with contextlib.suppress(Exception):
+            self._files.save(key, (zlib.crc32(data), data))
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
