@@ -10,11 +10,11 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has a plus-minus sign
-    from multiagentrl.cli.app import app
-    from multiagentrl.common.errors import MultiagentError, UsageError
+    from typer.main import get_command
 
-    try:
-        app(prog_name="multiagentrl")
-    except MultiagentError as error:
-        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+    from multiagentrl.cli.app import app
+    from multiagentrl.cli.failures import reported
+
+    command = get_command(app)
+    command.invoke = reported()(command.invoke)  # type: ignore[method-assign]
+    command(prog_name="multiagentrl")

@@ -151,3 +151,19 @@ def test_importing_core_loads_nothing_heavy():
     heavy = "{'numba', 'torch', 'rich', 'typer', 'gymnasium', 'starlette'}"
     code = f"import sys, multiagentrl.core; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(f"{name} PATH" for name in ("run", "watch", "report", "resume", "new", "check", "key")),
+        "run PATH.py",
+        "run vacuum --policy PATH",
+        "run vacuum --agents-from PATH.py",
+        "run wumpus --set worlds=PATH",
+        "controller --key PATH",
+        "compare vacuum --out PATH",
+    ],
+)
+def test_a_path_that_is_too_long_is_a_clear_error(refused, arguments):
+    assert "File name too long" in refused(*arguments.replace("PATH", "x" * 300).split())
