@@ -6,6 +6,7 @@ x-common: &common
     context: .
     args:
       EXTRAS: ${EXTRAS:-}
+      TORCH_INDEX: ${TORCH_INDEX-https://download.pytorch.org/whl/cpu}
   init: true
   user: "0" # only until the entry point has become the owner of ./runs
   stop_grace_period: 30s # to reach a checkpoint

@@ -30,6 +30,8 @@ def load(path: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise
+        is_too_new = error.name == "pettingzoo" and sys.version_info >= (3, 15)
+        require(not is_too_new, "this needs PettingZoo, which installs only on Python 3.14 or earlier")
         extra = _EXTRAS[error.name]
         raise UsageError(
             f'this needs {error.name}: run `pip install ".[{extra}]"` in a clone of multiagentrl'
