@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 _TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
-_ESTABLISHED = "01"  # a socket that its process has closed is listed as root's
+_ESTABLISHED = 1
 _READINGS = 3  # a table that changes while it is read can skip a row
 
 
@@ -21,6 +21,8 @@ def is_from_owner(connection: socket.socket) -> bool:
     with contextlib.suppress(OSError):  # it has closed already
         peer, own = _spellings(connection.getpeername()), _spellings(connection.getsockname())
         for _ in range(_READINGS):
+            if connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _ESTABLISHED:
+                return False  # reading the tables in vain would hold up those who connect next
             if (account := _account_of(peer, own)) is not None:
                 return account in (0, os.geteuid())
         return "microsoft" in os.uname().release.lower()  # WSL does not list the sockets of Windows
@@ -28,10 +30,11 @@ def is_from_owner(connection: socket.socket) -> bool:
 
 
 def _account_of(local: set[str], remote: set[str]) -> int | None:
+    """Only an established socket counts, since one that its process has closed is listed as root's."""
     for table in filter(Path.exists, _TABLES):
         with table.open() as rows:
             for row in map(str.split, rows):
-                if row[1] in local and row[2] in remote and row[3] == _ESTABLISHED:
+                if row[1] in local and row[2] in remote and int(row[3], 16) == _ESTABLISHED:
                     return int(row[7])
     return None
 

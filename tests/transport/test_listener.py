@@ -91,6 +91,14 @@ def test_a_request_that_another_account_left_behind_is_not_taken_for_the_owners(
         assert listener.receive(False) is None
 
 
+def test_a_burst_of_connections_that_close_at_once_shuts_nobody_out(listener):
+    for _ in range(1200):  # their events are more than a monitor holds
+        socket.create_connection(("127.0.0.1", int(listener.endpoint.rpartition(":")[2]))).close()
+    with connected(listener.endpoint) as client:
+        client.send(b"request")
+        assert next_request(listener)[1] == b"request"
+
+
 def test_with_a_key_any_account_is_served(tmp_path):
     create_key(tmp_path / "key")
     key = read_key(tmp_path / "key")

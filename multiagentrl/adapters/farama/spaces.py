@@ -97,7 +97,7 @@ def mask_reader(space: spaces.Space[Any]) -> Callable[[Any, Any], list[Any] | No
 
 def _is_flat(mask: Any, length: int) -> bool:
     if isinstance(mask, np.ndarray):
-        return mask.shape == (length,) and mask.dtype != object
+        return bool(mask.shape == (length,) and mask.dtype != object)
     return isinstance(mask, Sequence) and len(mask) == length and all(map(np.isscalar, mask))
 
 
