@@ -1,8 +1,11 @@
 """The commands about a controller that stands alone: controller, status and key."""
 
-import logging
+import contextlib
+import functools
+import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +13,8 @@ from typer import Argument, Option
 
 from multiagentrl.cli import options as opt
 
-_RATE_SECONDS = 0.5  # between the two looks that a rate is taken from
+_RATE_SECONDS = 0.25  # between the two looks that a rate is taken from
+_STUCK_SECONDS = 2.0  # at one request, after which an experiment is pointed out
 
 
 def controller(
@@ -25,31 +29,46 @@ def controller(
         float,
         Option("--checkpoint-seconds", metavar="SECONDS", min=0, help="The least time between checkpoints."),
     ] = 5.0,
+    max_experiments: Annotated[
+        int,
+        Option("--max-experiments", metavar="N", min=1, help="How many may run at once, each in a process."),
+    ] = 256,
 ) -> None:
     """Host agents for any number of adapters, until Ctrl-C or SIGTERM."""
-    from multiagentrl.controller.server import serve
     from multiagentrl.launch.children import on_stop_signals
-    from multiagentrl.launch.hosting import controller_config
+    from multiagentrl.launch.hosting import controller_config, log_to_stderr
     from multiagentrl.launch.settings import Settings
     from multiagentrl.launch.simulators import agent_sources
     from multiagentrl.transport.keys import read_key
-    from multiagentrl.transport.listener import Listener
+    from multiagentrl.transport.selecting import SelectableListener
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("multiagentrl").setLevel(logging.INFO)
-    sources = agent_sources(Settings(None, agents_from=agents_from or []))
-    config = controller_config(str(out), sources, single_run=False, checkpoint_seconds=checkpoint_seconds)
+    log_to_stderr()
+    config: dict[str, Any] = {
+        "out": str(out),
+        "sources": agent_sources(Settings(None, agents_from=agents_from or [])),
+        "single_run": False,
+        "checkpoint_seconds": checkpoint_seconds,
+    }
     stop = threading.Event()
+    with contextlib.closing(SelectableListener(bind, None if key is None else read_key(key))) as listener:
+        serve: Callable[[threading.Event], None]
+        if sys.platform == "win32":  # it cannot fork, so its experiments share this process
+            from multiagentrl.controller import server
 
-    def on_signal(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
+            serve = functools.partial(server.serve, controller_config(**config), listener)
+        else:
+            from multiagentrl.launch.standalone.router import Router
 
-    with on_stop_signals(on_signal):
-        listener = Listener(bind, None if key is None else read_key(key))
-        print(f"Listening on {listener.endpoint}", flush=True)
-        serve(config, listener, stop)
+            serve = Router(listener, config, max_experiments).serve
+
+        def on_signal(*_: object) -> None:
+            if stop.is_set():
+                raise KeyboardInterrupt
+            stop.set()
+
+        with on_stop_signals(on_signal):
+            print(f"Listening on {listener.endpoint}", flush=True)
+            serve(stop)
 
 
 def status(
@@ -62,7 +81,6 @@ def status(
     """Show what a controller is doing. Exits with 1 if it is not alive."""
     from multiagentrl.adapters.client import Client
     from multiagentrl.cli.tables import print_table
-    from multiagentrl.common.errors import LinkError
     from multiagentrl.launch.hosting import Address, connected
     from multiagentrl.messages.requests import StatusMessage
 
@@ -72,16 +90,10 @@ def status(
             client.queue(StatusMessage())
             return client.exchange()[0], time.monotonic()
 
-    try:
-        now, ended = before, started = look()
-        if before.experiments:
-            time.sleep(_RATE_SECONDS)
-            now, ended = look()
-    except LinkError as error:
-        if not isinstance(error.__context__, TimeoutError):
-            raise
-        print(f"The controller at {connect} is alive, and busy with a long update.")
-        return
+    now, ended = before, started = look()
+    if before.experiments:
+        time.sleep(_RATE_SECONDS)
+        now, ended = look()
     print(f"multiagentrl {now.version} at {connect}: {len(now.experiments)} running.")
     earlier = {(one["folder"], one["phase"]): one["steps"] for one in before.experiments}
     rows = []
@@ -91,6 +103,9 @@ def status(
         rows.append([one["folder"], one["simulator"], one["phase"], f"{one['progress']:.0%}", *counts])
     if rows:
         print_table(["Run", "Simulator", "Phase", "Done", "Games", "Steps", "Steps/s", "Adapters"], rows, 3)
+    for one in now.experiments:
+        if (seconds := one.get("busy_seconds", 0)) > _STUCK_SECONDS:
+            print(f"{one['folder']} has not answered for {seconds:,.0f} s: an agent is stuck, or slow.")
 
 
 def key(file: Annotated[Path, Argument(metavar="FILE", help="Where to write it.")]) -> None:

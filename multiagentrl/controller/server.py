@@ -1,43 +1,102 @@
-"""Serves a controller on a socket until asked to stop."""
+"""Serves adapters from one process, as the private controller of a run does."""
 
-import logging
 import threading
 import time
+from typing import Any
 
-from multiagentrl.controller.controller import Controller
-from multiagentrl.controller.experiment import Config
+from multiagentrl.common.errors import ProtocolError
+from multiagentrl.controller.experiment import Config, Experiment
+from multiagentrl.controller.experiments import Experiments
+from multiagentrl.controller.peers import RECONNECT_SECONDS, Peer, Peers, Probe, error_reply
+from multiagentrl.controller.session import Session
+from multiagentrl.messages.codec import Decoder, Encoder
+from multiagentrl.messages.envelope import unseal
+from multiagentrl.messages.order import Stage
 from multiagentrl.transport.listener import Listener
 
-log = logging.getLogger("multiagentrl.controller")
+# After a stop, how long adapters have to hear of it before their experiments are saved without them.
+# It is well within the time after which a child process is killed.
+_STOP_SECONDS = 1.5
+_SWEEP_SECONDS = 1.0
 
-STOP_SECONDS = 7.0  # for running experiments to reach the end of a block, where a checkpoint is exact
-RETURN_SECONDS = 20.0  # for a disconnected adapter to come back
-_TIDY_SECONDS = 1.0
+
+class _LocalPeer(Peer):
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(name)
+        self.session = session
+
+    @property
+    def shares_experiment(self) -> bool:
+        experiment = self.session.experiment
+        return experiment is not None and len(experiment.hands) > 1
+
+
+class Server:
+    """Request bytes in, and reply bytes out."""
+
+    def __init__(self, config: Config, probe: Probe, reconnect_seconds: float) -> None:
+        self.experiments = Experiments(config, self._free_if_deserted)
+        self._decode, encoder = Decoder().decode, Encoder()
+        self._peers = Peers(
+            lambda name: _LocalPeer(name, Session(self.experiments, encoder)), probe, reconnect_seconds
+        )
+
+    def handle(self, request: bytes, route: Any) -> bytes | None:
+        name, number = "", 0
+        try:
+            name, number, messages = unseal(self._decode(request))
+            peer = self._peers.find(name, number)
+        except ProtocolError as error:
+            return error_reply(name, number, error)
+        session, peer.route = peer.session, route
+        if number != peer.received + 1:
+            return peer.earlier_reply(number)
+        peer.received = number
+        reply = peer.seal(number, session.encode(session.answer(messages)))
+        peer.record_reply(reply)
+        if session.stage is Stage.CLOSED:
+            self._peers.close(peer)
+        return reply
+
+    def _free_if_deserted(self, experiment: Experiment) -> None:
+        own = [peer for peer in self._peers.open.values() if peer.session.experiment is experiment]
+        for peer in self._peers.take_if_all_gone(own):
+            peer.session.close()
+
+    def sweep(self) -> None:
+        """Save and free what vanished adapters have left."""
+        for peer in self._peers.take_vanished(at_once=self.experiments.is_stopping):
+            peer.session.close()
+        self.experiments.forget_finished()
+
+    def close(self) -> None:
+        while self._peers.open:
+            self._peers.open.popitem()[1].session.close()
 
 
 def serve(
-    config: Config, listener: Listener, stop: threading.Event, return_seconds: float = RETURN_SECONDS
+    config: Config, listener: Listener, stop: threading.Event, reconnect_seconds: float = RECONNECT_SECONDS
 ) -> None:
-    controller = Controller(config, listener.probe, return_seconds)
+    """Until `stop` is set."""
+    server = Server(config, listener.probe, reconnect_seconds)
     deadline = None
-    next_tidy, busy = 0.0, False
+    next_sweep, busy = 0.0, False
     try:
         while True:
             received = listener.receive(busy)
             if busy := received is not None:
                 route, request = received
-                if (reply := controller.handle(request, route)) is not None:
+                if (reply := server.handle(request, route)) is not None:
                     listener.send(route, reply)
             now = time.monotonic()
             if deadline is None and stop.is_set():
-                log.info("stopping")
-                controller.experiments.ask_to_stop()
-                deadline, next_tidy = now + STOP_SECONDS, now
-            if now >= next_tidy:
-                controller.tidy()
-                next_tidy = now + _TIDY_SECONDS
-            if deadline is not None and (now > deadline or not controller.experiments.running):
+                server.experiments.ask_to_stop()
+                deadline, next_sweep = now + _STOP_SECONDS, now
+            if now >= next_sweep:
+                server.sweep()
+                next_sweep = now + _SWEEP_SECONDS
+            if deadline is not None and (now > deadline or not server.experiments.running):
                 return
     finally:
-        controller.close()
+        server.close()
         listener.close()

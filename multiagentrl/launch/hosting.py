@@ -113,6 +113,14 @@ def preload(game: str) -> None:
             gc.enable()
 
 
+def log_to_stderr() -> None:
+    """The log of a controller that stands alone."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger("multiagentrl")
+    log.setLevel(logging.INFO)
+    log.propagate = True
+
+
 def _quieten_controller() -> None:
     """The adapter beside it reports the same events."""
     logging.getLogger("multiagentrl.controller").setLevel(logging.ERROR)

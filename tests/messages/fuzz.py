@@ -14,7 +14,7 @@ import atheris
 
 with atheris.instrument_imports(include=["multiagentrl"]):
     from multiagentrl.common.errors import MultiagentError
-    from multiagentrl.controller.controller import Controller
+    from multiagentrl.controller.server import Server
     from multiagentrl.launch.hosting import controller_config
     from multiagentrl.launch.settings import read_settings
     from multiagentrl.messages.codec import Decoder, decode, encode
@@ -53,7 +53,7 @@ def main(target, scratch):
     def requests(data):
         config = controller_config(str(scratch / "runs"), [], single_run=False)
         config.write_report = lambda folder: None
-        with contextlib.closing(Controller(config, lambda *_: True, 0)) as controller:
+        with contextlib.closing(Server(config, lambda *_: True, 0)) as controller:
             reply = decode(controller.handle(data, None) or encode({"messages": [{}]}))
         shutil.rmtree(scratch / "runs", ignore_errors=True)
         assert reply["messages"][0].get("code") != "failed", reply
