@@ -1,6 +1,6 @@
 """The endurance trials of docs/running.md at full size. Each raises if it fails.
 
-python -m benchmarks.endurance [cuts] [kills] [flood] [crowd] [churn] [cluster] [workers]
+python -m benchmarks.endurance [cuts] [kills] [slow] [flood] [crowd] [churn] [cluster] [workers]
 """
 
 import contextlib
@@ -46,9 +46,16 @@ def _workers(folder):
     return f"{rate(8) / rate(1):.2f} times"
 
 
+def _slow(folder):
+    """The most work that one interruption lost, when a step takes 10 ms and saves are a second apart."""
+    lost = trials.interrupt_slow_run(folder, 50, save_seconds=1, pause=0.01)
+    return "Most work lost: " + "; ".join(f"{kind}, {steps / 100:.2f} s" for kind, steps in lost.items())
+
+
 TRIALS = {
     "cuts": lambda controller, folder: trials.cut_links(controller, folder, 200),
     "kills": lambda controller, folder: trials.kill_and_resume(folder, 50, slowly=False),
+    "slow": lambda controller, folder: _slow(folder),
     "flood": lambda controller, folder: trials.flood(controller, folder, 100_000),
     "crowd": lambda controller, folder: trials.crowd(controller, folder, 200),
     "churn": lambda controller, folder: trials.churn(controller, 2000),

@@ -1,6 +1,7 @@
 """No process outlives its owner."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -72,3 +73,22 @@ def test_values_of_any_size_pass_both_ways_in_order_until_the_child_is_asked_to_
     child.ask_to_stop()
     assert [child.next_answer() for _ in range(4)] == [*map(repr, values), True]
     child.close()
+
+
+def test_a_stop_deadline_ends_a_process_that_cannot_run_its_signal_handler():
+    script = """
+from multiagentrl.launch.children import stop_deadline
+with stop_deadline(0.1):
+    print(flush=True), sum(range(10**13))
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as stuck:
+        try:
+            process = psutil.Process(stuck.pid)
+            stuck.stdout.readline()
+            before = process.cpu_times().user
+            wait_until(lambda: process.cpu_times().user > before + 0.05)
+            stuck.send_signal(signal.SIGINT)
+            assert "an agent is stuck" in stuck.communicate(timeout=30)[1]
+        finally:
+            stuck.kill()

@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 AGENTS = Path(__file__).with_name("agents.py")
 CORRIDOR = Path(__file__).with_name("corridor.py")
+LOGGED_WALK = Path(__file__).with_name("logged_walk.py")
 
 
 def command(*arguments):
@@ -34,8 +35,8 @@ def cli(*arguments, cwd=None, env=None, code=0):
     return done
 
 
-def start(*arguments, slowly=False, **settings):
-    settings["env"] = os.environ | {"CORRIDOR_PAUSE": str(0.001 * slowly)}
+def start(*arguments, slowly=False, variables=None, **settings):
+    settings["env"] = os.environ | {"CORRIDOR_PAUSE": str(0.001 * slowly)} | (variables or {})
     return subprocess.Popen(
         command(*arguments), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **settings
     )

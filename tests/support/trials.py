@@ -1,12 +1,15 @@
 """Endurance trials. The tests run them small, and benchmarks/endurance.py at full size."""
 
+import contextlib
 import json
 import random
+import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
@@ -16,7 +19,19 @@ import multiagentrl
 from multiagentrl import core
 from multiagentrl.storage.run_folder import RunFolder
 from tests.support.corridor import Corridor
-from tests.support.processes import AGENTS, CORRIDOR, ControllerProcess, cli, games_bytes, start, wait_until
+from tests.support.logged_walk import LoggedWalk
+from tests.support.processes import (
+    AGENTS,
+    CORRIDOR,
+    LOGGED_WALK,
+    ControllerProcess,
+    cli,
+    games,
+    games_bytes,
+    has_ended,
+    start,
+    wait_until,
+)
 from tests.support.relay import CuttingRelay
 from tests.support.wire import Wire, envelope, message, opening
 
@@ -53,6 +68,7 @@ def kill_and_resume(folder, kills, seed=0, slowly=True):
                 wait_until(lambda goal=goal: written() >= goal)
                 time.sleep(rng.random() / 50)
                 if kill % 2 == 0:  # otherwise only the adapter dies, and the next finds its experiment
+                    _interrupt(psutil.Process(controller.process.pid), signal.SIGKILL, whole_family=True)
                     controller = controller.kill()
                 assert run.is_unfinished
             finally:
@@ -69,6 +85,68 @@ def kill_and_resume(folder, kills, seed=0, slowly=True):
         RunFolder(whole.folder).policy_files()["walker"].read_bytes()
         == run.policy_files()["walker"].read_bytes()
     )
+
+
+# Who gets which signal. Only `controller` has --checkpoint-seconds, so it takes the kills that nothing
+# survives; the private controller of `resume` saves when it sees its owner die.
+_INTERRUPTIONS = {
+    "controller killed": ("controller", signal.SIGKILL),
+    "controller stopped": ("controller", signal.SIGTERM),
+    "resume killed": ("resume", signal.SIGKILL),
+    "resume stopped": ("resume", signal.SIGINT),
+}
+
+
+def interrupt_slow_run(folder, interruptions, save_seconds=1.0, pause=0.01, seed=0):
+    """Kills or stops a slow simulator's experiment at random moments, and resumes it each time.
+
+    Asserts that games.csv ends with each game once. Returns, for each kind of interruption, the most
+    simulator steps that one lost. A step is lost if its game is played again, as those in flight are.
+    """
+    rng, run, log = random.Random(seed), folder / "runs" / "slow", folder / "steps.log"
+    longest_wait = 3 * save_seconds
+    count = int(interruptions * (longest_wait + 5) / pause / LoggedWalk.STEPS)
+    settings = ("--agent", "q-learning", "--learn-games", count, "--test-games", 10, "--parallel", 2)
+    variables = {"WALK_LOG": str(log), "WALK_PAUSE": str(pause)}
+    kinds = ["controller killed", *rng.choices(list(_INTERRUPTIONS), k=interruptions - 1)]
+    played = []  # between interruptions: the steps of each learn game
+    for kind in kinds:
+        target, fate = _INTERRUPTIONS[kind]
+        log.write_text("")
+        with contextlib.ExitStack() as stack:
+            command, controller = ("resume", run), None
+            if target == "controller":
+                controller = ControllerProcess(run.parent, "--checkpoint-seconds", save_seconds)
+                stack.callback(controller.kill)
+                command = ("adapter", LOGGED_WALK, "--connect", controller.endpoint, "--name", run.name)
+                command += settings
+            adapter = stack.enter_context(start(*command, variables=variables))
+            stack.callback(adapter.kill)
+            wait_until(lambda adapter=adapter: log.stat().st_size or adapter.poll() is not None)
+            time.sleep(rng.uniform(0, longest_wait))
+            assert adapter.poll() is None, adapter.stderr.read()
+            victim = controller.process if controller else adapter
+            _interrupt(psutil.Process(victim.pid), fate, whole_family=kind == "controller killed")
+        played.append(Counter(log.read_text().split()))
+    log.write_text("")
+    cli("resume", run, env=variables | {"WALK_PAUSE": "0"})
+    played.append(Counter(log.read_text().split()))
+    for phase, expected in (("learn", count), ("test", 10)):
+        assert sorted(int(row["game"]) for row in games(run, phase=phase)) == list(range(expected))
+    lost = {}
+    for at, kind in enumerate(kinds):
+        again = set().union(*played[at + 1 :])
+        lost[kind] = max(lost.get(kind, 0), sum(played[at][game] for game in again))
+    return lost
+
+
+def _interrupt(process, fate, whole_family):
+    """Signals the process, and waits until it and all its descendants have ended."""
+    family = [*process.children(recursive=True), process]
+    for member in family if whole_family else [process]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.send_signal(fate)
+    wait_until(lambda: all(map(has_ended, family)))
 
 
 def _bad_request(rng, wire):
@@ -135,9 +213,12 @@ def crowd(controller, folder, adapters):
 
 
 def churn(controller, experiments):
-    """The controller's memory in bytes and its descriptors, after each half of many short experiments."""
+    """Runs many short experiments, and asserts that they leave no process behind.
+
+    Returns the memory in bytes and the descriptors of the controller's own processes, after each half.
+    """
     process, readings = psutil.Process(controller.process.pid), []
-    idle_descriptors = process.num_fds()
+    idle_descriptors, family = process.num_fds(), [process, *process.children(recursive=True)]
     for _ in range(2):
         for _ in range(experiments // 2):
             with Wire(controller.endpoint) as wire:
@@ -145,7 +226,8 @@ def churn(controller, experiments):
                 wire.ask(message("StartGame"), message("State", agent_id=0, state=0))
                 assert wire.ask(message("FinishGame"), message("FinishExperiment"))[0]["finished"]
         wait_until(lambda: process.num_fds() == idle_descriptors, 30)
-        readings.append((process.memory_info().rss, process.num_fds()))
+        wait_until(lambda: len(process.children(recursive=True)) == len(family) - 1, 30)
+        readings.append((sum(one.memory_info().rss for one in family), sum(one.num_fds() for one in family)))
     return readings
 
 

@@ -16,9 +16,11 @@ import time
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from multiagentrl import catalog
 from multiagentrl.common.errors import require
-from multiagentrl.common.loading import load
+from multiagentrl.common.loading import load, plugins
 from multiagentrl.launch.child_main import GRACE_SECONDS
 from multiagentrl.launch.children import Child, answer, describe_exit, kill_group
 from multiagentrl.launch.hosting import controller_config, log_to_stderr
@@ -75,8 +77,7 @@ def _serve(task: dict[str, Any], stop: threading.Event) -> None:
     os.close(task["output"])
     logging.getLogger("multiagentrl").handlers.clear()
     log_to_stderr()
-    for module in ("multiagentrl.controller.registry", "multiagentrl.report"):
-        importlib.import_module(module)
+    _preload()
     if task["check_agents"]:
         if not (checker := os.fork()):
             controller_config(**task["config"])
@@ -100,6 +101,13 @@ def _serve(task: dict[str, Any], stop: threading.Event) -> None:
     _start_worker(*(socket.socket(fileno=descriptor) for descriptor in descriptors), config=task["config"])
 
 
+def _preload() -> None:
+    """What nearly every worker would otherwise import or look up for itself."""
+    for module in ("multiagentrl.core", "multiagentrl.report", "filelock", "numpy.ma"):
+        importlib.import_module(module)
+    plugins("agents")
+
+
 def _start_worker(channel: socket.socket, lifeline: socket.socket, config: dict[str, Any]) -> None:
     os.setsid()  # the server's end is not this experiment's
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -108,6 +116,7 @@ def _start_worker(channel: socket.socket, lifeline: socket.socket, config: dict[
         _supervise(worker, lifeline)
     os.setpgid(0, 0)
     lifeline.close()
+    np.random.seed()  # as in a new interpreter; `random` does this by itself
     with channel:
         channel.set_inheritable(False)
         work(channel, config)

@@ -188,8 +188,9 @@ class ExperimentProcess:
         if self._activity:
             experiments = decode(self._activity)["experiments"]
         else:  # its agents are still being made
-            counts = {"progress": 0.0, "games": 0, "steps": 0, "adapters": len(self.peers)}
+            counts = {"progress": 0.0, "games": 0, "steps": 0}
             folder = self.name or self._simulator
             experiments = [{"folder": folder, "simulator": self._simulator, "phase": "starting", **counts}]
         busy_seconds = 0.0 if self._busy_since is None else time.monotonic() - self._busy_since
-        return [experiment | {"busy_seconds": busy_seconds} for experiment in experiments]
+        known_here = {"adapters": len(self.peers), "busy_seconds": busy_seconds}
+        return [experiment | known_here for experiment in experiments]
