@@ -98,7 +98,8 @@ def _serve(task: dict[str, Any], stop: threading.Event) -> None:
                     break
             for descriptor in descriptors:
                 os.close(descriptor)
-    _start_worker(*(socket.socket(fileno=descriptor) for descriptor in descriptors), config=task["config"])
+    channel, lifeline = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+    _start_worker(channel, lifeline, task["config"])
 
 
 def _preload() -> None:

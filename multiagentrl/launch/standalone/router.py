@@ -62,7 +62,7 @@ class Router:
         self._processes: list[ExperimentProcess] = []  # the oldest first
         self._decode, encoder = Decoder().decode, Encoder()
         self._openings = _Openings(
-            controller_config(**config | {"sources": []}),
+            controller_config(config["out"], sources=[]),
             lambda: [experiment for process in self._processes for experiment in process.activity()],
         )
         self._peers = Peers(
@@ -108,7 +108,8 @@ class Router:
                 key.data(events)
 
     def _handle(self, route: Route, request: bytes) -> None:
-        name, number, messages = "", 0, []
+        name, number = "", 0
+        messages: list[Any] = []
         try:
             address = _read_address(request)
             peer = address and self._peers.open.get(address[0])
