@@ -38,8 +38,7 @@ class Child:
         """What a `quiet` child prints is dropped."""
         self._quiet = quiet
         self._outbox = queue.SimpleQueue[str | None]()
-        self._outbox.put(json.dumps(sys.path))
-        self.send(task)
+        first_lines = f"{json.dumps(sys.path)}\n{_as_line(task)}"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-X", "utf8", "-m", "multiagentrl.launch.child_main", function],
             stdin=subprocess.PIPE,
@@ -57,11 +56,13 @@ class Child:
         self._output_has_ended = False
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
+        with contextlib.suppress(OSError):  # it has died, which `next_answer` reports
+            print(first_lines, file=self._process.stdin, flush=True)
         threading.Thread(target=self._write_input, args=(self._process.stdin,), daemon=True).start()
 
     def send(self, value: Any) -> None:
         """Put a value in the child's `parent().inbox`. This never waits, even for a child that is stuck."""
-        self._outbox.put(Encoder().encode(value).hex())  # JSON would turn tuples into lists
+        self._outbox.put(_as_line(value))
 
     def _write_input(self, pipe: IO[str]) -> None:
         with contextlib.suppress(OSError), pipe:
@@ -126,6 +127,10 @@ class Child:
             kill_group(self._process.pid)
             self._process.kill()  # where there are no process groups
             self._process.wait()
+
+
+def _as_line(value: Any) -> str:
+    return Encoder().encode(value).hex()  # JSON would turn tuples into lists
 
 
 def kill_group(leader: int) -> None:

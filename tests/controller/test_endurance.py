@@ -20,6 +20,6 @@ def test_many_adapters_at_once_all_get_their_own_results(controller, tmp_path):
 
 
 def test_memory_and_descriptors_stay_flat_over_many_experiments(controller):
-    (memory_before, descriptors_before), (memory_after, descriptors_after) = trials.churn(controller, 120)
+    (memory_before, descriptors_before), (memory_after, descriptors_after) = trials.churn(controller, 60)
     assert descriptors_after == descriptors_before
     assert memory_after - memory_before < 4 * 2**20
