@@ -1,6 +1,8 @@
 """Trains the neural learners on standard tasks, through a controller over TCP, and prints test scores.
 
-python -m benchmarks.learning [--seeds N ...] [WORD ...]     only the tasks whose names hold a WORD
+python -m benchmarks.learning [--seeds N ...] [--in-process] [WORD ...]
+
+With WORDs, only the tasks whose names hold one. A controller in this process gives the same scores.
 """
 
 import argparse
@@ -61,21 +63,24 @@ TASKS = {
 }
 
 
-def measure(task, seed):
+def measure(task, seed, in_process):
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"seed": seed, "test_games": TEST_GAMES, "record": 0, "out": folder, "in_process": False}
-        return task.score(multiagentrl.run(task.simulator, **settings, **task.settings))
+        settings = {"seed": seed, "test_games": TEST_GAMES, "record": 0, "out": folder}
+        return task.score(
+            multiagentrl.run(task.simulator, in_process=in_process, **settings, **task.settings)
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--in-process", action="store_true")
     asked = parser.parse_args()
     print("| Task | Each seed | Median | Target | Met |\n|---|---|---|---|---|")
     for name, task in TASKS.items():
         if any(word.lower() in name for word in asked.words or [""]):
-            scores = [measure(task, seed) for seed in asked.seeds[: task.seed_count]]
+            scores = [measure(task, seed, asked.in_process) for seed in asked.seeds[: task.seed_count]]
             median, target = statistics.median(scores), task.target
             verdict = ["", ""] if target is None else [f"{target:g}", "yes" if median >= target else "no"]
             cells = [name, ", ".join(f"{score:.4g}" for score in scores), f"{median:.4g}", *verdict]

@@ -1,37 +1,14 @@
-"""The built-in networks, and the running statistics that scale their inputs."""
+"""Modules that go around a network: one for each agent, a learned deviation, and scaling of inputs."""
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh_, "relu": torch.relu_}
 
 
-class Perceptron(nn.Module):
-    """Fully connected layers, whose outputs start near zero."""
-
-    def __init__(self, sizes: Sequence[int], activation: str) -> None:
-        super().__init__()
-        layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
-        for layer in layers:
-            nn.init.orthogonal_(layer.weight, 0.01 if layer is layers[-1] else 2**0.5)
-            nn.init.zeros_(layer.bias)
-        self.layers = nn.ModuleList(layers)
-        self.activation, self._activate = activation, ACTIVATIONS[activation]
-        # Calling a layer as a module costs more than a small layer's arithmetic.
-        *self._hidden, self._last = [(layer.weight, layer.bias) for layer in layers]
-
-    def forward(self, rows: Tensor) -> Tensor:
-        for weight, bias in self._hidden:
-            rows = self._activate(functional.linear(rows, weight, bias))
-        return functional.linear(rows, *self._last)
-
-
-class PerMember(nn.Module):
-    """A network for each agent of a team. A row ends with the flags that say whose it is."""
+class PerAgent(nn.Module):
+    """A network for each agent of a team. A row ends with the one-hot flags that say whose it is."""
 
     def __init__(self, networks: Sequence[nn.Module], outputs: int) -> None:
         super().__init__()
@@ -46,8 +23,20 @@ class PerMember(nn.Module):
         return outputs
 
 
+class WithLogStd(nn.Module):
+    """Appends to a network's means a learned log standard deviation, which is the same in every state."""
+
+    def __init__(self, means: nn.Module, size: int, std: float) -> None:
+        super().__init__()
+        self.means = means
+        self.log_spread = nn.Parameter(torch.full((size,), math.log(std)))  # saved under this name
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.cat([self.means(rows), self.log_spread.expand(len(rows), -1)], 1)
+
+
 class Normaliser(nn.Module):
-    """Scales each column by the mean and variance of all that it was shown. Flags are left as they are."""
+    """Scales each column by its running mean and variance. A column of only 0s and 1s is left as it is."""
 
     count: Tensor
     mean: Tensor
@@ -57,6 +46,7 @@ class Normaliser(nn.Module):
     scale: Tensor
 
     def __init__(self, size: int, limit: float = 10.0) -> None:
+        """Scaled values are clipped to `limit` on either side."""
         super().__init__()
         self.limit = limit
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
@@ -69,10 +59,10 @@ class Normaliser(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         return (rows - self.shift).mul_(self.scale).clamp_(-self.limit, self.limit)
 
-    def undo(self, rows: Tensor) -> Tensor:
+    def invert(self, rows: Tensor) -> Tensor:
         return rows / self.scale + self.shift
 
-    def show(self, rows: Tensor) -> None:
+    def update(self, rows: Tensor) -> None:
         rows = rows.double()
         self.count += len(rows)
         mean = rows.mean(0)

@@ -1,15 +1,17 @@
-"""Adam on one flat buffer. With small networks, a call for each tensor would be most of the cost."""
+"""Adam on one flat tensor. With small networks, a call for each parameter would be most of the cost."""
 
 import math
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from multiagentrl.common.errors import AgentError
 
-_MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-5
-_STEPS_BETWEEN_SWEEPS = 128
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "weight_decay": 0.0}
+_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
+_STEPS_BETWEEN_FLUSHES = 128
 
 
 def diverged(what: str) -> NoReturn:
@@ -19,7 +21,7 @@ def diverged(what: str) -> NoReturn:
 
 
 def flatten(module: nn.Module) -> Tensor:
-    """Move the module's trainable parameters into one buffer, of which they become views."""
+    """Move the module's trainable parameters into one tensor, of which they become views."""
     parameters = _trainable(module)
     flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
     for parameter, view in zip(parameters, _views(flat, parameters), strict=True):
@@ -36,48 +38,40 @@ def _views(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
     return [piece.view_as(parameter) for piece, parameter in zip(pieces, parameters, strict=True)]
 
 
-class Adam:
-    def __init__(self, module: nn.Module, max_norm: float) -> None:
-        """A gradient longer than `max_norm` is shortened to it."""
-        self.weights, self._max_norm = flatten(module), max_norm
-        self._gradient, self._mean, self._square, self._root = (
-            torch.zeros_like(self.weights) for _ in range(4)
-        )
-        self._steps = 0
+class FlatAdam:
+    """PyTorch's fused Adam in its functional form: the class takes a second to import the compiler."""
+
+    def __init__(self, module: nn.Module, max_grad_norm: float) -> None:
+        self.weights, self._max_grad_norm = flatten(module), max_grad_norm
+        self._grad, self._exp_avg, self._exp_avg_sq = (torch.zeros_like(self.weights) for _ in range(3))
+        self._steps = self.weights.new_zeros(())
         parameters = _trainable(module)
-        for parameter, view in zip(parameters, _views(self._gradient, parameters), strict=True):
+        for parameter, view in zip(parameters, _views(self._grad, parameters), strict=True):
             parameter.grad = view
 
-    def descend(self, rate: float) -> None:
-        """Follow the gradient that has been gathered, and clear it."""
-        gradient = self._gradient
-        norm = math.sqrt(gradient.dot(gradient).item())
+    def step(self, learning_rate: float) -> None:
+        """Clip the gradient's norm, apply it, and zero it."""
+        grad, moments = self._grad, (self._exp_avg, self._exp_avg_sq)
+        norm = math.sqrt(grad.dot(grad).item())
         if not math.isfinite(norm):
             diverged("its gradients")
-        if norm > self._max_norm:
-            gradient.mul_(self._max_norm / norm)
-        self._steps += 1
-        self._mean.lerp_(gradient, 1 - _MEAN_DECAY)
-        self._square.lerp_(gradient.mul_(gradient), 1 - _SQUARE_DECAY)
-        gradient.zero_()
-        correction = math.sqrt(1 - _SQUARE_DECAY**self._steps)
-        torch.sqrt(self._square, out=self._root).add_(_EPSILON * correction)
-        self.weights.addcdiv_(
-            self._mean, self._root, value=-rate * correction / (1 - _MEAN_DECAY**self._steps)
-        )
-        if self._steps % _STEPS_BETWEEN_SWEEPS == 0:
+        if norm > self._max_grad_norm:
+            grad.mul_(self._max_grad_norm / norm)
+        adam([self.weights], [grad], [moments[0]], [moments[1]], [], [self._steps], lr=learning_rate, **_ADAM)
+        grad.zero_()
+        if self._steps.item() % _STEPS_BETWEEN_FLUSHES == 0:
             # An idle unit's moments decay into subnormal numbers, which are slow to compute with.
-            for moment in (self._mean, self._square):
+            for moment in moments:
                 moment.masked_fill_(moment.abs() < 1e-30, 0)
 
     def get_checkpoint(self) -> dict[str, Any]:
         return {
-            "steps": self._steps,
-            "mean": self._mean.numpy(force=True),
-            "square": self._square.numpy(force=True),
+            "steps": int(self._steps.item()),
+            "mean": self._exp_avg.numpy(force=True),
+            "square": self._exp_avg_sq.numpy(force=True),
         }
 
     def set_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._steps = checkpoint["steps"]
-        self._mean.copy_(torch.from_numpy(checkpoint["mean"]))
-        self._square.copy_(torch.from_numpy(checkpoint["square"]))
+        self._steps.fill_(checkpoint["steps"])
+        self._exp_avg.copy_(torch.from_numpy(checkpoint["mean"]))
+        self._exp_avg_sq.copy_(torch.from_numpy(checkpoint["square"]))

@@ -1,181 +1,191 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal
-from multiagentrl.agents.deep.distributions import Categorical, Gaussian, WithSpread, penalties
+from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead
 from multiagentrl.agents.deep.learner import NeuralLearner, require_room
-from multiagentrl.agents.deep.networks import Normaliser
-from multiagentrl.agents.deep.passes import passes_of
+from multiagentrl.agents.deep.networks import Normaliser, WithLogStd
 from multiagentrl.agents.deep.rollout import Rollout
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array, Box
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
+    """A row for each step. States, advantages and returns are normalised."""
+
     states: Tensor
-    penalties: Array
-    drawn: Array
-    log_chances: Array  # of what was drawn, at the time
-    advantages: Array
-    returns: Array
+    critic_states: Tensor
+    mask: Tensor  # flags for the legal actions
+    actions: Tensor  # continuous ones as they were sampled, before any bounds
+    old_log_prob: Tensor
+    advantages: Tensor
+    returns: Tensor
 
 
 @dataclass
-class PPO(NeuralLearner):
+class PPO(NeuralLearner[Batch]):
     """Proximal policy optimisation, for discrete or continuous actions."""
 
     rollout: int = 1024  # steps between updates, over all games and agents
     epochs: int = 8  # passes over a rollout
     batch: int = 256  # steps in one gradient
     trace: float = 0.95  # GAE's lambda
-    clip: float = 0.2  # how far from 1 the ratio of an action's new and old chances is rewarded
+    clip: float = 0.2  # the clip range of the probability ratio
     clip_falls: bool = False  # to zero over the learn phase
     value_weight: float = 0.5
     entropy_weight: float = 0.0
-    spread: float = 0.5  # of continuous actions at first, as a share of the way from the middle to a bound
+    spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
 
     parallel = 32
+    _network_name = "actor"
     _first_update_after = "rollout"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_shares("trace")
+        self._require_between(0, 1, "trace")
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread")
         require(self.entropy_weight >= 0, f"entropy_weight must be 0 or more, not {self.entropy_weight}")
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The clipped surrogate objective, the critic's squared error and an entropy bonus."""
+        clip = anneal(self.clip, 0.0, self.progress) if self.clip_falls else self.clip
+        distribution = self.policy.distribution(batch.states, batch.mask)
+        ratio = torch.exp(distribution.log_prob(batch.actions) - batch.old_log_prob)
+        clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
+        policy_loss = -torch.min(ratio * batch.advantages, clipped_ratio * batch.advantages).mean()
+        value_loss = mse_loss(self.critic(batch.critic_states).squeeze(1), batch.returns)
+        self.log_figures(policy_loss=policy_loss, value_loss=value_loss)
+        loss = policy_loss + self.value_weight * value_loss
+        return loss - self.entropy_weight * distribution.entropy().mean() if self.entropy_weight else loss
 
     def make_critic(self, inputs: int) -> nn.Module:
         """Override this for a critic, from (rows, inputs) to (rows, 1), that is unlike the actor."""
         return self.make_network(inputs, 1)
 
-    def prepare(self) -> None:
-        super().prepare()
-        size, seats = self._action_size, self.seat_count
-        self._distribution = Gaussian(self.actions) if isinstance(self.actions, Box) else Categorical()
-        is_box = isinstance(self.actions, Box)
-        self._last_outputs = np.zeros((seats, 2 * size if is_box else size), np.float32)
-        self._last_drawn: Array = np.zeros((seats, size), np.float32) if is_box else np.zeros(seats, np.int64)
-        self._pieces: list[Rollout] = []
-        self._gathered = 0
+    def _make_head(self) -> ActionHead:
+        if isinstance(self.actions, Box):
+            return GaussianHead(self.actions)
+        return DiscreteHead(len(self.actions or ()) or self.vocabulary, self.deterministic)
 
-    def _make_networks(self, inputs: int) -> dict[str, nn.Module]:
-        def make_actor() -> nn.Module:
-            network = self.make_network(inputs, self._action_size)
-            is_box = isinstance(self.actions, Box)
-            return WithSpread(network, self._action_size, self.spread) if is_box else network
-
-        seen = self._critic_columns + inputs
-        require_room("rollout", self.rollout, seen)
-        self._actor = self._for_team(make_actor, inputs, self._last_outputs.shape[1])
-        self._critic = self._for_team(lambda: self.make_critic(seen), seen, 1)
-        # The critic learns scaled returns, whatever the rewards' size.
-        self._returns = Normaliser(1, torch.inf)
-        normaliser = self._make_normaliser(seen)
-        return {"actor": self._actor, "critic": self._critic, "states": normaliser, "returns": self._returns}
-
-    def _build(self, state_size: int) -> None:
-        super()._build(state_size)
-        self._actor_passes = passes_of(self._actor, self._normaliser, self._critic_columns)
-        self._critic_passes = passes_of(self._critic, self._normaliser)
+    def _make_policy_network(self, inputs: int) -> nn.Module:
+        network = super()._make_policy_network(inputs)
+        is_continuous = isinstance(self._head, GaussianHead)
+        return WithLogStd(network, self._head.size, self.spread) if is_continuous else network
 
     @property
-    def _critic_columns(self) -> int:
-        """How many of a state's first columns only the critic sees."""
+    def _critic_only_size(self) -> int:
+        """How many columns `perceive` puts before the policy's inputs, for the critic alone."""
         return 0
 
+    def _make_learning_modules(self) -> dict[str, nn.Module]:
+        inputs = self._critic_only_size + self.policy.encoder.size
+        require_room("rollout", self.rollout, inputs)
+        self.critic = self._for_team(self.make_critic, inputs, 1)
+        self._return_normaliser = Normaliser(1, torch.inf)  # so that the size of rewards does not matter
+        self._critic_normaliser = self.policy.normaliser
+        modules = {"critic": self.critic, "returns": self._return_normaliser}
+        if self._critic_only_size:
+            modules["critic_states"] = self._critic_normaliser = self._make_normaliser(inputs)
+        return modules
+
+    def prepare(self) -> None:
+        super().prepare()
+        head, seats = self._head, self.seat_count
+        shape, dtype = ((seats, head.size), "f") if isinstance(head, GaussianHead) else ((seats,), "q")
+        self._last_outputs = np.zeros((seats, head.output_size), np.float32)
+        self._last_choices: Array = np.zeros(shape, dtype)
+        self._pieces: list[Rollout] = []
+        self._steps_gathered = 0
+
     def act(self, decisions: Decisions, explore: bool) -> Array:
-        outputs = self._outputs(self._actor_passes, decisions.states)
-        legal = self._all_flags(decisions.legal)
-        drawn = self._distribution.draw(outputs, legal, self.rng if explore else None)
-        self._last_outputs[decisions.seats], self._last_drawn[decisions.seats] = outputs, drawn
-        self._remember_actions(decisions.seats, drawn)
-        return self._distribution.action(drawn)
-
-    def learn(self, transitions: Transitions) -> None:
-        # The gradient is right only for what was drawn; bounds or rules that changed it belong to the game.
-        t, seats = transitions, transitions.seats
-        choice = self._all_flags(t.legal), self._last_outputs.take(seats, 0), self._last_drawn.take(seats, 0)
-        outcome = t.rewards, t.next_states, t.terminated, t.truncated
-        self._pieces.append(Rollout(seats, t.steps, t.states, *choice, *outcome))
-        self._gathered += len(seats)
-        if self._gathered >= self.rollout:
-            with torch.no_grad():
-                steps = self._assess(Rollout.join(self._pieces))
-            self._pieces, self._gathered = [], 0
-            with torch.enable_grad(), np.errstate(all="ignore"):  # the optimiser reports divergence
-                self._update(steps)
-
-    def _assess(self, rollout: Rollout) -> _Batch:
-        states = self._tensor(rollout.states)
-        values, next_values = (
-            self._returns.undo(self._critic(self._normaliser(rows))).numpy(force=True)[:, 0]
-            for rows in (states, self._tensor(rollout.next_states))
+        head, seats = self._head, decisions.seats
+        outputs = self.policy.outputs(decisions.states[:, self._critic_only_size :])
+        mask = head.mask(decisions.legal)
+        choices = (
+            head.explore(outputs, mask, self.rng) if explore else head.play(outputs, mask, decisions.random)
         )
+        self._last_outputs[seats], self._last_choices[seats] = outputs, choices
+        return self.policy.commit(seats, choices)
+
+    def _learn(self, transitions: Transitions) -> None:
+        # The gradient is right only for what was sampled. A bound or rule that changed it is the game's.
+        t, seats = transitions, transitions.seats
+        choice = (
+            self._head.mask(t.legal),
+            self._last_outputs.take(seats, 0),
+            self._last_choices.take(seats, 0),
+        )
+        outcome = t.rewards, t.next_states, t.terminated, t.truncated
+        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome))
+        if self._steps_gathered >= self.rollout:
+            self._update(self._to_batch(Rollout.join(self._pieces)))
+            self._pieces, self._steps_gathered = [], 0
+
+    def _gather(self, piece: Rollout) -> None:
+        self._pieces.append(piece)
+        self._steps_gathered += len(piece.seats)
+
+    @torch.no_grad()
+    @np.errstate(all="ignore")  # the optimiser reports an overflow
+    def _to_batch(self, rollout: Rollout) -> Batch:
+        """Estimate the advantages, and then let the normalisers see the rollout."""
+        values, next_values = self._values(rollout.states), self._values(rollout.next_states)
         advantages = rollout.advantages(values, next_values, self.discount, self.trace)
         returns = self._tensor(advantages + values)[:, None]
-        self._returns.show(returns)
+        self._return_normaliser.update(returns)
+
+        critic_states = self._tensor(rollout.states)
+        states = critic_states[:, self._critic_only_size :]
         if self.normalise:
-            self._normaliser.show(states)
-        penalty = penalties(rollout.legal)
-        return _Batch(
-            self._normaliser(states),
-            penalty,
-            rollout.drawn,
-            self._distribution.log_chance(rollout.outputs, penalty, rollout.drawn)[0],
-            (advantages - advantages.mean()) / (advantages.std() + 1e-8),
-            self._returns(returns).numpy(force=True),
+            self.policy.normaliser.update(states)
+            if self._critic_only_size:
+                self._critic_normaliser.update(critic_states)
+        mask, actions = self._tensor(rollout.mask), self._tensor(rollout.choices)
+        return Batch(
+            states=self.policy.normaliser(states),
+            critic_states=self._critic_normaliser(critic_states),
+            mask=mask,
+            actions=actions,
+            old_log_prob=self._head.distribution(self._tensor(rollout.outputs), mask).log_prob(actions),
+            advantages=self._tensor((advantages - advantages.mean()) / (advantages.std() + 1e-8)),
+            returns=self._return_normaliser(returns)[:, 0],
         )
 
-    def _update(self, steps: _Batch) -> None:
-        """The loss is the mean of: value_weight * error² - min(gain, clipped) - entropy_weight * entropy."""
-        clip = anneal(self.clip, 0.0, self.progress) if self.clip_falls else self.clip
-        distribution = self._distribution
+    def _values(self, states: Array) -> Array:
+        scaled = self.critic(self._critic_normaliser(self._tensor(states)))
+        return self._return_normaliser.invert(scaled).numpy(force=True)[:, 0]
+
+    def _update(self, steps: Batch) -> None:
+        self._optimise(self._minibatches(steps))
+        with torch.no_grad(), np.errstate(all="ignore"):
+            latest = self.policy.distribution(steps.states[-self.batch :], steps.mask[-self.batch :])
+            self._figures.setdefault("entropy", latest.entropy().mean().item())
+
+    def _minibatches(self, steps: Batch) -> Iterator[Batch]:
+        """Of even size, since a rollout may run a few steps over."""
+        size = len(steps.actions)
+        count = round(size / self.batch)
         for _ in range(self.epochs):
-            parts = []
-            for batch in self._shuffled(steps):
-                outputs, actor_back = self._actor_passes.there_and_back(batch.states)
-                log_chances, slopes = distribution.log_chance(outputs, batch.penalties, batch.drawn)
-                ratios = np.exp(log_chances - batch.log_chances)
-                gains = ratios * batch.advantages
-                clipped = ratios.clip(1 - clip, 1 + clip) * batch.advantages
-                # A gain is its own slope by the log chance, and a clipped one has none.
-                slopes *= np.where(gains <= clipped, gains, 0)[:, None]
-                if self.entropy_weight:
-                    slopes += self.entropy_weight * distribution.entropy(outputs, batch.penalties)[1]
-                actor_back(slopes / -len(slopes))
-
-                values, critic_back = self._critic_passes.there_and_back(batch.states)
-                errors = values - batch.returns
-                critic_back(errors * (2 * self.value_weight / len(errors)))
-                self._descend()
-                parts.append((gains, clipped, errors))
-        gains, clipped, errors = map(np.concatenate, zip(*parts, strict=True))
-        self._figures = {
-            "policy_loss": -float(np.minimum(gains, clipped).mean()),
-            "value_loss": float(np.square(errors).mean()),
-            "entropy": float(distribution.entropy(outputs, batch.penalties)[0].mean()),
-        }
-
-    def _shuffled(self, steps: _Batch) -> list[_Batch]:
-        """Batches of even size, since a rollout may run a few steps over."""
-        count = round(len(steps.drawn) / self.batch)
-        if count < 2:
-            return [steps]
-        states, *arrays = steps
-        return [
-            _Batch(states.index_select(0, self._tensor(rows)), *(own.take(rows, 0) for own in arrays))
-            for rows in np.array_split(self.rng.permutation(len(steps.drawn)), count)
-        ]
+            if count < 2:
+                yield steps
+            else:
+                order = self._tensor(self.rng.permutation(size))
+                yield from map(
+                    Batch, *(column.index_select(0, order).tensor_split(count) for column in steps)
+                )
 
     def _get_experience(self) -> dict[str, Any]:
         return {"rollout": [tuple(Rollout.join(self._pieces))] if self._pieces else []}
 
     def _set_experience(self, checkpoint: dict[str, Any]) -> None:
         self._pieces = [Rollout(*columns) for columns in checkpoint["rollout"]]
-        self._gathered = sum(len(piece.seats) for piece in self._pieces)
+        self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)

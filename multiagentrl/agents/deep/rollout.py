@@ -13,9 +13,9 @@ class Rollout(NamedTuple):
     seats: Array
     steps: Array
     states: Array
-    legal: Array
+    mask: Array
     outputs: Array  # the actor's, when it chose
-    drawn: Array  # what it chose, before any bounds
+    choices: Array  # what it chose, before any bounds
     rewards: Array
     next_states: Array
     terminated: Array
@@ -25,18 +25,21 @@ class Rollout(NamedTuple):
     def join(cls, pieces: list["Rollout"]) -> "Rollout":
         return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
-    def advantages(self, values: Array, next_values: Array, discount: float, trace: float) -> Array:
+    def select(self, rows: Array) -> "Rollout":
+        return Rollout._make(column[rows] for column in self)
+
+    def advantages(self, values: Array, next_values: Array, discount: float, gae_lambda: float) -> Array:
         """Generalised advantage estimates, along each agent's own decisions in one game.
 
         A trajectory that a time limit or the rollout's end cuts off keeps the value of its next state.
         """
-        errors = self.rewards + discount * np.where(self.terminated, 0.0, next_values) - values
+        td_errors = self.rewards + discount * np.where(self.terminated, 0.0, next_values) - values
         order = np.argsort(self.seats, kind="stable")
         is_followed = ~(self.terminated | self.truncated)[order]
         # A game that its adapter gave up has no ending, so the step numbers are checked too.
         is_followed[:-1] &= (np.diff(self.seats[order]) == 0) & (np.diff(self.steps[order]) == 1)
-        sums, carries = errors[order].tolist(), (discount * trace * is_followed).tolist()
+        sums, carries = td_errors[order].tolist(), (discount * gae_lambda * is_followed).tolist()
         for row in reversed(range(len(sums) - 1)):
             sums[row] += carries[row] * sums[row + 1]
-        errors[order] = sums
-        return np.asarray(errors, np.float32)
+        td_errors[order] = sums
+        return np.asarray(td_errors, np.float32)

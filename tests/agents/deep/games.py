@@ -5,6 +5,7 @@ import numpy as np
 from multiagentrl import core
 
 _ON_POLICY = {"width": 16, "rate": 0.01, "rollout": 128, "epochs": 4, "entropy_weight": 0.05}
+_ON_POLICY["deterministic"] = True  # so short a run ranks the actions, but is not yet sure of them
 _OFF_POLICY = {"width": 16, "rate": 0.01, "warm_up": 64, "updates": 5, "batch": 32, "target_every": 64}
 LEARNERS = ["ppo", "dqn", "mappo", "qmix"]
 

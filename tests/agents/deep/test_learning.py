@@ -126,8 +126,29 @@ class TwoSteps(core.Simulator):
 
 @pytest.mark.parametrize(("name", "paid"), [("qmix", 8), ("dqn", 7)])
 def test_mixing_finds_the_joint_best_that_lone_learners_miss(run, name, paid):
-    agent = quick(name, final_epsilon=1, lookahead=1, vocabulary=4)
+    agent = quick(name, final_epsilon=1, vocabulary=4)
     assert score(run(TwoSteps, agent, learn_games=1000, test_games=1)) == paid
+
+
+@pytest.mark.parametrize("name", ["dqn", "qmix"])
+def test_exploring_later_in_a_game_does_not_lower_an_earlier_actions_value(run, name):
+    class Ledge(core.Simulator):
+        """The ledge pays more than the road, to one who does not slip."""
+
+        actions = ("road", "ledge", "slip")
+
+        def reset(self, game):
+            self.steps = 0
+            return core.Step({0: [0, 0]})
+
+        def step(self, actions):
+            self.steps += 1
+            if actions[0] == "ledge" and self.steps < 3:
+                return core.Step({0: [self.steps == 1, self.steps == 2]})
+            paid = 8 if actions[0] == "ledge" else 5 * (actions[0] == "road" and self.steps == 1)
+            return core.Step({0: [1, 1]}, {0: paid}, terminated=True)
+
+    assert score(run(Ledge, quick(name, final_epsilon=1), learn_games=1000, test_games=1)) == 8
 
 
 class Secrets(core.Simulator):

@@ -70,6 +70,23 @@ def test_qmix_refuses_a_team_that_is_out_of_step(run):
         run(game, "qmix")
 
 
+def paying(*rewards):
+    steps = [core.Step(dict.fromkeys("abc", 0), dict(zip("abc", own, strict=True))) for own in rewards]
+    start = core.Step(dict.fromkeys("abc", 0))
+    return scripted(start, *steps, core.Step({}, terminated=True), agents="abc")
+
+
+@pytest.mark.parametrize("rewards", [(1, -1, 0), (0.1, 0.2, -0.3)])
+def test_qmix_refuses_opponents_as_one_team(run, rewards):
+    with pytest.raises(core.UsageError, match=r"always cancelled\. Its agents are opponents: give each side"):
+        run(paying(rewards), "qmix", learn_games=30, test_games=0)
+
+
+def test_qmix_accepts_a_team_whose_rewards_cancel_only_at_times(run):
+    result = run(paying((1, -1, 0), (0, 0, 0), (1, 1, 1)), "qmix", learn_games=40, test_games=1)
+    assert result.summary["test"]["teams"]["team"]["mean"] == 1
+
+
 def test_a_module_of_the_wrong_shape_is_refused(run):
     class Wide(PPO):
         def make_network(self, inputs, outputs):

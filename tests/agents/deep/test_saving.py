@@ -1,3 +1,4 @@
+import copy
 import runpy
 
 import pytest
@@ -8,6 +9,9 @@ from torch import nn
 import multiagentrl
 from multiagentrl import core
 from multiagentrl.agents.deep.dqn import DQN
+from multiagentrl.agents.deep.mappo import MAPPO
+from multiagentrl.agents.deep.ppo import PPO
+from multiagentrl.agents.deep.qmix import QMIX
 from tests.agents.deep.games import LEARNERS, Aim, Recall, cue_game, quick, score
 from tests.support.corridor import Corridor
 from tests.support.processes import ROOT, games_bytes
@@ -112,6 +116,50 @@ def test_a_users_module_learns_repeatably_and_leaves_the_global_generator_alone(
     assert torch.equal(torch.get_rng_state(), before)
     torch.rand(1)
     assert products(learn()) == products(first)
+
+
+def test_the_example_with_its_own_loss_learns_and_logs_its_figure(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(ROOT / "examples/own_loss.py", run_name="__main__")
+    assert float(capsys.readouterr().out) > 50  # random actions last 22 steps
+    [figures] = tmp_path.glob("runs/*/figures.csv")
+    assert ",approx_kl," in figures.read_text()
+
+
+@pytest.mark.parametrize("learner", [PPO, DQN])
+def test_only_the_loss_decides_how_the_weights_change(run, learner):
+    class Idle(learner):
+        def loss(self, batch):
+            return 0 * super().loss(batch)
+
+    def parameters(agent_class, games):
+        options = quick(learner.__name__.lower())[1]
+        result = run(cue_game(), (agent_class, options), learn_games=games, test_games=0)
+        weights = load_file(result.folder / "policies/agent.safetensors")
+        return {name: tensor.tolist() for name, tensor in weights.items() if ".layers." in name}
+
+    assert parameters(Idle, 200) == parameters(Idle, 2) != parameters(learner, 200)
+
+
+@pytest.mark.parametrize("learner", [MAPPO, QMIX])
+def test_a_checkpoint_in_the_middle_of_games_changes_nothing_and_can_be_restored(run, learner):
+    taken = []
+
+    class Saving(learner):
+        def learn(self, transitions):
+            super().learn(transitions)
+            if not transitions.terminated.any():
+                taken[:] = [copy.deepcopy(self.get_checkpoint())]
+
+    class Restored(learner):
+        def prepare(self):
+            super().prepare()
+            self.set_checkpoint(taken[0])
+
+    options, settings = quick(learner.__name__.lower(), history=1, vocabulary=3)[1], {"test_games": 20}
+    saving, usual = (run(Recall, (own, options), learn_games=500, **settings) for own in (Saving, learner))
+    assert products(saving)[1:] == products(usual)[1:]
+    assert score(run(Recall, (Restored, options), learn_games=60, **settings)) == 1
 
 
 def test_the_example_with_its_own_network_learns(tmp_path, monkeypatch, capsys):

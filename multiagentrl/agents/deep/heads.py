@@ -1,0 +1,126 @@
+"""Action heads: how a network's outputs become actions, in NumPy, and a distribution for losses, in PyTorch.
+
+A choice is an action in the network's terms: an index, or an unbounded vector.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+from torch.distributions import Categorical, Distribution, Independent, Normal
+
+from multiagentrl.agents.choosing import draw
+from multiagentrl.common.errors import UsageError
+from multiagentrl.common.terms import Array, Box
+
+_WIDEST_RANGE = 1e6  # wider bounds stand for none, and say nothing about the size of a good action
+_MASKED_LOGIT = -1e30  # finite, so that a masked action's share of the entropy is 0 and not NaN
+
+
+class ActionHead(ABC):
+    size: int  # how many actions there are, or how many numbers are in one
+    output_size: int
+
+    def mask(self, legal: Array) -> Array:
+        """The controller's flags for legal actions, in the form that the other methods take."""
+        return legal
+
+    @abstractmethod
+    def explore(self, outputs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        """Sample choices to learn from."""
+
+    @abstractmethod
+    def play(self, outputs: Array, mask: Array, random: Callable[[], Array]) -> Array:
+        """The choices of the finished policy. `random` gives a number in [0, 1) for each row."""
+
+    @abstractmethod
+    def probabilities(self, outputs: Array, mask: Array) -> Array:
+        """Of each action under `play`."""
+
+    @abstractmethod
+    def distribution(self, outputs: Tensor, mask: Tensor) -> Distribution:
+        """Of the choices under `explore`."""
+
+    def to_actions(self, choices: Array) -> Array:
+        return choices
+
+    def to_vectors(self, choices: Array) -> Array:
+        """Rows of `size` numbers, for a history."""
+        return choices
+
+
+class DiscreteHead(ActionHead):
+    """The outputs are logits or action values. A deterministic head plays the highest."""
+
+    def __init__(self, size: int, deterministic: bool) -> None:
+        self.size = self.output_size = size
+        self.deterministic = deterministic
+
+    def mask(self, legal: Array) -> Array:
+        """Actions that were not declared appear one by one, so some outputs may have no flag yet."""
+        spare = self.size - legal.shape[1]
+        if spare < 0:
+            raise UsageError(
+                f"the team has more than vocabulary={self.size} different actions: "
+                "raise it, or declare the actions"
+            )
+        return np.hstack([legal, np.zeros((len(legal), spare), bool)]) if spare else legal
+
+    def explore(self, outputs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        return masked_argmax(outputs + rng.gumbel(size=outputs.shape), mask)  # the Gumbel-max trick
+
+    def play(self, outputs: Array, mask: Array, random: Callable[[], Array]) -> Array:
+        if self.deterministic:
+            return masked_argmax(outputs, mask)
+        return draw(_softmax_numerators(outputs, mask), random())
+
+    def probabilities(self, outputs: Array, mask: Array) -> Array:
+        if self.deterministic:
+            return self.to_vectors(masked_argmax(outputs, mask)).astype(outputs.dtype)
+        weights = _softmax_numerators(outputs, mask)
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+    def distribution(self, outputs: Tensor, mask: Tensor) -> Distribution:
+        return Categorical(logits=outputs.where(mask, _MASKED_LOGIT), validate_args=False)
+
+    def to_vectors(self, choices: Array) -> Array:
+        return np.asarray(choices[:, None] == np.arange(self.size))
+
+
+def masked_argmax(scores: Array, mask: Array) -> Array:
+    return np.asarray(np.where(mask, scores, -math.inf).argmax(axis=-1))
+
+
+def _softmax_numerators(logits: Array, mask: Array) -> Array:
+    logits = np.where(mask, logits, -math.inf)
+    return np.asarray(np.exp(logits - logits.max(axis=1, keepdims=True)))
+
+
+class GaussianHead(ActionHead):
+    """The outputs are means and then log standard deviations, in units where the bounds are -1 and 1."""
+
+    def __init__(self, box: Box) -> None:
+        self.size, self.output_size, self._box = box.low.size, 2 * box.low.size, box
+        is_bounded = (box.low > -_WIDEST_RANGE) & (box.high < _WIDEST_RANGE)
+        low, high = np.where(is_bounded, box.low, -1), np.where(is_bounded, box.high, 1)
+        self._middle, self._half_range = (low + high) / 2, (high - low) / 2
+
+    def explore(self, outputs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        mean, log_std = outputs[:, : self.size], outputs[:, self.size :]
+        return np.asarray(mean + np.exp(log_std) * rng.standard_normal(mean.shape, "f"))
+
+    def play(self, outputs: Array, mask: Array, random: Callable[[], Array]) -> Array:
+        return outputs[:, : self.size]
+
+    def probabilities(self, outputs: Array, mask: Array) -> Array:
+        raise UsageError("continuous actions have no probabilities: the policy plays their mean")
+
+    def distribution(self, outputs: Tensor, mask: Tensor) -> Distribution:
+        mean, log_std = outputs.chunk(2, dim=1)
+        return Independent(Normal(mean, log_std.exp(), validate_args=False), 1, validate_args=False)
+
+    def to_actions(self, choices: Array) -> Array:
+        unbounded = self._middle + self._half_range * choices.reshape(len(choices), *self._middle.shape)
+        return np.asarray(np.minimum(np.maximum(unbounded, self._box.low), self._box.high))
