@@ -66,7 +66,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
             modules = nn.ModuleDict(self._make_learning_modules()).to(self._device).eval()
         if self._unused_weights:
             self._load_weights(modules)
-        self._saved_modules.update(modules)
+        self._saved_modules.update(dict(modules.items()))
         self._optimiser = FlatAdam(self._saved_modules, self.max_norm)
         self.policy.bind()
         self._is_learning = True

@@ -70,7 +70,8 @@ class MAPPO(PPO):
 
     def _ally_states(self, seats: Array) -> Array:
         slots, members = np.divmod(seats, len(self.agent_ids))
-        return self._latest[slots[:, None], self._allies[members]].reshape(len(seats), self._critic_only_size)
+        states: Array = self._latest[slots[:, None], self._allies[members]]
+        return states.reshape(len(seats), self._critic_only_size)
 
     def _gather(self, piece: Rollout) -> None:
         """A truncated step waits for its allies' final states, since agents may finish one at a time."""

@@ -188,4 +188,6 @@ class PPO(NeuralLearner[Batch]):
 
     def _set_experience(self, checkpoint: dict[str, Any]) -> None:
         self._pieces = [Rollout(*columns) for columns in checkpoint["rollout"]]
+        if isinstance(self._head, GaussianHead):  # format 1 gave continuous actions a mask, which was unused
+            self._pieces = [piece._replace(mask=piece.mask[:, :0]) for piece in self._pieces]
         self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
