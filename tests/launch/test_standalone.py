@@ -140,6 +140,21 @@ def test_experiments_survive_the_fork_server_and_new_ones_still_start(start_cont
         assert before.ask(START, STATE) == after.ask(START, STATE) == [ACTION]
 
 
+def test_experiments_that_arrive_faster_than_they_can_start_wait_their_turn(start_controller):
+    controller, count = start_controller(), 200
+    [fork_server] = psutil.Process(controller.process.pid).children()
+    fork_server.suspend()
+    try:
+        with Wire(controller.endpoint) as wire:
+            for session in range(count):
+                wire.socket.send(envelope(1, *opening(), session=str(session)))
+            wait_until(lambda: len(activity(controller.endpoint)) == count, 30)
+            assert not wire.socket.poll(100)  # nobody is refused
+    finally:
+        controller.process.kill()
+        fork_server.kill()
+
+
 def test_an_opening_may_take_several_requests_and_an_envelope_any_order_of_keys(lasting):
     state = bytes(range(256)) * 20_000
     with Wire(lasting.endpoint) as wire:

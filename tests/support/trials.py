@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import msgpack
 import psutil
@@ -206,10 +206,16 @@ def crowd(controller, folder, adapters):
         return games_bytes(result.folder)
 
     with ThreadPoolExecutor(adapters) as pool:
-        shared = pool.map(
-            lambda seed: play(seed, controller=controller.endpoint, watcher=Waiting()), range(adapters)
-        )
-        assert list(shared) == [play(seed, out=folder / f"alone-{seed}") for seed in range(adapters)]
+        link = {"controller": controller.endpoint}
+        shared = [pool.submit(play, seed, watcher=Waiting(), **link) for seed in range(adapters)]
+        try:
+            for future in as_completed(shared):
+                future.result()
+        finally:
+            everyone.abort()  # after a failure, the others would wait in vain
+        assert [future.result() for future in shared] == [
+            play(seed, out=folder / f"alone-{seed}") for seed in range(adapters)
+        ]
 
 
 def churn(controller, experiments):

@@ -51,7 +51,7 @@ class ForkServer:
             self._child = Child(f"{__name__}:_serve", task, pass_fds=list(descriptors.values()))
 
     def fork(self, channel: socket.socket, lifeline: socket.socket, names: Iterable[str]) -> None:
-        """Have a worker started on `channel`, without waiting for it.
+        """Have a worker started on `channel`, without waiting. Raises BlockingIOError if too many are queued.
 
         The worker's exit code comes back on `lifeline`. Shutting that down has the worker killed, after
         `GRACE_SECONDS`. The server first imports those of `names` that are built-in games or agents, so

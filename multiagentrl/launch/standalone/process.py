@@ -78,14 +78,22 @@ class ExperimentProcess:
         self._channel = RouterEnd(near_end, selector, self._on_frame)
         selector.register(self._lifeline, selectors.EVENT_READ, self._on_lifeline)
 
-    def start(self, fork_server: ForkServer) -> None:
-        if self._far_lifeline.fileno() < 0:  # it was ended before its turn
-            return
-        with self._far_channel, self._far_lifeline:
-            try:
+    @property
+    def is_busy(self) -> bool:
+        return self._busy_since is not None
+
+    def start(self, fork_server: ForkServer) -> bool:
+        """False if the fork server's queue is full for now."""
+        try:
+            if self._far_lifeline.fileno() >= 0:  # unless it was ended before its turn
                 fork_server.fork(self._far_channel, self._far_lifeline, self._mentioned)
-            except OSError as error:
-                self._failure = MultiagentError(f"the controller could not start a process: {error}")
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            self._failure = MultiagentError(f"the controller could not start a process: {error}")
+        self._far_channel.close()
+        self._far_lifeline.close()
+        return True
 
     def add(self, peer: RoutedPeer, opening: Opening) -> None:
         peer.opening, peer.process, peer.key = None, self, next(self._keys)

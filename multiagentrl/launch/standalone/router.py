@@ -6,6 +6,7 @@ import resource
 import selectors
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +61,7 @@ class Router:
         """`config` has the arguments of `controller_config`. Raises if its agents cannot be imported."""
         self._listener, self._max_experiments, self._save_seconds = listener, max_experiments, save_seconds
         self._processes: list[ExperimentProcess] = []  # the oldest first
+        self._unstarted: deque[ExperimentProcess] = deque()
         self._decode, encoder = Decoder().decode, Encoder()
         self._openings = _Openings(
             controller_config(config["out"], sources=[]),
@@ -97,14 +99,21 @@ class Router:
 
     def _serve_while(self, condition: Callable[[], bool]) -> None:
         listener, select, next_sweep = self._listener, self._selector.select, 0.0
+        was_active = False
         while condition():
             if (now := time.monotonic()) >= next_sweep:
                 self._sweep()
                 next_sweep = now + _SWEEP_SECONDS
             has_request = listener.has_request()
+            if was_active and not has_request and not any(process.is_busy for process in self._processes):
+                has_request = (
+                    listener.watch_for_request()
+                )  # no reply is due, and the next request may be near
             if has_request and (received := listener.receive(True)) is not None:
                 self._handle(*received)
-            for key, events in select(0 if has_request else next_sweep - now):
+            ready = select(0 if has_request else next_sweep - now)
+            was_active = bool(ready)
+            for key, events in ready:
                 key.data(events)
 
     def _handle(self, route: Route, request: bytes) -> None:
@@ -175,7 +184,7 @@ class Router:
             raise MultiagentError(f"the controller could not start a process: {error}") from None
         self._processes.append(process)
         if earlier is None:
-            process.start(self._fork_server)
+            self._start(process)
         else:  # which may still be saving into the same folder
             earlier.successor = process
         return process
@@ -183,7 +192,13 @@ class Router:
     def _on_exit(self, process: ExperimentProcess) -> None:
         self._processes.remove(process)
         if process.successor is not None:
-            process.successor.start(self._fork_server)
+            self._start(process.successor)
+
+    def _start(self, *processes: ExperimentProcess) -> None:
+        """Start these, after any that the fork server has had no room for."""
+        self._unstarted += processes
+        while self._unstarted and self._unstarted[0].start(self._fork_server):
+            self._unstarted.popleft()
 
     def _drop(self, peers: list[RoutedPeer]) -> None:
         for peer in peers:
@@ -191,6 +206,7 @@ class Router:
                 peer.process.drop(peer)
 
     def _sweep(self) -> None:
+        self._start()
         self._drop(self._peers.take_vanished(at_once=self._openings.is_stopping))
         for process in self._processes:
             process.check_deadline()
