@@ -51,6 +51,7 @@ def controller(
     }
     stop = threading.Event()
     with contextlib.closing(SelectableListener(bind, None if key is None else read_key(key))) as listener:
+        out.mkdir(parents=True, exist_ok=True)  # so that an unusable folder is refused now
         serve: Callable[[threading.Event], None]
         if sys.platform == "win32":  # it cannot fork, so its experiments share this process
             from multiagentrl.controller import server

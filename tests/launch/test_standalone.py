@@ -175,3 +175,9 @@ def test_agents_that_cannot_be_imported_are_refused_at_the_start(tmp_path, sourc
     (file := tmp_path / "broken.py").write_text(source)
     done = cli("controller", "--bind", "tcp://127.0.0.1:*", "--agents-from", file, cwd=tmp_path, code=2)
     assert words in done.stderr
+
+
+def test_a_folder_that_cannot_hold_runs_is_refused_at_the_start(tmp_path):
+    (tmp_path / "file").touch()
+    done = cli("controller", "--bind", "tcp://127.0.0.1:*", "--out", tmp_path / "file/runs", code=2)
+    assert "Not a directory" in done.stderr
