@@ -21,6 +21,7 @@ from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import Array, Box
 
 MAX_REPLAY, MAX_BATCH, MAX_LOOKAHEAD = 10**8, 2**16, 1000
+_CLEAR_REGRET = 3.0  # in typical TD errors; an action that loses less may still be the best
 _NUMBERS_AT_ONCE = 2**17  # small batches are sampled together, up to this many numbers of state
 
 
@@ -191,8 +192,8 @@ class DQN(NeuralLearner[Batch]):
     def _is_greedy(self, *columns: Array) -> Array:
         """Whether each step's actions are the best, as far as the network can tell.
 
-        Values that differ by less than the typical TD error count as equal. Their order changes with
-        every update, and cutting returns there would leave little more than one-step learning.
+        Values within a few TD errors of each other count as equal. Their order changes with every
+        update, and cutting returns there would leave little more than one-step learning.
         """
         states, actions, active, mask = (self._tensor(column).flatten(0, 1) for column in columns)
         states = self.policy.normaliser(states)
@@ -200,7 +201,7 @@ class DQN(NeuralLearner[Batch]):
         taken = values.gather(1, actions[:, None]).squeeze(1)
         best = values.where(mask, -math.inf).amax(1).maximum(taken)
         regret = self.online.mix(best, states, active) - self.online.mix(taken, states, active)
-        return regret.numpy(force=True) <= math.sqrt(self._figures.get("value_loss", 0.0))
+        return regret.numpy(force=True) <= _CLEAR_REGRET * math.sqrt(self._figures.get("value_loss", 0.0))
 
     def _get_experience(self) -> dict[str, Any]:
         target = self._target_weights.numpy(force=True)

@@ -148,7 +148,7 @@ def test_exploring_later_in_a_game_does_not_lower_an_earlier_actions_value(run, 
             paid = 8 if actions[0] == "ledge" else 5 * (actions[0] == "road" and self.steps == 1)
             return core.Step({0: [1, 1]}, {0: paid}, terminated=True)
 
-    assert score(run(Ledge, quick(name, final_epsilon=1), learn_games=1000, test_games=1)) == 8
+    assert score(run(Ledge, quick(name, final_epsilon=1, updates=10), learn_games=1200, test_games=1)) == 8
 
 
 class Secrets(core.Simulator):
