@@ -10,14 +10,14 @@ import numpy as np
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import best, draw
 from multiagentrl.agents.linear import LinearQ
-from multiagentrl.agents.pacman.advice import (
+from multiagentrl.agents.pacman.base import MazeAgent, with_catch_rewards
+from multiagentrl.agents.pacman.behavior_moves import (
     BEHAVIORS,
     GHOST_FEATURES,
     PACMAN_FEATURES,
-    advise_ghosts,
-    advise_pacman,
+    propose_ghost_moves,
+    propose_pacman_moves,
 )
-from multiagentrl.agents.pacman.player import Player, for_the_catch
 from multiagentrl.agents.policy_gradient import has_choice
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import Games
@@ -27,19 +27,19 @@ _TIE_STREAM = 1
 
 
 @dataclass(eq=False)
-class _Behavior(Player, LinearQ):
+class _Behavior(MazeAgent, LinearQ):
     batch: int = 1024
 
     parallel = 1024
-    most_weight: ClassVar[float]  # of one transition: higher is fairer to rare behaviours, and noisier
+    max_importance_weight: ClassVar[float]  # a higher cap has less bias and more variance
 
     @abstractmethod
-    def advise(self, games: Games, agents: Array, features: Array, advice: Array) -> None: ...
+    def propose_moves(self, games: Games, agents: Array, features: Array, proposals: Array) -> None: ...
 
     def prepare(self) -> None:
         super().prepare()
         self._counts = np.zeros((self.slot_count, len(self.agent_ids), len(BEHAVIORS)))
-        self._move_chances = np.ones(self.seat_count)
+        self._move_probabilities = np.ones(self.seat_count)
         self._latest = np.full(self.seat_count, -1)
 
     def start_games(self, slots: Array) -> None:
@@ -47,31 +47,33 @@ class _Behavior(Player, LinearQ):
         self._counts[slots] = 0
 
     def perceive(self, decisions: Decisions) -> Array:
-        """The state's features, and each behaviour's move: under noise, the one that most guesses advise."""
-        self.sight.look(decisions)
-        rows, guesses, size = len(decisions), self.sight.guesses, len(self.feature_names)
-        features = np.zeros((rows * guesses, size), np.float32)
-        advice = np.zeros((rows * guesses, len(BEHAVIORS)), np.uint8)
-        games = self.sight.guess(decisions, np.arange(rows))
-        self.advise(games, self.sight.board.agents(decisions).repeat(guesses), features, advice)
+        """The state's features, and each behaviour's move: under noise, the one that most samples propose."""
+        self.estimator.update(decisions)
+        rows, samples, size = len(decisions), self.estimator.samples, len(self.feature_names)
+        features = np.zeros((rows * samples, size), np.float32)
+        proposals = np.zeros((rows * samples, len(BEHAVIORS)), np.uint8)
+        games = self.estimator.sample(decisions, np.arange(rows))
+        self.propose_moves(
+            games, self.estimator.buffer.agents(decisions).repeat(samples), features, proposals
+        )
 
         flags = np.unpackbits(
-            advice.reshape(rows, guesses, -1, 1), axis=3, count=len(ACTIONS), bitorder="little"
+            proposals.reshape(rows, samples, -1, 1), axis=3, count=len(ACTIONS), bitorder="little"
         )
         votes = flags.sum(axis=1).reshape(-1, len(ACTIONS))
         favourites = best(votes, decisions.legal.repeat(len(BEHAVIORS), axis=0))
         moves = draw(favourites, decisions.random(_TIE_STREAM).repeat(len(BEHAVIORS)))
         perceived = np.empty(rows, [("features", np.float32, (size,)), ("moves", np.int8, len(BEHAVIORS))])
-        perceived["features"] = features.reshape(rows, guesses, size).mean(axis=1)
+        perceived["features"] = features.reshape(rows, samples, size).mean(axis=1)
         perceived["moves"] = moves.reshape(rows, len(BEHAVIORS))
         return perceived
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         features, moves = decisions.states["features"], decisions.states["moves"]
-        chances = self.chances(features, np.ones(moves.shape, bool), explore)
-        chosen, free = draw(chances, decisions.random()), has_choice(decisions.legal)
+        probabilities = self.probabilities(features, np.ones(moves.shape, bool), explore)
+        chosen, free = draw(probabilities, decisions.random()), has_choice(decisions.legal)
         actions = moves[np.arange(len(moves)), chosen]
-        self._move_chances[decisions.seats] = (chances * (moves == actions[:, None])).sum(axis=1)
+        self._move_probabilities[decisions.seats] = (probabilities * (moves == actions[:, None])).sum(axis=1)
         self._counts[decisions.slots, decisions.members, chosen] += free
         self._latest[decisions.seats] = np.where(free, chosen, -1)
         return np.asarray(actions, np.int64)
@@ -79,8 +81,8 @@ class _Behavior(Player, LinearQ):
     def learn(self, transitions: Transitions) -> None:
         """Every behaviour that would have made the move learns from it.
 
-        An unlikely move counts for more, so that all behaviours are fitted to the same states. Otherwise
-        the errors of their fits swamp the small differences between them.
+        Each transition has an importance weight, one over the move's probability, so that all behaviours are
+        fitted to the same states. Otherwise the errors of their fits swamp the small differences between them.
         """
         taken = transitions.states["moves"] == transitions.actions[:, None]
         features, next_features = transitions.states["features"], transitions.next_states["features"]
@@ -88,7 +90,9 @@ class _Behavior(Player, LinearQ):
         choices = replace(
             transitions, states=features, legal=every, next_states=next_features, next_legal=every
         )
-        weights = np.minimum(1 / self._move_chances[transitions.seats, None], self.most_weight)
+        weights = np.minimum(
+            1 / self._move_probabilities[transitions.seats, None], self.max_importance_weight
+        )
         self.update(choices, taken * weights)
 
     def finish_games(self, slots: Array) -> Mapping[str, Array]:
@@ -116,14 +120,14 @@ class GhostBehavior(_Behavior):
     final_epsilon: float = 0.2
 
     plays = "ghost"
-    most_weight = 20
+    max_importance_weight = 20
     feature_names = GHOST_FEATURES
 
-    def advise(self, games: Games, agents: Array, features: Array, advice: Array) -> None:
-        advise_ghosts(self.chart, games, agents, features, advice)
+    def propose_moves(self, games: Games, agents: Array, features: Array, proposals: Array) -> None:
+        propose_ghost_moves(self.graph, games, agents, features, proposals)
 
     def learn(self, transitions: Transitions) -> None:
-        super().learn(for_the_catch(transitions))
+        super().learn(with_catch_rewards(transitions))
 
 
 @dataclass(eq=False)
@@ -139,8 +143,8 @@ class PacManBehavior(_Behavior):
     final_epsilon: float = 0.01
 
     plays = "pacman"
-    most_weight = 3
+    max_importance_weight = 3
     feature_names = PACMAN_FEATURES
 
-    def advise(self, games: Games, agents: Array, features: Array, advice: Array) -> None:
-        advise_pacman(self.chart, games, agents, features, advice)
+    def propose_moves(self, games: Games, agents: Array, features: Array, proposals: Array) -> None:
+        propose_pacman_moves(self.graph, games, agents, features, proposals)

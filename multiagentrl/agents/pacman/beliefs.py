@@ -28,14 +28,14 @@ from multiagentrl.simulators.pacman.rules import (
 
 HESITATION = 0.2  # how likely Pac-Man is thought to stop or turn back, as against going on
 HEADINGS = STOP + 1
-_LEAST_CHANCE = 1e-30  # so that rounding never rules out what is possible
+_MIN_PROBABILITY = 1e-30  # so that rounding never rules out what is possible
 
 
 class Beliefs(NamedTuple):
     """For each seat and opponent, a list of the poses (place and heading) that it can be in."""
 
     poses: Array  # [seat, opponent, entry]
-    chances: Array
+    probabilities: Array
     sizes: Array  # [seat, opponent] -> entries in use
     scared: Array  # [seat, opponent] -> its timer at the last look
     capsules_left: Array  # [seat], at the last look
@@ -63,16 +63,16 @@ def opponent_id(viewer: int, opponent: int) -> int:
 
 @kernel
 def update_beliefs(
-    maze: Maze, beliefs: Beliefs, seen: Games, seats: Array, viewer: int, noise: int, trial: Games
+    maze: Maze, beliefs: Beliefs, seen: Games, seats: Array, viewer: int, noise: int, scratch: Games
 ) -> None:
-    """Take in one look for each of `seats`. Moves are tried out in `trial`."""
+    """Take in one reading for each of `seats`. Moves are tried out in `scratch`."""
     for row in range(len(seats)):
         seat = seats[row]
         capsule_eaten = seen.capsules_left[row] < beliefs.capsules_left[seat]
         beliefs.capsules_left[seat] = seen.capsules_left[row]
         if seen.moves[row] == 0:
             continue  # everyone is still at the start
-        copy_game(seen, row, trial, 0)
+        copy_game(seen, row, scratch, 0)
         for opponent in range(beliefs.sizes.shape[1]):
             agent, size = opponent_id(viewer, opponent), 0
             scared = SCARED_MOVES if capsule_eaten else beliefs.scared[seat, opponent]
@@ -81,18 +81,25 @@ def update_beliefs(
                 pose = beliefs.poses[seat, opponent, entry]
                 for action in range(STOP + 1):
                     if agent == PACMAN:
-                        chance = _try_pacman(maze, trial, pose, action, capsule_eaten)
+                        probability = _try_pacman(maze, scratch, pose, action, capsule_eaten)
                     else:
-                        chance = _try_ghost(maze, trial, agent, pose, scared, action)
-                    if chance and _explains(trial, seen, row, agent, noise):
-                        x, y = position(trial, 0, agent)
-                        following = pose_of(maze, x, y, trial.headings[0, agent])
-                        size = _add(beliefs, size, following, chance * beliefs.chances[seat, opponent, entry])
+                        probability = _try_ghost(maze, scratch, agent, pose, scared, action)
+                    if probability and _fits_reading(scratch, seen, row, agent, noise):
+                        x, y = position(scratch, 0, agent)
+                        following = pose_of(maze, x, y, scratch.headings[0, agent])
+                        size = _add(
+                            beliefs,
+                            size,
+                            following,
+                            probability * beliefs.probabilities[seat, opponent, entry],
+                        )
             _keep(beliefs, seat, opponent, size)
 
 
 @kernel
-def read_afresh(maze: Maze, beliefs: Beliefs, seen: Games, seats: Array, viewer: int, noise: int) -> None:
+def believe_latest_readings(
+    maze: Maze, beliefs: Beliefs, seen: Games, seats: Array, viewer: int, noise: int
+) -> None:
     """Without the filter, every cell within range of the latest reading is as likely as any other."""
     width, height = maze.cells.shape
     for row in range(len(seats)):
@@ -107,71 +114,76 @@ def read_afresh(maze: Maze, beliefs: Beliefs, seen: Games, seats: Array, viewer:
 
 
 @kernel
-def guess_games(maze: Maze, beliefs: Beliefs, guesses: Games, seats: Array, viewer: int, luck: Array) -> None:
-    """Put the opponents where they may be. Each seat has a run of rows, one for each column of `luck`."""
+def sample_games(
+    maze: Maze, beliefs: Beliefs, sampled: Games, seats: Array, viewer: int, uniforms: Array
+) -> None:
+    """Put the opponents where they may be. Each seat has a run of rows, one for each column of `uniforms`."""
     for row in range(len(seats)):
-        for guess in range(luck.shape[2]):
+        for sample in range(uniforms.shape[2]):
             for opponent in range(beliefs.sizes.shape[1]):
-                entry, left = 0, luck[row, opponent, guess]
+                entry, left = 0, uniforms[row, opponent, sample]
                 while entry + 1 < beliefs.sizes[seats[row], opponent]:
-                    left -= beliefs.chances[seats[row], opponent, entry]
+                    left -= beliefs.probabilities[seats[row], opponent, entry]
                     if left < 0:
                         break
                     entry += 1
                 x, y, heading = split_pose(maze, beliefs.poses[seats[row], opponent, entry])
-                place(guesses, row * luck.shape[2] + guess, opponent_id(viewer, opponent), x, y, heading)
+                place(sampled, row * uniforms.shape[2] + sample, opponent_id(viewer, opponent), x, y, heading)
 
 
 @inlined
-def _try_pacman(maze: Maze, trial: Games, pose: int, action: int, capsule_eaten: bool) -> float:
-    """Make his move, and return its chance: none if it is illegal, or does not fit what happened."""
+def _try_pacman(maze: Maze, scratch: Games, pose: int, action: int, capsule_eaten: bool) -> float:
+    """Make his move, and return its probability: 0 if it is illegal, or does not fit what happened."""
     x, y, heading = split_pose(maze, pose)
-    place(trial, 0, PACMAN, x, y, heading)
-    moves = pacman_moves(maze, trial, 0)
-    if not holds(moves, action) or _meets_a_ghost(trial, x, y):
+    place(scratch, 0, PACMAN, x, y, heading)
+    moves = pacman_moves(maze, scratch, 0)
+    if not holds(moves, action) or _meets_a_ghost(scratch, x, y):
         return 0.0
     hesitant = moves & (1 << STOP | 1 << reverse(heading))
     total = count(moves) - (1 - HESITATION) * count(hesitant)
-    x, y = destination(trial, 0, PACMAN, action)
-    place(trial, 0, PACMAN, x, y, heading if action == STOP else action)
-    if capsule_eaten and not maze.capsules[cell_of(maze, trial, 0, PACMAN)]:
+    x, y = destination(scratch, 0, PACMAN, action)
+    place(scratch, 0, PACMAN, x, y, heading if action == STOP else action)
+    if capsule_eaten and not maze.capsules[cell_of(maze, scratch, 0, PACMAN)]:
         return 0.0
-    if _meets_a_ghost(trial, x, y):
+    if _meets_a_ghost(scratch, x, y):
         return 0.0
     return (HESITATION if holds(hesitant, action) else 1.0) / total
 
 
 @inlined
-def _meets_a_ghost(trial: Games, x: float, y: float) -> bool:
+def _meets_a_ghost(scratch: Games, x: float, y: float) -> bool:
     """Only a ghost that has just been eaten, and so has no heading, can touch him while the game goes on."""
-    for ghost in range(1, agent_count(trial)):
-        if trial.headings[0, ghost] != STOP and gap_to(trial, 0, ghost, x, y) <= TOUCHING:
+    for ghost in range(1, agent_count(scratch)):
+        if scratch.headings[0, ghost] != STOP and gap_to(scratch, 0, ghost, x, y) <= TOUCHING:
             return True
     return False
 
 
 @inlined
-def _try_ghost(maze: Maze, trial: Games, ghost: int, pose: int, scared: int, action: int) -> float:
-    """Pac-Man has moved and may eat it; then it moves. Return the chance, or none if the game would end."""
+def _try_ghost(maze: Maze, scratch: Games, ghost: int, pose: int, scared: int, action: int) -> float:
+    """Let Pac-Man eat the ghost if he has met it, then move it. Returns the move's probability.
+
+    That is 0 if the move is illegal or would have ended the game.
+    """
     x, y, heading = split_pose(maze, pose)
-    place(trial, 0, ghost, x, y, heading)
-    trial.scared[0, ghost] = scared
-    if collide(maze, trial, 0, ghost):
+    place(scratch, 0, ghost, x, y, heading)
+    scratch.scared[0, ghost] = scared
+    if collide(maze, scratch, 0, ghost):
         return 0.0
-    moves = ghost_moves(maze, trial, 0, ghost)
-    if not holds(moves, action) or move_ghost(maze, trial, 0, ghost, action) != PLAYING:
+    moves = ghost_moves(maze, scratch, 0, ghost)
+    if not holds(moves, action) or move_ghost(maze, scratch, 0, ghost, action) != PLAYING:
         return 0.0
     return 1 / count(moves)
 
 
 @inlined
-def _explains(trial: Games, seen: Games, row: int, agent: int, noise: int) -> bool:
+def _fits_reading(scratch: Games, seen: Games, row: int, agent: int, noise: int) -> bool:
     """Every reading in range is as likely as any other, so this is the whole likelihood."""
     for axis in range(2):
-        error = abs(trial.positions[0, agent, axis] - seen.positions[row, agent, axis])
+        error = abs(scratch.positions[0, agent, axis] - seen.positions[row, agent, axis])
         if error > noise or error != int(error):
             return False
-    return bool(trial.scared[0, agent] == seen.scared[row, agent])
+    return bool(scratch.scared[0, agent] == seen.scared[row, agent])
 
 
 @inlined
@@ -192,7 +204,7 @@ def _keep(beliefs: Beliefs, seat: int, opponent: int, size: int) -> None:
     for entry in range(size):
         pose = beliefs.next_poses[entry]
         beliefs.poses[seat, opponent, entry] = pose
-        beliefs.chances[seat, opponent, entry] = max(beliefs.weights[pose] / total, _LEAST_CHANCE)
+        beliefs.probabilities[seat, opponent, entry] = max(beliefs.weights[pose] / total, _MIN_PROBABILITY)
         beliefs.weights[pose] = 0
     if size:
         beliefs.sizes[seat, opponent] = size

@@ -12,44 +12,46 @@ from multiagentrl.simulators.pacman.maze import STOP, WALL, Maze, holds
 FAR = 20_000  # further than any path: the distance to what cannot be reached
 
 
-class Flood(NamedTuple):
-    """Room for the search. `openers` is all zeros between searches."""
+class SearchBuffers(NamedTuple):
+    """Room for the search. `first_moves` is all zeros between searches."""
 
     queue: Array
     depths: Array  # [cell] -> its distance
-    openers: Array  # [cell] -> the set of first moves that reach it in that distance
+    first_moves: Array  # [cell] -> the set of first moves that reach it in that distance
 
 
-def build_flood(maze: Maze) -> Flood:
-    return Flood(*np.zeros((3, len(maze.places)), np.int64))
+def build_search_buffers(maze: Maze) -> SearchBuffers:
+    return SearchBuffers(*np.zeros((3, len(maze.places)), np.int64))
 
 
 @inlined
-def toward_dot(maze: Maze, flood: Flood, games: Games, game: int, cell: int, moves: int) -> tuple[int, int]:
+def toward_dot(
+    maze: Maze, bfs: SearchBuffers, games: Games, game: int, cell: int, moves: int
+) -> tuple[int, int]:
     """Those of `moves` from `cell` that end nearest to a dot, and how far it then is."""
-    queue, depths, openers = flood
+    queue, depths, first_moves = bfs
     size = 0
     for action in range(STOP + 1):
         if holds(moves, action):
             first = maze.neighbours[cell, action]
-            queue[size], depths[first], openers[first] = first, 0, 1 << action
+            queue[size], depths[first], first_moves[first] = first, 0, 1 << action
             size += 1
     best, nearest, head = 0, FAR, 0
     while head < size and depths[queue[head]] <= nearest:
         here = queue[head]
         head += 1
         if has_dot(maze, games, game, here):
-            best, nearest = best | openers[here], depths[here]
+            best, nearest = best | first_moves[here], depths[here]
         elif not best:
             for action in range(STOP):
                 there = maze.neighbours[here, action]
                 if there == WALL:
                     continue
-                if not openers[there]:
+                if not first_moves[there]:
                     queue[size], depths[there] = there, depths[here] + 1
                     size += 1
                 if depths[there] > depths[here]:
-                    openers[there] |= openers[here]
+                    first_moves[there] |= first_moves[here]
     for index in range(size):
-        openers[queue[index]] = 0
+        first_moves[queue[index]] = 0
     return best if best else moves, nearest

@@ -5,7 +5,7 @@ from math import log1p
 import numpy as np
 
 from multiagentrl.agents.pacman.dots import FAR
-from multiagentrl.agents.pacman.routes import HORIZON, Chart, distance, foresee_pacman, toward
+from multiagentrl.agents.pacman.routes import HORIZON, MazeGraph, distance, foresee_pacman, toward
 from multiagentrl.agents.pacman.territory import MAX_CELLS, add_threat, clear_threats, territory
 from multiagentrl.common.compiled import inlined, kernel
 from multiagentrl.common.terms import Array
@@ -28,34 +28,34 @@ NAMES = (
 
 
 @kernel
-def describe_moves(chart: Chart, games: Games, ghosts: Array, features: Array) -> None:
+def describe_moves(graph: MazeGraph, games: Games, ghosts: Array, features: Array) -> None:
     """Fill in `features[game, action]` for the legal moves of `ghosts[game]`."""
-    maze, allies, threats = chart.maze, chart.threats[0], chart.threats[1]
+    maze, allies, threats = graph.maze, graph.threats[0], graph.threats[1]
     for game in range(len(ghosts)):
         ghost, pacman = ghosts[game], cell_of(maze, games, game, PACMAN)
-        soon, later = foresee_pacman(chart, games, game, SOON), foresee_pacman(chart, games, game, LATER)
+        soon, later = foresee_pacman(graph, games, game, SOON), foresee_pacman(graph, games, game, LATER)
         timer = scared_for(games, game, ghost)
         bold, scared, scare_left = timer == 0, timer > 0, timer / SCARED_MOVES
-        _map_allies(chart, games, game, ghost, allies)
+        _map_allies(graph, games, game, ghost, allies)
         moves = ghost_moves(maze, games, game, ghost)
         for action in range(STOP):
             if not holds(moves, action):
                 continue
             there, row = maze.neighbours[cell_of(maze, games, game, ghost), action], features[game, action]
-            add_threat(chart, there, action, timer, 0, allies, threats)
-            cells, forks, _, _, capsule = territory(chart, games, game, pacman, 0, threats)
+            add_threat(graph, there, action, timer, 0, allies, threats)
+            cells, forks, _, _, capsule = territory(graph, games, game, pacman, 0, threats)
             row[0], row[1], row[2] = cells / len(threats), _log1p(cells), _log1p(forks)
             row[3], row[4] = forks == 0 and capsule == FAR, capsule < FAR
-            ahead = territory(chart, games, game, soon, SOON, threats)
+            ahead = territory(graph, games, game, soon, SOON, threats)
             row[5], row[6] = _log1p(ahead.cells), _log1p(ahead.forks)
-            ahead = territory(chart, games, game, later, LATER, threats)
+            ahead = territory(graph, games, game, later, LATER, threats)
             row[7], row[8] = _log1p(ahead.cells), _log1p(ahead.forks)
 
-            route = min(distance(chart, there, action, pacman), HORIZON)
+            route = min(distance(graph, there, action, pacman), HORIZON)
             row[9], row[10] = bold * _log1p(route), bold / (1 + route)
-            row[11] = bold * _log1p(min(distance(chart, there, action, soon), HORIZON))
-            row[12] = bold * _log1p(min(distance(chart, there, action, later), HORIZON))
-            gap = min(distance(chart, pacman, STOP, there), HORIZON)
+            row[11] = bold * _log1p(min(distance(graph, there, action, soon), HORIZON))
+            row[12] = bold * _log1p(min(distance(graph, there, action, later), HORIZON))
+            gap = min(distance(graph, pacman, STOP, there), HORIZON)
             row[13], row[14] = bold * _log1p(gap), bold * (capsule <= CAPSULE_AT_HAND) / (1 + gap)
             row[15], row[16], row[17] = scared * _log1p(gap), scared / (1 + gap), scare_left / (1 + gap)
             ally = min(max(0, allies[there]), HORIZON)
@@ -71,13 +71,13 @@ def _log1p(count: int) -> float:
 
 
 @inlined
-def _map_allies(chart: Chart, games: Games, game: int, ghost: int, threats: Array) -> None:
+def _map_allies(graph: MazeGraph, games: Games, game: int, ghost: int, threats: Array) -> None:
     """The other ghosts' threats after this tick.
 
     Allies with lower ids are taken to head for Pac-Man, and the rest may go any way. Without that
     difference, two ghosts that share a cell and a policy could never part.
     """
-    maze = chart.maze
+    maze = graph.maze
     clear_threats(threats)
     for ally in range(1, agent_count(games)):
         if ally == ghost:
@@ -85,6 +85,6 @@ def _map_allies(chart: Chart, games: Games, game: int, ghost: int, threats: Arra
         cell, heading, lead = cell_of(maze, games, game, ally), heading_of(games, game, ally), 1
         if ally < ghost and not games.scared[game, ally]:
             moves, pacman = ghost_moves(maze, games, game, ally), cell_of(maze, games, game, PACMAN)
-            heading = pick(toward(chart, cell, moves, pacman, False), 0.0)
+            heading = pick(toward(graph, cell, moves, pacman, False), 0.0)
             cell, lead = maze.neighbours[cell, heading], 0
-        add_threat(chart, cell, heading, scared_for(games, game, ally), lead, threats, threats)
+        add_threat(graph, cell, heading, scared_for(games, game, ally), lead, threats, threats)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from multiagentrl.agents.pacman.atlas import Atlas, build_atlas, row_from
+from multiagentrl.agents.pacman.distances import DistanceTable, build_distance_table, row_from
 from multiagentrl.agents.pacman.dots import FAR
 from multiagentrl.common.compiled import kernel
 from multiagentrl.simulators.pacman.games import food_places
@@ -27,8 +27,8 @@ def maze_distance(state: State, start: Sequence[float], end: Sequence[float]) ->
     A position between cells, in a wall or off the board, as under noise, counts as the nearest open cell.
     """
     walls = state["walls"]
-    maze, atlas = _survey(walls.shape, walls.tobytes())
-    moves = _distance(maze, atlas, _nearest_cell(maze, *start), _nearest_cell(maze, *end))
+    maze, table = _maze_and_table(walls.shape, walls.tobytes())
+    moves = _distance(maze, table, _nearest_cell(maze, *start), _nearest_cell(maze, *end))
     return moves if moves < FAR else float("inf")
 
 
@@ -42,10 +42,10 @@ def capsules(state: State) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=2)  # an agent that does not learn has an instance for each game in flight
-def _survey(shape: tuple[int, int], wall_flags: bytes) -> tuple[Maze, Atlas]:
+def _maze_and_table(shape: tuple[int, int], wall_flags: bytes) -> tuple[Maze, DistanceTable]:
     walls = np.frombuffer(wall_flags, bool).reshape(shape)
     maze = build_maze({"walls": walls, "first_capsules": np.zeros_like(walls), "starts": np.zeros((0, 2))})
-    return maze, build_atlas(maze, exact=True)
+    return maze, build_distance_table(maze, exact=True)
 
 
 def _nearest_cell(maze: Maze, x: float, y: float) -> int:
@@ -56,5 +56,5 @@ def _nearest_cell(maze: Maze, x: float, y: float) -> int:
 
 
 @kernel
-def _distance(maze: Maze, atlas: Atlas, start: int, end: int) -> int:
-    return int(atlas.distances[row_from(maze, atlas, start, STOP), end])
+def _distance(maze: Maze, table: DistanceTable, start: int, end: int) -> int:
+    return int(table.distances[row_from(maze, table, start, STOP), end])

@@ -7,7 +7,7 @@ import numpy as np
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.pacman import ghost_features, pacman_features
-from multiagentrl.agents.pacman.player import Player, for_the_catch, for_the_win
+from multiagentrl.agents.pacman.base import MazeAgent, with_catch_rewards, with_clipped_rewards
 from multiagentrl.agents.policy_gradient import PolicyGradient, has_choice
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import Games
@@ -15,7 +15,7 @@ from multiagentrl.simulators.pacman.maze import ACTIONS
 
 
 @dataclass(eq=False)
-class _Learner(Player, PolicyGradient):
+class _Learner(MazeAgent, PolicyGradient):
     rate: float = 0.2
     discount: float = 0.98
     trace: float = 0.7
@@ -28,14 +28,14 @@ class _Learner(Player, PolicyGradient):
 
     def perceive(self, decisions: Decisions) -> Array:
         """Each move's features, averaged over where the opponents may be. A forced move needs none."""
-        self.sight.look(decisions)
-        rows, guesses = np.flatnonzero(has_choice(decisions.legal)), self.sight.guesses
+        self.estimator.update(decisions)
+        rows, samples = np.flatnonzero(has_choice(decisions.legal)), self.estimator.samples
         shape = (len(ACTIONS), len(self.feature_names))
-        guessed = np.zeros((len(rows) * guesses, *shape), np.float32)
-        agents = self.sight.board.agents(decisions)[rows].repeat(guesses)
-        self.describe_moves(self.sight.guess(decisions, rows), agents, guessed)
+        sampled = np.zeros((len(rows) * samples, *shape), np.float32)
+        agents = self.estimator.buffer.agents(decisions)[rows].repeat(samples)
+        self.describe_moves(self.estimator.sample(decisions, rows), agents, sampled)
         features = np.zeros((len(decisions), *shape), np.float32)
-        features[rows] = guessed.reshape(-1, guesses, *shape).mean(axis=1) if guesses > 1 else guessed
+        features[rows] = sampled.reshape(-1, samples, *shape).mean(axis=1) if samples > 1 else sampled
         return features
 
 
@@ -51,10 +51,10 @@ class GhostLearner(_Learner):
     feature_names = ghost_features.NAMES
 
     def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
-        ghost_features.describe_moves(self.chart, games, agents, features)
+        ghost_features.describe_moves(self.graph, games, agents, features)
 
     def learn(self, transitions: Transitions) -> None:
-        super().learn(for_the_catch(transitions))
+        super().learn(with_catch_rewards(transitions))
 
 
 @dataclass(eq=False)
@@ -74,7 +74,7 @@ class PacManLearner(_Learner):
     feature_names = pacman_features.NAMES
 
     def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
-        pacman_features.describe_moves(self.chart, games, agents, features)
+        pacman_features.describe_moves(self.graph, games, agents, features)
 
     def learn(self, transitions: Transitions) -> None:
-        super().learn(for_the_win(transitions))
+        super().learn(with_clipped_rewards(transitions))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from multiagentrl.agents.batch import BatchAgent, Decisions
-from multiagentrl.agents.pacman.board import Board
-from multiagentrl.agents.pacman.dots import Flood, build_flood, toward_dot
-from multiagentrl.agents.pacman.habits import DIRECTIONAL_AIM, directional_move, safe_moves
+from multiagentrl.agents.pacman.dots import SearchBuffers, build_search_buffers, toward_dot
+from multiagentrl.agents.pacman.game_buffer import GameBuffer
+from multiagentrl.agents.pacman.heuristics import DIRECTIONAL_AIM, directional_move, safe_moves
 from multiagentrl.common.compiled import kernel
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import PACMAN, Games, cell_of
@@ -20,13 +20,13 @@ class Eater(BatchAgent):
     wary = False
 
     def prepare(self) -> None:
-        self._board = Board(self, "pacman")
-        self._flood = build_flood(self._board.maze)
+        self._buffer = GameBuffer(self, "pacman")
+        self._bfs = build_search_buffers(self._buffer.maze)
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         actions = np.empty(len(decisions), np.int64)
-        games = self._board.load(decisions.states)
-        _head_for_dots(self._board.maze, self._flood, games, self.wary, decisions.random(), actions)
+        games = self._buffer.load(decisions.states)
+        _head_for_dots(self._buffer.maze, self._bfs, games, self.wary, decisions.random(), actions)
         return actions
 
 
@@ -42,24 +42,28 @@ class Directional(BatchAgent):
     learns = False
 
     def prepare(self) -> None:
-        self._board = Board(self, "ghost")
+        self._buffer = GameBuffer(self, "ghost")
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         actions = np.empty(len(decisions), np.int64)
-        games = self._board.load(decisions.states)
-        _head_for_pacman(self._board.maze, games, self._board.agents(decisions), decisions.random(), actions)
+        games = self._buffer.load(decisions.states)
+        _head_for_pacman(
+            self._buffer.maze, games, self._buffer.agents(decisions), decisions.random(), actions
+        )
         return actions
 
 
 @kernel
-def _head_for_dots(maze: Maze, flood: Flood, games: Games, wary: bool, luck: Array, actions: Array) -> None:
+def _head_for_dots(
+    maze: Maze, bfs: SearchBuffers, games: Games, wary: bool, uniforms: Array, actions: Array
+) -> None:
     for game in range(len(actions)):
         moves = safe_moves(maze, games, game) if wary else pacman_moves(maze, games, game)
-        best, _ = toward_dot(maze, flood, games, game, cell_of(maze, games, game, PACMAN), moves)
-        actions[game] = pick(best, luck[game])
+        best, _ = toward_dot(maze, bfs, games, game, cell_of(maze, games, game, PACMAN), moves)
+        actions[game] = pick(best, uniforms[game])
 
 
 @kernel
-def _head_for_pacman(maze: Maze, games: Games, ghosts: Array, luck: Array, actions: Array) -> None:
+def _head_for_pacman(maze: Maze, games: Games, ghosts: Array, uniforms: Array, actions: Array) -> None:
     for game in range(len(actions)):
-        actions[game] = directional_move(maze, games, game, ghosts[game], DIRECTIONAL_AIM, luck[game])
+        actions[game] = directional_move(maze, games, game, ghosts[game], DIRECTIONAL_AIM, uniforms[game])

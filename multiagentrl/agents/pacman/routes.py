@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiagentrl.agents.pacman.atlas import Atlas, build_atlas, row_from
-from multiagentrl.agents.pacman.dots import FAR, Flood, build_flood, toward_dot
+from multiagentrl.agents.pacman.distances import DistanceTable, build_distance_table, row_from
+from multiagentrl.agents.pacman.dots import FAR, SearchBuffers, build_search_buffers, toward_dot
 from multiagentrl.common.compiled import inlined
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import PACMAN, Games, agent_count, cell_of, heading_of, scared_for
@@ -15,37 +15,44 @@ from multiagentrl.simulators.pacman.rules import onward_moves
 HORIZON = 100  # features take any longer distance, or none at all, as this
 
 
-class Chart(NamedTuple):
+class MazeGraph(NamedTuple):
     """A maze with all that it takes to reason about it."""
 
     maze: Maze
-    atlas: Atlas
-    flood: Flood
+    table: DistanceTable
+    bfs: SearchBuffers
     forks: Array  # [cell] -> its exits beyond the two of a corridor
     capsule_cells: Array
     threats: Array  # room for two maps of how soon a ghost can be dangerous in each cell
 
 
-def build_chart(maze: Maze) -> Chart:
+def build_graph(maze: Maze) -> MazeGraph:
     forks = np.maximum((maze.neighbours[:, :STOP] != WALL).sum(axis=1) - 2, 0)
     threats = np.zeros((2, len(forks)), np.int16)
-    return Chart(maze, build_atlas(maze), build_flood(maze), forks, np.flatnonzero(maze.capsules), threats)
+    return MazeGraph(
+        maze,
+        build_distance_table(maze),
+        build_search_buffers(maze),
+        forks,
+        np.flatnonzero(maze.capsules),
+        threats,
+    )
 
 
 @inlined
-def distance(chart: Chart, cell: int, heading: int, target: int) -> int:
+def distance(graph: MazeGraph, cell: int, heading: int, target: int) -> int:
     """For one who turns back only in dead ends. With the heading Stop, the maze distance."""
-    return int(np.int64(chart.atlas.distances[row_from(chart.maze, chart.atlas, cell, heading), target]))
+    return int(np.int64(graph.table.distances[row_from(graph.maze, graph.table, cell, heading), target]))
 
 
 @inlined
-def toward(chart: Chart, cell: int, moves: int, target: int, can_turn_back: bool) -> int:
+def toward(graph: MazeGraph, cell: int, moves: int, target: int, can_turn_back: bool) -> int:
     """Those of `moves` that reach `target` soonest."""
     best, least = 0, FAR
     for action in range(STOP):
         if holds(moves, action):
             steps = distance(
-                chart, chart.maze.neighbours[cell, action], STOP if can_turn_back else action, target
+                graph, graph.maze.neighbours[cell, action], STOP if can_turn_back else action, target
             )
             if steps < least:
                 best, least = 0, steps
@@ -55,14 +62,14 @@ def toward(chart: Chart, cell: int, moves: int, target: int, can_turn_back: bool
 
 
 @inlined
-def foresee_pacman(chart: Chart, games: Games, game: int, steps: int) -> int:
+def foresee_pacman(graph: MazeGraph, games: Games, game: int, steps: int) -> int:
     """His cell after `steps` moves, if he sets off for the nearest dot and turns toward one at each fork."""
-    maze = chart.maze
+    maze = graph.maze
     cell, heading = cell_of(maze, games, game, PACMAN), heading_of(games, game, PACMAN)
     for step in range(steps):
         moves = onward_moves(maze, cell, heading) if step else maze.exits[cell]
         if count(moves) > 1:
-            moves, _ = toward_dot(maze, chart.flood, games, game, cell, moves)
+            moves, _ = toward_dot(maze, graph.bfs, games, game, cell, moves)
         if not holds(moves, heading):
             heading = pick(moves, 0.0)
         cell = maze.neighbours[cell, heading]
@@ -70,12 +77,12 @@ def foresee_pacman(chart: Chart, games: Games, game: int, steps: int) -> int:
 
 
 @inlined
-def nearest_prey(chart: Chart, games: Games, game: int) -> int:
+def nearest_prey(graph: MazeGraph, games: Games, game: int) -> int:
     """The nearest ghost that stays scared long enough to be reached, or PACMAN if there is none."""
-    cell, prey, least = cell_of(chart.maze, games, game, PACMAN), PACMAN, FAR
+    cell, prey, least = cell_of(graph.maze, games, game, PACMAN), PACMAN, FAR
     for ghost in range(1, agent_count(games)):
         if games.scared[game, ghost]:
-            gap = distance(chart, cell, STOP, cell_of(chart.maze, games, game, ghost))
+            gap = distance(graph, cell, STOP, cell_of(graph.maze, games, game, ghost))
             if gap < least and gap + 2 < scared_for(games, game, ghost):
                 prey, least = ghost, gap
     return prey

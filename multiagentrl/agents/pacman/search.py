@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from multiagentrl.agents.batch import Decisions
-from multiagentrl.agents.pacman.lookahead import DEPTH, weigh_moves
-from multiagentrl.agents.pacman.player import Player
+from multiagentrl.agents.pacman.base import MazeAgent
+from multiagentrl.agents.pacman.rollouts import DEPTH, estimate_advantages
 from multiagentrl.common import seeds
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
@@ -17,7 +17,7 @@ MIN_NODES, MAX_NODES = DEPTH * len(ACTIONS), 1_000_000
 
 
 @dataclass(eq=False)
-class Search(Player):
+class Search(MazeAgent):
     """Tries each move in many imagined games, played by the simulator's own rules.
 
     nodes: the most rounds that he imagines for one move.
@@ -30,7 +30,7 @@ class Search(Player):
     parallel = 64  # each decision is slow enough that larger batches gain nothing
     learn_games = 300
     plays = "pacman"
-    guesses = 32
+    samples = 32
 
     def __post_init__(self) -> None:
         allowed = MIN_NODES <= self.nodes <= MAX_NODES
@@ -38,19 +38,32 @@ class Search(Player):
 
     def prepare(self) -> None:
         super().prepare()
-        _, self._trial = allocate_games(self.sight.board.dtype, 1)
-        self._latest_gains = np.zeros(self.seat_count)
+        _, self._scratch = allocate_games(self.estimator.buffer.dtype, 1)
+        self._latest_advantages = np.zeros(self.seat_count)
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
-        self.sight.look(decisions)
-        games = self.sight.guess(decisions, np.arange(len(decisions)))
-        luck = seeds.scramble(decisions.keys, decisions.steps << 8).view(np.int64)
-        gains, squares = np.zeros((2, *decisions.legal.shape))
-        weigh_moves(self.chart, games, self.sight.guesses, self._trial, self.nodes, luck, gains, squares)
-        gains[~decisions.legal] = -np.inf
-        self._latest_gains[decisions.seats] = gains.max(axis=1)
-        return np.asarray(gains.argmax(axis=1))
+        self.estimator.update(decisions)
+        games = self.estimator.sample(decisions, np.arange(len(decisions)))
+        rollout_seeds = seeds.scramble(decisions.keys, decisions.steps << 8).view(np.int64)
+        advantages, mean_squares = np.zeros((2, *decisions.legal.shape))
+        estimate_advantages(
+            self.graph,
+            games,
+            self.estimator.samples,
+            self._scratch,
+            self.nodes,
+            rollout_seeds,
+            advantages,
+            mean_squares,
+        )
+        advantages[~decisions.legal] = -np.inf
+        self._latest_advantages[decisions.seats] = advantages.max(axis=1)
+        return np.asarray(advantages.argmax(axis=1))
 
     def thought(self, seat: int) -> str:
-        gain = self._latest_gains[seat]
-        return f"{gain:.1f} points better than instinct" if gain else "nothing beats instinct"
+        advantage = self._latest_advantages[seat]
+        return (
+            f"{advantage:.1f} points better than my rollout policy"
+            if advantage
+            else "no move beats my rollout policy"
+        )

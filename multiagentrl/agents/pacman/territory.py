@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiagentrl.agents.pacman.atlas import row_from
+from multiagentrl.agents.pacman.distances import row_from
 from multiagentrl.agents.pacman.dots import FAR
-from multiagentrl.agents.pacman.routes import Chart
+from multiagentrl.agents.pacman.routes import MazeGraph
 from multiagentrl.common.compiled import inlined
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import Games, agent_count, cell_of, has_food, heading_of, scared_for
@@ -31,13 +31,13 @@ def clear_threats(threats: Array) -> None:
 
 @inlined
 def add_threat(
-    chart: Chart, cell: int, heading: int, scared: int, lead: int, known: Array, threats: Array
+    graph: MazeGraph, cell: int, heading: int, scared: int, lead: int, known: Array, threats: Array
 ) -> None:
     """`threats` becomes `known` with one more ghost, `lead` moves on its way from `cell`.
 
     A scared ghost loses half a cell a move, and is harmless until its time is up.
     """
-    distances = chart.atlas.distances[row_from(chart.maze, chart.atlas, cell, heading)]
+    distances = graph.table.distances[row_from(graph.maze, graph.table, cell, heading)]
     # Sixteen-bit sums let the processor take many cells at a time.
     delay, earliest = np.int16(scared // 2 - lead), np.int16(scared - lead)
     for target in range(len(threats)):
@@ -45,19 +45,19 @@ def add_threat(
 
 
 @inlined
-def map_threats(chart: Chart, games: Games, game: int, threats: Array) -> None:
+def map_threats(graph: MazeGraph, games: Games, game: int, threats: Array) -> None:
     """How soon any ghost can be dangerous in each cell."""
     clear_threats(threats)
     for ghost in range(1, agent_count(games)):
-        cell, heading = cell_of(chart.maze, games, game, ghost), heading_of(games, game, ghost)
-        add_threat(chart, cell, heading, scared_for(games, game, ghost), 0, threats, threats)
+        cell, heading = cell_of(graph.maze, games, game, ghost), heading_of(games, game, ghost)
+        add_threat(graph, cell, heading, scared_for(games, game, ghost), 0, threats, threats)
 
 
 @inlined
-def territory(chart: Chart, games: Games, game: int, start: int, delay: int, threats: Array) -> Territory:
+def territory(graph: MazeGraph, games: Games, game: int, start: int, delay: int, threats: Array) -> Territory:
     """For a Pac-Man who is in `start` after `delay` moves."""
-    maze = chart.maze
-    queue, depths, reached = chart.flood
+    maze = graph.maze
+    queue, depths, reached = graph.bfs
     queue[0], depths[start], reached[start] = start, 0, 1
     head, size = 0, 1
     cells, forks, depth, dot, capsule = 0, 0, 0, FAR, FAR
@@ -72,7 +72,7 @@ def territory(chart: Chart, games: Games, game: int, start: int, delay: int, thr
                 dot = min(dot, depths[cell])
         if lead <= 0:
             continue
-        cells, forks, depth = cells + 1, forks + chart.forks[cell], depths[cell]
+        cells, forks, depth = cells + 1, forks + graph.forks[cell], depths[cell]
         for action in range(STOP):
             there = maze.neighbours[cell, action]
             if there != WALL and not reached[there]:

@@ -21,28 +21,28 @@ class KnowledgeExplorer(Explorer):
         self.safe: set[Square] = set()
 
     def make_plan(self, percepts: Mapping[str, bool]) -> Plan:
-        notes = self.notes
+        facts = self.facts
         # The two rules: a visited square is safe, and so are the neighbours of a quiet one.
-        self.safe.add(notes.square)
+        self.safe.add(facts.square)
         if not percepts["stench"] and not percepts["breeze"]:
-            self.safe.update(neighbours(notes.square))
+            self.safe.update(neighbours(facts.square))
 
-        if notes.has_gold:
-            return self.go_home(notes.visits, "I have the gold")
-        if notes.steps >= self.step_limit:
-            return self.go_home(notes.visits, "I have reached my step limit")
+        if facts.has_gold:
+            return self.go_home(facts.visits, "I have the gold")
+        if facts.steps >= self.step_limit:
+            return self.go_home(facts.visits, "I have reached my step limit")
         return (
             self._visit_neighbour()
             or self._visit_nearest()
-            or self.go_home(notes.visits, "No safe square is left to visit")
+            or self.go_home(facts.visits, "No safe square is left to visit")
         )
 
     def _is_worth_visiting(self, square: Square) -> bool:
-        return square in self.safe and self.notes.visits[square] == 0 and self.notes.may_exist(square)
+        return square in self.safe and self.facts.visits[square] == 0 and self.facts.may_exist(square)
 
     def _visit_neighbour(self) -> Plan | None:
         """Ahead is cheapest; left and right cost the same, so a tie is drawn at random."""
-        square, heading = self.notes.square, self.notes.heading
+        square, heading = self.facts.square, self.facts.heading
         if self._is_worth_visiting(front := ahead(square, heading)):
             return Plan(["Forward"], "{} is ahead, safe and unvisited.", (front,))
         sides = {"TurnLeft": ahead(square, left_of(heading)), "TurnRight": ahead(square, right_of(heading))}
@@ -53,7 +53,7 @@ class KnowledgeExplorer(Explorer):
         return Plan([turn, "Forward"], "{} is beside me, safe and unvisited.", (sides[turn],))
 
     def _visit_nearest(self) -> Plan | None:
-        for route in routes(self.notes.square, self.notes.heading, self.notes.visits):
+        for route in routes(self.facts.square, self.facts.heading, self.facts.visits):
             if self._is_worth_visiting(route.end):
                 return Plan(route.actions, "I go back for {}, the nearest safe square left.", (route.end,))
         return None

@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiagentrl.agents.wumpus.notebook import Notebook
-from multiagentrl.agents.wumpus.pits import Clues, PitSolver
+from multiagentrl.agents.wumpus.knowledge_base import KnowledgeBase
+from multiagentrl.agents.wumpus.pits import Clauses, PitSolver
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.wumpus.rules import PIT_CHANCE, TOURNAMENT_SIZES, Square, neighbours
 
 # The prior is the tournament's mix, and a little for every other size, since files hold those too.
 ODD_SIZE_WEIGHT = 0.01  # beside 1 for each of the tournament's sizes
-ODD_SIDE = 10  # the longest side imagined, until the explorer gets near it
+ODD_SIDE = 10  # the longest side sampled, until the explorer gets near it
 BEYOND_SEEN = 3
 
 
 class Caves(NamedTuple):
-    """Imagined caves, as flags indexed [x, y, cave]."""
+    """Sampled caves, as flags indexed [x, y, cave]."""
 
     floor: Array
     pits: Array
@@ -29,25 +29,27 @@ class Caves(NamedTuple):
 
 
 class _Case(NamedTuple):
-    """Sizes that agree on which squares around the visited ones exist, and so share their clues."""
+    """Sizes that agree on which squares around the visited ones exist, and so share their clauses."""
 
     sizes: tuple[slice, slice]
-    clues: Clues
+    clauses: Clauses
     likelihood: float
 
 
 class Posterior:
-    """What to believe, given the notes as they are now."""
+    """What to believe, given the facts as they are now."""
 
-    def __init__(self, notes: Notebook) -> None:
-        self.notes, self.solver = notes, PitSolver()
+    def __init__(self, facts: KnowledgeBase) -> None:
+        self.facts, self.solver = facts, PitSolver()
         self.shape = (
-            min(notes.max_width, max(ODD_SIDE, notes.seen_width + BEYOND_SEEN)),
-            min(notes.max_height, max(ODD_SIDE, notes.seen_height + BEYOND_SEEN)),
+            min(facts.max_width, max(ODD_SIDE, facts.seen_width + BEYOND_SEEN)),
+            min(facts.max_height, max(ODD_SIDE, facts.seen_height + BEYOND_SEEN)),
         )
-        self.unvisited = ~self.flags(notes.visits)
+        self.unvisited = ~self.flags(facts.visits)
         # Where the wumpus may be, dead or alive.
-        self.lairs = ~self.flags(notes.wumpus_free) if notes.suspects is None else self.flags(notes.suspects)
+        self.wumpus_squares = (
+            ~self.flags(facts.wumpus_free) if facts.suspects is None else self.flags(facts.suspects)
+        )
         self._cases = [case for case in self._split_sizes() if case.likelihood > 0]
 
         # Bayes' rule: each size's prior, times how well it explains the pits, the gold and the wumpus.
@@ -55,8 +57,8 @@ class Posterior:
         for case in self._cases:
             pits_fit[case.sizes] = case.likelihood
         places = np.maximum(_count_by_size(np.ones(self.shape)) - 1, 1)  # all but the start
-        gold_places = 1 if notes.has_gold else _count_by_size(self.unvisited)
-        wumpus_places = _count_by_size(self.lairs)
+        gold_places = 1 if facts.has_gold else _count_by_size(self.unvisited)
+        wumpus_places = _count_by_size(self.wumpus_squares)
         weights = self._prior() * pits_fit * (gold_places / places) * (wumpus_places / places)
         self.sizes: Array = weights / weights.sum()
         self._wumpus_share = 1 / np.maximum(wumpus_places, 1)
@@ -78,29 +80,29 @@ class Posterior:
 
     def _split_sizes(self) -> Iterator[_Case]:
         """The breezes depend only on whether there is one more column, and one more row, than seen."""
-        notes = self.notes
-        unexplained = [set(neighbours(square)) - notes.pit_free for square in notes.breezy]
-        for width, columns in _ends_or_goes_on(notes.seen_width, self.shape[0]):
-            for height, rows in _ends_or_goes_on(notes.seen_height, self.shape[1]):
-                clues = frozenset(_within(squares, width, height) for squares in unexplained)
-                all_clear = (1 - PIT_CHANCE) ** len(_within(notes.pit_free, width, height))
-                yield _Case((columns, rows), clues, all_clear * self.solver.likelihood(clues))
+        facts = self.facts
+        unexplained = [set(neighbours(square)) - facts.pit_free for square in facts.breezy]
+        for width, columns in _ends_or_goes_on(facts.seen_width, self.shape[0]):
+            for height, rows in _ends_or_goes_on(facts.seen_height, self.shape[1]):
+                clauses = frozenset(_within(squares, width, height) for squares in unexplained)
+                all_clear = (1 - PIT_CHANCE) ** len(_within(facts.pit_free, width, height))
+                yield _Case((columns, rows), clauses, all_clear * self.solver.likelihood(clauses))
 
     def exists(self, square: Square) -> float:
-        """The chance that the cave reaches as far as `square`."""
+        """The probability that the cave reaches as far as `square`."""
         return float(self.sizes[square[0] :, square[1] :].sum())
 
     def danger(self, square: Square, *, wumpus: bool = True) -> float:
-        """The chance of dying on a step towards `square`. Without `wumpus`, only pits count."""
+        """The probability of dying on a step towards `square`. Without `wumpus`, only pits count."""
         survival = np.ones(self.shape)  # by size
-        if square not in self.notes.pit_free:
+        if square not in self.facts.pit_free:
             for case in self._cases:
-                survival[case.sizes] = 1 - self.solver.chance(square, case.clues)
-        if wumpus and self.notes.wumpus_threatens(square):
+                survival[case.sizes] = 1 - self.solver.probability(square, case.clauses)
+        if wumpus and self.facts.wumpus_threatens(square):
             survival *= 1 - self._wumpus_share
         return float((self.sizes * (1 - survival))[square[0] :, square[1] :].sum())
 
-    def imagine(self, count: int, rng: np.random.Generator) -> Caves:
+    def sample(self, count: int, rng: np.random.Generator) -> Caves:
         """Fair draws from the posterior."""
         last_x, last_y = np.unravel_index(
             rng.choice(self.sizes.size, count, p=self.sizes.ravel()), self.shape
@@ -108,14 +110,14 @@ class Posterior:
         x, y, _ = np.indices((*self.shape, 1), sparse=True)
         floor = (x <= last_x) & (y <= last_y)
 
-        pits = floor & ~self.flags(self.notes.pit_free)[..., None] & (rng.random(floor.shape) < PIT_CHANCE)
+        pits = floor & ~self.flags(self.facts.pit_free)[..., None] & (rng.random(floor.shape) < PIT_CHANCE)
         for case in self._cases:
             in_case = np.zeros(self.shape, bool)
             in_case[case.sizes] = True
-            self.solver.impose(case.clues, pits, np.flatnonzero(in_case[last_x, last_y]), rng)
+            self.solver.condition(case.clauses, pits, np.flatnonzero(in_case[last_x, last_y]), rng)
 
-        lots = rng.random(floor.shape) * (floor & self.lairs[..., None])
-        return Caves(floor, pits, lots == lots.max(axis=(0, 1)))
+        draws = rng.random(floor.shape) * (floor & self.wumpus_squares[..., None])
+        return Caves(floor, pits, draws == draws.max(axis=(0, 1)))
 
 
 def _ends_or_goes_on(seen: int, most: int) -> Iterator[tuple[int, slice]]:

@@ -17,22 +17,22 @@ BACK = dict(zip("NSEW", "SNWE", strict=True))
 
 
 class Paths:
-    """Every game so far that fits what the viewer has seen, with its chance."""
+    """Every game so far that fits what the viewer has seen, with its probability."""
 
     def __init__(self, maze, hidden):
-        self.maze, self.hidden, self.chances = maze, hidden, {"": 1.0}
+        self.maze, self.hidden, self.probabilities = maze, hidden, {"": 1.0}
 
     def replay(self):
         """Each path's ending flag, state, and the hidden agent's legal moves."""
-        game, slots = simulator(self.maze), np.arange(len(self.chances))
+        game, slots = simulator(self.maze), np.arange(len(self.probabilities))
         game.allocate(len(slots))
         game.reset(slots, slots)
         over = np.zeros(len(slots), bool)
-        for letters in zip(*self.chances, strict=True):
+        for letters in zip(*self.probabilities, strict=True):
             actions = np.array([[LETTERS.index(letter)] * 2 for letter in letters])
             over |= game.step(slots, actions).terminated
         states, legal = game.observe(game.teams[self.hidden], slots, np.full(len(slots), self.hidden))
-        return zip(list(self.chances), over, states, legal, strict=True)
+        return zip(list(self.probabilities), over, states, legal, strict=True)
 
     def branch(self):
         longer = {}
@@ -43,12 +43,12 @@ class Paths:
                 for letter in np.array(list(LETTERS))[legal]
             }
             longer |= {
-                path + letter: self.chances[path] * odds[letter] / sum(odds.values()) for letter in odds
+                path + letter: self.probabilities[path] * odds[letter] / sum(odds.values()) for letter in odds
             }
-        self.chances = longer
+        self.probabilities = longer
 
     def extend(self, letter):
-        self.chances = {path + letter: chance for path, chance in self.chances.items()}
+        self.probabilities = {path + letter: probability for path, probability in self.probabilities.items()}
 
     def posterior(self, seen, noise):
         totals = defaultdict(float)
@@ -56,16 +56,18 @@ class Paths:
             errors = seen["positions"][self.hidden] - state["positions"][self.hidden]
             readable = set(errors.tolist()) <= set(range(-noise, noise + 1))
             if over or not readable or state["scared"][1] != seen["scared"][1]:
-                del self.chances[path]
+                del self.probabilities[path]
             else:
-                totals[tuple(state["positions"][self.hidden].tolist())] += self.chances[path]
-        return {place: chance / sum(totals.values()) for place, chance in totals.items()}
+                totals[tuple(state["positions"][self.hidden].tolist())] += self.probabilities[path]
+        return {place: probability / sum(totals.values()) for place, probability in totals.items()}
 
 
 def follow(maze, viewer, seed, rounds, noise=1, script=""):
     """Play at random after `script`, holding each belief to brute force. Returns the ghost's timers."""
     table = Table(maze, seed, **{"noise" if viewer else "pacman_noise": noise})
-    sight = table.seat(GhostLearner() if viewer else PacManLearner(), table.simulator.teams[viewer]).sight
+    estimator = table.seat(
+        GhostLearner() if viewer else PacManLearner(), table.simulator.teams[viewer]
+    ).estimator
     paths, rng, timers = Paths(maze, 1 - viewer), np.random.default_rng(seed), []
     for tick in range(2 * rounds):
         if table.outcomes:
@@ -74,8 +76,10 @@ def follow(maze, viewer, seed, rounds, noise=1, script=""):
         scripted = script[tick // 2 : tick // 2 + 1] if mover == 0 else ""
         letter = scripted or rng.choice(list(table.legal(mover)))
         if mover == viewer:
-            sight.look(table.decisions(viewer))
-            assert sight.belief(0, 0) == pytest.approx(paths.posterior(table.state(viewer), noise), rel=1e-4)
+            estimator.update(table.decisions(viewer))
+            assert estimator.belief(0, 0) == pytest.approx(
+                paths.posterior(table.state(viewer), noise), rel=1e-4
+            )
             timers.append(int(table.state(viewer)["scared"][1]))
             paths.extend(letter)
         else:
@@ -106,18 +110,18 @@ def test_the_truth_is_always_possible_and_the_filter_is_surer_of_it_than_one_rea
     table = Table("small", seed, noise=2, pacman_noise=2, max_moves=60)
     makers = {0: PacManLearner, 1: GhostLearner, 2: GhostLearner}
     sights = {
-        (viewer, remember): table.seat(maker(filter=remember), table.simulator.teams[viewer]).sight
+        (viewer, filtered): table.seat(maker(filter=filtered), table.simulator.teams[viewer]).estimator
         for viewer, maker in makers.items()
-        for remember in (True, False)
+        for filtered in (True, False)
     }
     rng, script, trust = np.random.default_rng(seed), iter("WWWWWWWNNNN"), defaultdict(float)
     while table.outcomes is None:
-        for (viewer, remember), sight in sights.items():
+        for (viewer, filtered), estimator in sights.items():
             if viewer in table.due:
-                sight.look(table.decisions(viewer))
+                estimator.update(table.decisions(viewer))
                 truth = np.array(table.position(0 if viewer else 1))
-                place = tuple(truth if remember else np.floor(truth + 0.5))
-                trust[remember] += sight.belief(max(0, viewer - 1), 0)[place]
+                place = tuple(truth if filtered else np.floor(truth + 0.5))
+                trust[filtered] += estimator.belief(max(0, viewer - 1), 0)[place]
         scripted = next(script, "") if table.due == [0] else ""
         table.play(scripted or "".join(rng.choice(list(table.legal(agent))) for agent in table.due))
     assert trust[True] > 2 * trust[False]
@@ -133,13 +137,13 @@ def test_a_capsule_shows_the_ghosts_where_he_is_and_the_overlay_draws_it():
 
 def test_guesses_follow_the_belief():
     table = Table(TINY, noise=3)
-    sight = table.seat(GhostLearner(), "ghost", 500).sight
+    estimator = table.seat(GhostLearner(), "ghost", 500).estimator
     decisions = table.play("E").decisions(1, 500)
-    sight.look(decisions)
-    guessed = sight.guess(decisions, np.arange(500)).positions[: 500 * sight.guesses, 0]
+    estimator.update(decisions)
+    guessed = estimator.sample(decisions, np.arange(500)).positions[: 500 * estimator.samples, 0]
     places, counts = np.unique(guessed, axis=0, return_counts=True)
     shares = dict(zip(map(tuple, places.tolist()), counts / len(guessed), strict=True))
-    assert shares == pytest.approx(sight.belief(0, 0), abs=0.02)
+    assert shares == pytest.approx(estimator.belief(0, 0), abs=0.02)
 
 
 def test_beliefs_too_large_for_memory_are_refused_with_the_remedy():

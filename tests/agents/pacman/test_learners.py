@@ -147,7 +147,7 @@ def test_another_maze_or_number_of_ghosts_compiles_nothing_new(run):
             run("pacman", options=options, learn_games=5, test_games=2, parallel=parallel)
     kernels = (
         *(ticks.list_moves, ticks.play_ticks, ghost_features.describe_moves),
-        *(beliefs.update_beliefs, beliefs.guess_games),
+        *(beliefs.update_beliefs, beliefs.sample_games),
     )
     assert [len(kernel.dispatcher.signatures) for kernel in kernels] == [1] * len(kernels)
 

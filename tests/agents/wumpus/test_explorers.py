@@ -32,7 +32,7 @@ def test_in_any_cave_an_explorer_knows_where_it_is_and_what_it_calls_safe_is_saf
     agent, world = kind(), simulator.test_worlds[0]
 
     def watch():
-        assert (agent.notes.square, agent.notes.heading) == (simulator.square, simulator.heading)
+        assert (agent.facts.square, agent.facts.heading) == (simulator.square, simulator.heading)
         assert agent.thought().endswith(".")
         hazards = world.pits | ({world.wumpus} if simulator.wumpus_alive else set())
         assert all(hazards.isdisjoint(layer.cells) for layer in agent.overlay() if layer.name == "known safe")
@@ -68,8 +68,8 @@ def test_knowledge_draws_a_tie_between_left_and_right():
     agent, turns = KnowledgeExplorer(), set()
     agent.rng = np.random.default_rng(0)
     agent.start_game()
-    agent.notes.square = (1, 1)
-    agent.notes.visits.update([(1, 1), (2, 1)])  # leaves the squares to the left, to the right and behind
+    agent.facts.square = (1, 1)
+    agent.facts.visits.update([(1, 1), (2, 1)])  # leaves the squares to the left, to the right and behind
     for _ in range(20):
         turns.add(" ".join(agent.make_plan({"stench": False, "breeze": False}).actions))
     assert turns == {"TurnLeft Forward", "TurnRight Forward"}

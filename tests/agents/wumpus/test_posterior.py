@@ -6,7 +6,7 @@ from itertools import combinations, pairwise, product
 import numpy as np
 import pytest
 
-from multiagentrl.agents.wumpus.notebook import Notebook
+from multiagentrl.agents.wumpus.knowledge_base import KnowledgeBase
 from multiagentrl.agents.wumpus.pits import PitSolver
 from multiagentrl.agents.wumpus.posterior import Posterior
 from tests.solo import cave
@@ -31,7 +31,7 @@ def small_caves():
 
 @pytest.fixture(scope="module", params=SCRIPTS)
 def histories(request):
-    """For each history that leaves the gold unfound: its notes, and the caves that agree, weighted."""
+    """For each history that leaves the gold unfound: its facts, and the caves that agree, weighted."""
     script, groups = request.param.split(), defaultdict(list)
     for prior, simulator in small_caves():
         seen = [simulator.percepts()]
@@ -44,20 +44,20 @@ def histories(request):
             groups[tuple(tuple(percepts.items()) for percepts in seen)].append((prior, simulator))
     histories = []
     for seen, group in groups.items():
-        notes = Notebook()
-        notes.max_width = notes.max_height = 3
+        facts = KnowledgeBase()
+        facts.max_width = facts.max_height = 3
         for action, percepts in zip([None, *script], seen, strict=True):
-            notes.record(action, dict(percepts))
+            facts.record(action, dict(percepts))
         priors, simulators = zip(*group, strict=True)
-        histories.append((notes, np.array(priors) / sum(priors), simulators))
+        histories.append((facts, np.array(priors) / sum(priors), simulators))
     assert len(histories) > 20
     return histories
 
 
 def test_the_chances_of_walls_and_of_death_are_exact(histories):
-    for notes, weights, simulators in histories:
-        posterior = Posterior(notes)
-        for square in filter(notes.may_exist, SQUARES):
+    for facts, weights, simulators in histories:
+        posterior = Posterior(facts)
+        for square in filter(facts.may_exist, SQUARES):
             exists = [simulator.world.holds(square) for simulator in simulators]
             pit = np.array([square in simulator.world.pits for simulator in simulators])
             eaten = [simulator.wumpus_alive and square == simulator.world.wumpus for simulator in simulators]
@@ -68,23 +68,23 @@ def test_the_chances_of_walls_and_of_death_are_exact(histories):
 
 def test_imagined_caves_are_fair_draws(histories):
     rng = np.random.default_rng(0)
-    for notes, weights, simulators in histories:
-        caves = Posterior(notes).imagine(4000, rng)
+    for facts, weights, simulators in histories:
+        caves = Posterior(facts).sample(4000, rng)
         worlds = [simulator.world for simulator in simulators]
-        for square in filter(notes.may_exist, SQUARES):
+        for square in filter(facts.may_exist, SQUARES):
             truth = [(world.holds(square), square in world.pits, square == world.wumpus) for world in worlds]
             assert [flags[square].mean() for flags in caves] == pytest.approx(weights @ truth, abs=0.035)
 
 
 def test_the_textbook_cave_has_its_textbook_odds():
-    clues = frozenset({frozenset({(0, 2), (1, 1)}), frozenset({(1, 1), (2, 0)})})
-    assert PitSolver().chance((1, 1), clues) == pytest.approx(0.86, abs=0.005)
-    assert PitSolver().chance((0, 2), clues) == pytest.approx(0.31, abs=0.005)
+    clauses = frozenset({frozenset({(0, 2), (1, 1)}), frozenset({(1, 1), (2, 0)})})
+    assert PitSolver().probability((1, 1), clauses) == pytest.approx(0.86, abs=0.005)
+    assert PitSolver().probability((0, 2), clauses) == pytest.approx(0.31, abs=0.005)
 
 
 def test_a_long_chain_of_clues_is_solved_and_imposed():
     chain = [(step, 100 - step) for step in range(100)]
-    clues = frozenset(map(frozenset, pairwise(chain)))
+    clauses = frozenset(map(frozenset, pairwise(chain)))
     pits = np.zeros((101, 101, 20), bool)
-    PitSolver().impose(clues, pits, np.arange(20), np.random.default_rng(0))
-    assert all((pits[first] | pits[second]).all() for first, second in clues)
+    PitSolver().condition(clauses, pits, np.arange(20), np.random.default_rng(0))
+    assert all((pits[first] | pits[second]).all() for first, second in clauses)

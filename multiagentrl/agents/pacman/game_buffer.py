@@ -9,7 +9,7 @@ from multiagentrl.simulators.pacman.games import Games, allocate_games, opening
 from multiagentrl.simulators.pacman.maze import build_maze
 
 
-class Board:
+class GameBuffer:
     def __init__(self, agent: BatchAgent, team: str) -> None:
         plays = agent.team == team and "first_dots" in agent.constants
         require(plays, f"{type(agent).__name__} plays only the team {team!r} of the simulator 'pacman'")

@@ -1,4 +1,4 @@
-"""How the reference agents choose. Other agents use the same habits to foresee their opponents."""
+"""How the reference agents choose. Other agents use the same rules to foresee their opponents."""
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def aimed_moves(games: Games, game: int, ghost: int, moves: int) -> int:
 
 @inlined
 def directional_move(maze: Maze, games: Games, game: int, ghost: int, aim: float, uniform: float) -> int:
-    """An aimed move with the chance `aim`, and otherwise any legal one."""
+    """An aimed move with the probability `aim`, and otherwise any legal one."""
     moves = ghost_moves(maze, games, game, ghost)
     if uniform < aim:
         return pick(aimed_moves(games, game, ghost, moves), uniform / aim)

@@ -7,7 +7,7 @@ from multiagentrl.simulators.wumpus import rules
 from multiagentrl.simulators.wumpus.rules import Square
 
 
-class Notebook:
+class KnowledgeBase:
     """The state holds no position, so the explorer works it out from what it did."""
 
     def __init__(self) -> None:

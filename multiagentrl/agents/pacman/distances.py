@@ -12,10 +12,10 @@ from multiagentrl.simulators.pacman.rules import onward_moves
 
 _HEADINGS = STOP + 1
 _MAX_BYTES = 48 * 2**20  # every distance of a maze with up to 2,200 cells
-_MAX_SURVEY = 2000  # poses: all of a maze with some 700 cells, and a bound on the time spent in a larger one
+_MAX_POSES_SEARCHED = 2000  # all of a maze with some 700 cells; it bounds the time spent in a larger one
 
 
-class Atlas(NamedTuple):
+class DistanceTable(NamedTuple):
     """A pose is a cell and a heading, as one number. Poses share rows when there are too few."""
 
     distances: Array  # [row, cell]
@@ -24,30 +24,32 @@ class Atlas(NamedTuple):
     depths: Array  # [pose] during a search, and -1 between searches
 
 
-def build_atlas(maze: Maze, exact: bool = False) -> Atlas:
+def build_distance_table(maze: Maze, exact: bool = False) -> DistanceTable:
     cells = len(maze.places)
     poses = cells * _HEADINGS
     rows = min(poses, _MAX_BYTES // (2 * cells))
-    queue = np.zeros(poses if exact else min(poses, _MAX_SURVEY), np.int32)
-    return Atlas(np.zeros((rows, cells), np.int16), np.full(rows, -1), queue, np.full(poses, -1, np.int32))
+    queue = np.zeros(poses if exact else min(poses, _MAX_POSES_SEARCHED), np.int32)
+    return DistanceTable(
+        np.zeros((rows, cells), np.int16), np.full(rows, -1), queue, np.full(poses, -1, np.int32)
+    )
 
 
 @inlined
-def row_from(maze: Maze, atlas: Atlas, cell: int, heading: int) -> int:
+def row_from(maze: Maze, table: DistanceTable, cell: int, heading: int) -> int:
     """The row of `distances` for one who turns back only in dead ends. The next call may overwrite it.
 
     With the heading Stop, these are plain maze distances.
     """
     pose = cell * _HEADINGS + heading
-    row = pose if pose < len(atlas.poses) else pose % len(atlas.poses)
-    if atlas.poses[row] != pose:
-        _survey(maze, atlas, pose, row)
+    row = pose if pose < len(table.poses) else pose % len(table.poses)
+    if table.poses[row] != pose:
+        _search_from(maze, table, pose, row)
     return row
 
 
 @inlined
-def _survey(maze: Maze, atlas: Atlas, start: int, row: int) -> None:
-    distances, poses, queue, depths = atlas
+def _search_from(maze: Maze, table: DistanceTable, start: int, row: int) -> None:
+    distances, poses, queue, depths = table
     poses[row] = start
     for cell in range(distances.shape[1]):
         distances[row, cell] = FAR

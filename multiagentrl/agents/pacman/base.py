@@ -1,35 +1,35 @@
-"""What the agents that learn or plan share: a chart of the maze, and beliefs when there is noise."""
+"""What the agents that learn or plan share: the maze's graph, and beliefs when there is noise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from multiagentrl.agents.batch import BatchAgent, Transitions
-from multiagentrl.agents.pacman.routes import build_chart
-from multiagentrl.agents.pacman.sight import build_sight
+from multiagentrl.agents.pacman.estimation import build_estimator
+from multiagentrl.agents.pacman.routes import build_graph
 from multiagentrl.common.pictures import Layer
 from multiagentrl.common.terms import Array
 
 
 @dataclass(eq=False)
-class Player(BatchAgent):
+class MazeAgent(BatchAgent):
     filter: bool = True
 
     plays: ClassVar[str]  # the team
-    guesses: ClassVar[int] = 6  # under noise, how many possible games it weighs for a decision
+    samples: ClassVar[int] = 6  # under noise, how many games it draws from its belief for a decision
 
     def prepare(self) -> None:
-        self.sight = build_sight(self, self.plays, self.guesses, remember=self.filter)
-        self.chart = build_chart(self.sight.board.maze)
+        self.estimator = build_estimator(self, self.plays, self.samples, filtered=self.filter)
+        self.graph = build_graph(self.estimator.buffer.maze)
 
     def start_games(self, slots: Array) -> None:
-        self.sight.start_games(slots)
+        self.estimator.start_games(slots)
 
     def overlay(self, seat: int) -> Sequence[Layer]:
-        return self.sight.overlay(seat)
+        return self.estimator.overlay(seat)
 
 
-def for_the_catch(transitions: Transitions) -> Transitions:
+def with_catch_rewards(transitions: Transitions) -> Transitions:
     """Ghosts learn from the reward that ends a game in their favour, as 1.
 
     The rest of their reward pays for guarding dots and wasting Pac-Man's time, at the cost of catches.
@@ -38,7 +38,7 @@ def for_the_catch(transitions: Transitions) -> Transitions:
     return replace(transitions, rewards=caught.astype(float))
 
 
-def for_the_win(transitions: Transitions) -> Transitions:
+def with_clipped_rewards(transitions: Transitions) -> Transitions:
     """Pac-Man learns from the score, with its large changes clipped.
 
     By the score itself it pays to gamble for scared ghosts, and at first to put off death rather than eat.
