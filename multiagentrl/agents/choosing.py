@@ -11,7 +11,7 @@ _FEW_COLUMNS = 16
 
 
 def draw(weights: Array, uniform: Array) -> Array:
-    """For each row a column, with a chance in proportion to its weight. Flags are weights too."""
+    """For each row a column, with a probability in proportion to its weight. Weights may be booleans."""
     if len(weights) == 1:  # several times quicker without arrays
         running = list(accumulate(weights[0].tolist()))
         return np.array([bisect_right(running, uniform.item() * running[-1]) % len(running)])
@@ -28,13 +28,19 @@ def best(values: Array, legal: Array) -> Array:
     return np.asarray(legal & (masked == masked.max(axis=1, keepdims=True)))
 
 
+def max_legal(values: Array, legal: Array) -> Array:
+    """Each row's highest value of a legal action, or 0 where a final state has none."""
+    highest = values.max(axis=1, where=legal, initial=-np.inf)
+    return np.where(highest > -np.inf, highest, 0.0)
+
+
 def epsilon_greedy(values: Array, legal: Array, epsilon: float) -> Array:
-    """Each action's chance when a share `epsilon` of choices is random and ties are even."""
+    """Each action's probability when a share `epsilon` of choices is random. Tied actions share equally."""
     greedy = best(values, legal)
     greedy_share = greedy / greedy.sum(axis=1, keepdims=True)
     return np.asarray((1 - epsilon) * greedy_share + epsilon * legal / legal.sum(axis=1, keepdims=True))
 
 
 def anneal(start: float, end: float, progress: float, span: float = 1.0) -> float:
-    """Go straight from `start` to `end` over the first `span` of the learn phase."""
+    """Go linearly from `start` to `end` over the first `span` of the learn phase."""
     return start + (end - start) * min(1.0, progress / span) if span else end

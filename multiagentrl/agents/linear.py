@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from multiagentrl.agents.batch import Decisions, Transitions
-from multiagentrl.agents.choosing import anneal, draw, epsilon_greedy
-from multiagentrl.agents.features import FeatureLearner, directions, require_shares, slopes
+from multiagentrl.agents.choosing import anneal, draw, epsilon_greedy, max_legal
+from multiagentrl.agents.features import FeatureLearner, combined_features, require_shares, score_gradients
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 
@@ -17,7 +17,7 @@ class LinearQ(FeatureLearner):
 
     rate: how far an update goes toward the best fit of its batch; it falls to a tenth as learning ends.
     discount: what a reward is worth one step earlier.
-    trace: the share of credit that passes back from one action to the one before (lambda).
+    trace: lambda of the eligibility traces: the share of credit that passes back to the action before.
     epsilon: the share of random actions at first.
     final_epsilon: that share from the middle of the learn phase on.
     batch: the fewest transitions in an update.
@@ -39,10 +39,15 @@ class LinearQ(FeatureLearner):
         require_shares(epsilon=self.epsilon, final_epsilon=self.final_epsilon)
         self._traces: Array | None = None
 
-    def act(self, decisions: Decisions, explore: bool) -> Array:
-        return draw(self.chances(decisions.states, decisions.legal, explore), decisions.random())
+    def start_games(self, slots: Array) -> None:
+        """A game that was abandoned leaves its traces behind."""
+        if self._traces is not None:
+            self._traces.reshape(self.slot_count, -1)[slots] = 0
 
-    def chances(self, features: Array, legal: Array, explore: bool) -> Array:
+    def act(self, decisions: Decisions, explore: bool) -> Array:
+        return draw(self.probabilities(decisions.states, decisions.legal, explore), decisions.random())
+
+    def probabilities(self, features: Array, legal: Array, explore: bool) -> Array:
         epsilon = anneal(self.epsilon, self.final_epsilon, self.progress, span=0.5) if explore else 0.0
         return epsilon_greedy(self.scores(features, legal.shape[1]), legal, epsilon)
 
@@ -51,25 +56,21 @@ class LinearQ(FeatureLearner):
 
     def update(self, transitions: Transitions, taken: Array) -> None:
         """`taken[row, action]` is how much the transition counts for that action."""
-        features, seats, choices = transitions.states, transitions.seats, taken.shape[1]
-        fit, values = self.fit_for(features, choices), self.scores(features, choices)
-        next_values = _highest(self.scores(transitions.next_states, choices), transitions.next_legal)
+        features, action_count = transitions.states, taken.shape[1]
+        optimiser, values = self.optimiser_for(features, action_count), self.scores(features, action_count)
+        next_values = max_legal(self.scores(transitions.next_states, action_count), transitions.next_legal)
         targets = transitions.rewards + self.discount * ~transitions.terminated * next_values
-        fit.gradient += slopes(features, (targets[:, None] - values) * taken).sum(axis=0)
-        fit.meet(directions(features, taken))
+        td_errors = targets[:, None] - values
+        optimiser.gradient += score_gradients(features, td_errors * taken).sum(axis=0)
+        optimiser.add_samples(combined_features(features, taken))
 
-        if self.trace:  # Peng's Q(lambda): earlier actions share in how this one differs from the best
+        if self.trace:  # Peng's Q(lambda): earlier actions learn from the TD error of the greedy value
             if self._traces is None:
-                self._traces = np.zeros((self.seat_count, *fit.weights.shape))
-            traces, goes_on = self._traces[seats], ~(transitions.terminated | transitions.truncated)
-            fit.gradient += np.tensordot(targets - _highest(values, transitions.legal), traces, 1)
-            fading = self.discount * self.trace * goes_on[:, None, None]
-            self._traces[seats] = fading * (traces + slopes(features, taken))
-        if fit.samples >= self.batch:
-            fit.step(anneal(self.rate, self.rate / 10, self.progress))
-
-
-def _highest(values: Array, legal: Array) -> Array:
-    """Of each row's legal actions; 0 where a final state has none."""
-    highest = values.max(axis=1, where=legal, initial=-np.inf)
-    return np.where(highest > -np.inf, highest, 0.0)
+                self._traces = np.zeros((self.seat_count, *optimiser.weights.shape))
+            traces = self._traces[transitions.seats]
+            optimiser.gradient += np.tensordot(targets - max_legal(values, transitions.legal), traces, 1)
+            goes_on = ~(transitions.terminated | transitions.truncated)
+            decay = self.discount * self.trace * goes_on[:, None, None]
+            self._traces[transitions.seats] = decay * (traces + score_gradients(features, taken))
+        if optimiser.samples >= self.batch:
+            optimiser.step(anneal(self.rate, self.rate / 10, self.progress))

@@ -9,33 +9,45 @@ from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal, best, draw
 from multiagentrl.agents.features import (
     FeatureLearner,
-    Fit,
-    directions,
-    ignoring_false_alarms,
+    combined_features,
+    ignore_invalid,
     require_shares,
-    slopes,
+    score_gradients,
 )
+from multiagentrl.agents.linear_optimisers import NaturalGradient, RecursiveLeastSquares
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 
-_CRITIC_RATE = 0.3
-_DOUBT = 0.1  # steps are sized as if this share of choices were random, or a sure policy would take huge ones
+# The Fisher matrix of a nearly deterministic policy is nearly 0, which would allow huge steps.
+# So it is estimated as if this share of the probability were spread evenly over the legal actions.
+_FISHER_SMOOTHING = 0.1
+
+
+class _Traces:
+    """What each seat keeps about the choices made so far in its game."""
+
+    def __init__(self, seats: int, shape: tuple[int, ...]) -> None:
+        self.eligibility = np.zeros((seats, shape[0], shape[1] + 1))  # the actor's outputs, then the critic's
+        self.partial_td_errors = np.zeros(seats)  # reward since the last choice, less that state's value
+        self.discounts = np.zeros(seats)  # the product since the last choice
 
 
 @dataclass(eq=False)
 class PolicyGradient(FeatureLearner):
     """Makes actions likelier when they turn out better than expected, from the state's numbers.
 
-    rate: about how much an update changes the actions' log-chances; it falls to a tenth as learning ends.
+    rate: about how much an update changes the log-probabilities; it falls to a tenth as learning ends.
     discount: what a reward is worth one step earlier.
-    trace: the share of credit that passes back from one choice to the one before (lambda).
+    trace: lambda of the eligibility traces: the share of credit that passes back to the choice before.
     batch: the fewest agents' games that end between updates.
+    deterministic: when it is not learning, take the likeliest action rather than sample one.
     """
 
     rate: float = 0.3
     discount: float = 0.99
     trace: float = 0.95
     batch: int = 8
+    deterministic: bool = False
 
     parallel = 64  # each tick makes one update at most, so more games in flight mean fewer updates
 
@@ -43,101 +55,100 @@ class PolicyGradient(FeatureLearner):
         require(0 < self.rate <= 100, f"rate must be above 0 and at most 100, not {self.rate}")
         require(self.batch >= 1, f"batch must be at least 1, not {self.batch}")
         require_shares(discount=self.discount, trace=self.trace)
-        self._critic: Fit | None = None
-        self._credit: _Credit | None = None
-        self._ended = self._judged = 0  # games and choices, since the last update
+        self._critic: RecursiveLeastSquares | None = None
+        self._traces: _Traces | None = None
+        self._ended = 0  # agents' games since the last update
+
+    def start_games(self, slots: Array) -> None:
+        if self._traces is not None:
+            self._traces.eligibility.reshape(self.slot_count, -1)[slots] = 0
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         actions = decisions.legal.argmax(axis=1)
         rows = np.flatnonzero(has_choice(decisions.legal))
         features, legal = decisions.states[rows], decisions.legal[rows]
-        odds = (
-            self.chances(features, legal) if explore else best(self.scores(features, legal.shape[1]), legal)
-        )
-        actions[rows] = draw(odds, decisions.random()[rows])
+        if self.deterministic and not explore:
+            weights = best(self.scores(features, legal.shape[1]), legal)
+        else:
+            weights = self.probabilities(features, legal)
+        actions[rows] = draw(weights, decisions.random()[rows])
         return np.asarray(actions)
 
-    def chances(self, features: Array, legal: Array) -> Array:
-        scores = np.where(legal, self.scores(features, legal.shape[1]), np.float64(-np.inf))
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+    def probabilities(self, features: Array, legal: Array) -> Array:
+        """[row, action]: the softmax of the legal actions' scores."""
+        logits = np.where(legal, self.scores(features, legal.shape[1]), np.float64(-np.inf))
+        exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.asarray(exponentials / exponentials.sum(axis=1, keepdims=True))
 
     def learn(self, transitions: Transitions) -> None:
-        """A forced move teaches nothing, so it counts as part of the choice before it."""
-        actor = self.fit_for(transitions.states, transitions.legal.shape[1])
-        critic = self._critic = self._critic or Fit.of(np.zeros((len(actor.weights), 1)))
-        credit = self._credit = self._credit or _Credit(self.seat_count, actor.weights.shape)
-        self._note_choices(transitions, actor, critic, credit)
+        """A forced move teaches nothing, so a TD error runs from one real choice to the next."""
+        actor = self.optimiser_for(transitions.states, transitions.legal.shape[1])
+        critic = self._critic = self._critic or RecursiveLeastSquares.of(np.zeros((len(actor.weights), 1)))
+        traces = self._traces = self._traces or _Traces(self.seat_count, actor.weights.shape)
+        self._add_choices(transitions, actor, critic, traces)
 
         seats, over = transitions.seats, transitions.terminated | transitions.truncated
-        credit.surprises[seats] += credit.discounts[seats] * transitions.rewards
-        credit.discounts[seats] *= self.discount * ~transitions.terminated
+        traces.partial_td_errors[seats] += traces.discounts[seats] * transitions.rewards
+        traces.discounts[seats] *= self.discount * ~transitions.terminated
 
         rows = np.flatnonzero(over | has_choice(transitions.next_legal))
-        situations, due = (
-            _situations(transitions.next_states[rows], transitions.next_legal[rows]),
-            seats[rows],
-        )
-        surprises = credit.surprises[due] + credit.discounts[due] * (situations @ critic.weights[:, 0])
-        gradient = np.tensordot(surprises, credit.traces[due], 1)
+        next_features = _critic_features(transitions.next_states[rows], transitions.next_legal[rows])
+        due, next_values = seats[rows], next_features @ critic.weights[:, 0]
+        td_errors = traces.partial_td_errors[due] + traces.discounts[due] * next_values
+        gradient = np.tensordot(td_errors, traces.eligibility[due], 1)
         actor.gradient += gradient[:, :-1]
         critic.gradient += gradient[:, -1:]
-        credit.traces[seats[over]] = 0
+        traces.eligibility[seats[over]] = 0
 
-        self._ended, self._judged = self._ended + int(over.sum()), self._judged + len(rows)
+        self._ended += int(over.sum())
         if self._ended >= self.batch:
-            actor.step(anneal(self.rate, self.rate / 10, self.progress), fixed_length=True)
-            # Games that end together judge far more choices than they make, and a full step would overshoot.
-            critic.step(_CRITIC_RATE * min(1.0, critic.samples / self._judged))
-            self._ended = self._judged = 0
+            actor.step(anneal(self.rate, self.rate / 10, self.progress), normalise=True)
+            critic.step()
+            self._ended = 0
 
-    def _note_choices(self, transitions: Transitions, actor: Fit, critic: Fit, credit: "_Credit") -> None:
+    def _add_choices(
+        self, transitions: Transitions, actor: NaturalGradient, critic: RecursiveLeastSquares, traces: _Traces
+    ) -> None:
+        """Extend the traces by each real choice, and begin its TD error."""
         rows = np.flatnonzero(has_choice(transitions.legal))
         features, legal, seats = transitions.states[rows], transitions.legal[rows], transitions.seats[rows]
-        actions, situations = transitions.actions[rows], _situations(features, legal)
-        if features.ndim == 3:  # so that what is alike for all actions has no slope at all, even by rounding
+        actions, critic_features = transitions.actions[rows], _critic_features(features, legal)
+        if features.ndim == 3:  # a feature that is alike for all actions then has a gradient of exactly 0
             features = features - features[np.arange(len(rows)), actions, None]
-        taken, chances = np.eye(legal.shape[1])[actions], self.chances(features, legal)
-        doubtful = (1 - _DOUBT) * chances + _DOUBT * _even(legal)
-        actor.meet(directions(features, taken - doubtful))
-        critic.meet(situations)
-        newest = np.dstack([slopes(features, taken - chances), situations])
-        fading = (self.trace * credit.discounts[seats])[:, None, None]
-        credit.traces[seats] = fading * credit.traces[seats] + newest
-        credit.surprises[seats], credit.discounts[seats] = -situations @ critic.weights[:, 0], 1.0
+        taken, probabilities = np.eye(legal.shape[1])[actions], self.probabilities(features, legal)
+        smoothed = (1 - _FISHER_SMOOTHING) * probabilities + _FISHER_SMOOTHING * _uniform(legal)
+        actor.add_samples(combined_features(features, taken - smoothed))
+        critic.add_samples(critic_features)
+
+        log_prob_gradients = score_gradients(features, taken - probabilities)
+        decay = (self.trace * traces.discounts[seats])[:, None, None]
+        newest = np.dstack([log_prob_gradients, critic_features])
+        traces.eligibility[seats] = decay * traces.eligibility[seats] + newest
+        traces.partial_td_errors[seats] = -critic_features @ critic.weights[:, 0]
+        traces.discounts[seats] = 1.0
 
     def get_checkpoint(self) -> Any:
         return super().get_checkpoint() | {
             "critic": self._critic and self._critic.save(),
             "ended": self._ended,
-            "judged": self._judged,
         }
 
     def set_checkpoint(self, checkpoint: Any) -> None:
         super().set_checkpoint(checkpoint)
-        self._critic = checkpoint["critic"] and Fit.restore(checkpoint["critic"])
-        self._ended, self._judged = checkpoint["ended"], checkpoint["judged"]
+        self._critic = checkpoint["critic"] and RecursiveLeastSquares.restore(checkpoint["critic"])
+        self._ended = checkpoint["ended"]
 
 
-class _Credit:
-    """For each seat, what is owed to the choices made so far in its game."""
-
-    def __init__(self, seats: int, shape: tuple[int, ...]) -> None:
-        self.traces = np.zeros((seats, shape[0], shape[1] + 1))  # the actor's outputs, then the critic's
-        self.surprises = np.zeros(seats)  # reward since the last choice, less that choice's expected value
-        self.discounts = np.zeros(seats)  # since the last choice
-
-
-@ignoring_false_alarms
+@ignore_invalid
 def has_choice(legal: Array) -> Array:
     """Flags for the rows with more than one legal action."""
     return np.asarray(legal @ np.ones(legal.shape[1], np.float32) > 1)  # far quicker than sum on short rows
 
 
-def _even(legal: Array) -> Array:
+def _uniform(legal: Array) -> Array:
     return np.asarray(legal / np.maximum(1, legal.sum(axis=1, keepdims=True)))
 
 
-def _situations(features: Array, legal: Array) -> Array:
-    """What the critic judges a state by: its own features, or the mean over its legal actions."""
-    return directions(features, _even(legal))
+def _critic_features(features: Array, legal: Array) -> Array:
+    """The state's own features, or the mean of its legal actions' features."""
+    return combined_features(features, _uniform(legal))

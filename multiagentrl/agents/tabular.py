@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.agents.batch import BatchAgent, Decisions, Transitions
-from multiagentrl.agents.choosing import anneal, draw, epsilon_greedy
+from multiagentrl.agents.choosing import anneal, draw, epsilon_greedy, max_legal
 from multiagentrl.common.errors import AgentError, require
-from multiagentrl.common.hashing import hashable
+from multiagentrl.common.hashing import hashable, zero_padding
 from multiagentrl.common.terms import Array, Box, Phase
 
 _UNSEEN = 0  # the row of every state first met in a test game; it stays all zeros
@@ -38,9 +38,12 @@ class QLearning(BatchAgent):
         require(not isinstance(self.actions, Box), "a table needs discrete actions; try ppo")
         self._rows: dict[Hashable, int] = {}
         self._values = np.zeros((64, 0))
+        self._has_loaded_keys = False
 
     def perceive(self, decisions: Decisions) -> Array:
         """Each state's row in the table."""
+        if self._has_loaded_keys and len(decisions):
+            self._zero_loaded_padding(decisions.states[0])
         keys: Any = map(hashable, decisions.states)
         if not self.shared:
             keys = zip(map(self.agent_ids.__getitem__, decisions.members.tolist()), keys, strict=True)
@@ -51,6 +54,24 @@ class QLearning(BatchAgent):
             rows = [known.get(key, _UNSEEN) for key in keys]
         self._make_room(decisions.legal.shape[1])
         return np.array(rows)
+
+    def _zero_loaded_padding(self, state: Any) -> None:
+        """Format 1 kept a record's padding in its key. Only a state shows where that padding is."""
+        self._has_loaded_keys = False
+        if not (isinstance(state, np.ndarray | np.void) and state.dtype.names):
+            return
+
+        def rekey(key: Any) -> Any:
+            is_record = type(key) is tuple and key[:2] == (state.shape, state.dtype.str)
+            return (*key[:2], zero_padding(key[2], state.dtype)) if is_record else key
+
+        # Of the rows that stood for one state, keep the one whose values have moved furthest from 0.
+        sizes, rows = np.abs(self._values).sum(axis=1), dict[Hashable, int]()
+        for stored, row in self._rows.items():
+            key = rekey(stored) if self.shared else (stored[0], rekey(stored[1]))  # type: ignore[index]
+            if key not in rows or sizes[row] > sizes[rows[key]]:
+                rows[key] = row
+        self._set_table(list(rows), self._values[list(rows.values())])
 
     def _make_room(self, action_count: int) -> None:
         height, width = self._values.shape
@@ -64,30 +85,25 @@ class QLearning(BatchAgent):
             self._values = np.pad(self._values, ((0, more_rows), (0, max(0, action_count - width))))
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
-        return draw(self._chances(decisions.states, decisions.legal, explore), decisions.random())
+        return draw(self._probabilities(decisions.states, decisions.legal, explore), decisions.random())
 
-    def _chances(self, rows: Array, legal: Array, explore: bool) -> Array:
+    def _probabilities(self, rows: Array, legal: Array, explore: bool) -> Array:
         epsilon = (
             anneal(self.epsilon, self.final_epsilon, self.progress, self.explore_span) if explore else 0.0
         )
         return epsilon_greedy(self._values[rows], legal, epsilon)
 
     def learn(self, transitions: Transitions) -> None:
-        best_next = np.where(transitions.next_legal, self._values[transitions.next_states], -np.inf).max(
-            axis=1
-        )
-        future = np.where(transitions.terminated, 0.0, best_next)
-        self._update(transitions.states, transitions.actions, transitions.rewards + self.discount * future)
+        next_values = max_legal(self._values[transitions.next_states], transitions.next_legal)
+        targets = transitions.rewards + self.discount * np.where(transitions.terminated, 0.0, next_values)
+        self._update(transitions.states, transitions.actions, targets)
 
     def _update(self, rows: Array, actions: Array, targets: Array) -> None:
         """One at a time, since games side by side often update the same entry."""
-        rate, values = (
-            anneal(self.rate, self.final_rate, self.progress),
-            self._values.data.cast("B").cast("d"),
-        )
-        for entry, target in zip(
-            (rows * self._values.shape[1] + actions).tolist(), targets.tolist(), strict=True
-        ):
+        rate = anneal(self.rate, self.final_rate, self.progress)
+        values = self._values.data.cast("B").cast("d")  # a flat view, quicker than NumPy for single entries
+        entries = rows * self._values.shape[1] + actions
+        for entry, target in zip(entries.tolist(), targets.tolist(), strict=True):
             values[entry] += rate * (target - values[entry])
 
     def thought(self, seat: int) -> str:
@@ -97,8 +113,12 @@ class QLearning(BatchAgent):
         return {"states": list(self._rows), "values": self._values[1 : len(self._rows) + 1]}
 
     def set_policy(self, policy: dict[str, Any]) -> None:
-        self._rows = {key: row for row, key in enumerate(policy["states"], 1)}
-        self._values = np.pad(policy["values"], ((1, 0), (0, 0)))
+        self._set_table(policy["states"], policy["values"])
+        self._has_loaded_keys = True
+
+    def _set_table(self, keys: list[Hashable], values: Array) -> None:
+        self._rows = {key: row for row, key in enumerate(keys, 1)}
+        self._values = np.pad(values, ((1, 0), (0, 0)))
 
 
 @dataclass
@@ -115,26 +135,20 @@ class Sarsa(QLearning):
         self._is_held.reshape(self.slot_count, -1)[slots] = False
 
     def learn(self, transitions: Transitions) -> None:
-        rows, actions, rewards, seats = (
-            transitions.states,
-            transitions.actions,
-            transitions.rewards,
-            transitions.seats,
-        )
+        rows, seats = transitions.states, transitions.seats
+        actions, rewards = transitions.actions, transitions.rewards
         follows = self._is_held[seats]
         held = self._held[seats[follows]]
-        future = self._values[rows[follows], actions[follows]]
-        self._update(held["row"], held["action"], held["reward"] + self.discount * future)
+        next_values = self._values[rows[follows], actions[follows]]
+        self._update(held["row"], held["action"], held["reward"] + self.discount * next_values)
 
         ends = transitions.terminated | transitions.truncated
-        if ends.any():  # no action follows a time limit, so take the mean over those that might have
+        if ends.any():  # no action follows a time limit, so use the expected value, as Expected SARSA does
             last_rows = transitions.next_states[ends]
-            chances = self._chances(last_rows, transitions.next_legal[ends], explore=True)
-            future = (chances * self._values[last_rows]).sum(axis=1) * transitions.truncated[ends]
-            self._update(rows[ends], actions[ends], rewards[ends] + self.discount * future)
+            probabilities = self._probabilities(last_rows, transitions.next_legal[ends], explore=True)
+            next_values = (probabilities * self._values[last_rows]).sum(axis=1) * transitions.truncated[ends]
+            self._update(rows[ends], actions[ends], rewards[ends] + self.discount * next_values)
         self._is_held[seats] = ~ends
-        self._held["row"][seats], self._held["action"][seats], self._held["reward"][seats] = (
-            rows,
-            actions,
-            rewards,
-        )
+        self._held["row"][seats] = rows
+        self._held["action"][seats] = actions
+        self._held["reward"][seats] = rewards

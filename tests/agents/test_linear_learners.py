@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from multiagentrl import core
-from multiagentrl.agents.features import Fit
+from multiagentrl.agents.batch import Transitions
 from multiagentrl.agents.linear import LinearQ
+from multiagentrl.agents.linear_optimisers import NaturalGradient, RecursiveLeastSquares
 from multiagentrl.agents.policy_gradient import PolicyGradient
+from multiagentrl.agents.tabular import Sarsa
 from multiagentrl.core import Step
 from multiagentrl.storage.run_folder import SavedPolicy
 from tests.support.spies import scripted
@@ -74,7 +76,7 @@ def test_truncation_bootstraps_and_termination_does_not(run, ending, value):
             critics.append(self.get_checkpoint()["critic"]["weights"][-1, 0])
             return super().get_policy()
 
-    run(simulator, (Spied, {"discount": 0.5}), learn_games=400, test_games=0, parallel=4)
+    run(simulator, (Spied, {"discount": 0.5, "batch": 4}), learn_games=400, test_games=0, parallel=4)
     assert critics[-1] == pytest.approx(value, abs=0.02)
 
 
@@ -103,15 +105,96 @@ def test_a_policy_gradient_credits_a_choice_with_what_forced_moves_then_earn(run
             over = len(self.chosen) == 4
             return Step({0: 0}, {0: over and self.chosen[0] == "good"}, {0: ["wait"]}, over)
 
-    assert run(Delayed, "policy-gradient:trace=0", learn_games=100, parallel=4).returns("agent").min() == 1
+    result = run(Delayed, "policy-gradient:trace=0,deterministic=true", learn_games=100, parallel=4)
+    assert result.returns("agent").min() == 1
 
 
 def test_the_vanishing_gradient_of_a_sure_policy_is_not_divergence():
-    fit = Fit.of(np.zeros((1, 2)))
-    fit.meet(np.ones((1, 1)))
-    fit.gradient += [1e-200, -1e-200]
-    fit.step(0.3, fixed_length=True)
-    assert np.abs(fit.weights).max() < 1
+    assert np.abs(step(NaturalGradient.of(np.zeros((1, 1))), [[1]], [1e-200])).max() < 1
+
+
+def step(optimiser, features, gradient):
+    """How one batch changes the weights."""
+    before = optimiser.weights.copy()
+    optimiser.add_samples(np.array(features, float))
+    optimiser.gradient[:, 0] += gradient
+    optimiser.step(0.3, normalise=True) if isinstance(optimiser, NaturalGradient) else optimiser.step()
+    return (optimiser.weights - before)[:, 0]
+
+
+def test_a_gradient_that_has_died_down_is_not_stretched_to_a_full_step():
+    actor = NaturalGradient.of(np.zeros((1, 1)))
+    steps = [step(actor, [[1]], [gradient])[0] for gradient in (1, 1, 0.01, 50)]
+    assert steps == pytest.approx([0.3, 0.3, 0.0045, 0.3], abs=0.001)
+
+
+@pytest.mark.parametrize("kind", [NaturalGradient, RecursiveLeastSquares])
+def test_late_credit_for_a_feature_that_has_become_rare_takes_no_huge_step(kind):
+    optimiser, common = kind.of(np.zeros((2, 1))), [[1, 0]] * 100
+    step(optimiser, [[1, 1]] * 50 + common[:50], [1, 0])
+    for _ in range(300):
+        step(optimiser, common, [1, 0])
+    assert abs(step(optimiser, common, [0, 1])[1]) < 15
+
+
+def test_the_critic_counts_each_sample_alike_whatever_the_size_of_its_batch():
+    critic = RecursiveLeastSquares.of(np.zeros((1, 1)))
+    for size, target in [(99, 0), (1, 100)] * 50:
+        step(critic, [[1]] * size, [size * (target - critic.weights[0, 0])])
+    assert critic.weights[0, 0] == pytest.approx(1, abs=0.2)
+
+
+class Pennies(core.Simulator):
+    """The second guess pays only if it differs from the first, which the state does not show."""
+
+    actions = ("heads", "tails")
+
+    def reset(self, game):
+        self.guesses = []
+        return Step({0: 0})
+
+    def step(self, actions):
+        self.guesses.append(actions[0])
+        return Step({0: 0}, {0: len(set(self.guesses)) - 1}, None, len(self.guesses) == 2)
+
+
+def test_a_mixed_policy_stays_mixed_in_tests_and_when_frozen_unless_it_is_deterministic(run):
+    learned = run(Pennies, "policy-gradient", learn_games=400, test_games=200)
+    again = {"policies": learned.folder, "test_games": 200}
+    frozen = run(Pennies, frozen=["agent"], learn_games=200, **again)
+    assert learned.returns("agent").mean() == pytest.approx(0.5, abs=0.12)
+    assert frozen.returns("agent", "learn").mean() == pytest.approx(0.5, abs=0.12)
+    assert list(frozen.returns("agent")) == list(learned.returns("agent"))
+    assert (
+        not run(Pennies, "policy-gradient:deterministic=true", learn_games=0, **again).returns("agent").any()
+    )
+
+
+def test_a_deterministic_policy_still_samples_while_it_learns(run):
+    result = run(Pennies, "policy-gradient:deterministic=true", learn_games=400, test_games=0)
+    assert result.returns("agent", "learn")[200:].mean() > 0.35
+
+
+@pytest.mark.parametrize("make", [lambda: LinearQ(trace=1), PolicyGradient, Sarsa])
+def test_a_game_that_was_abandoned_gets_no_credit_for_the_next_in_its_slot(make):
+    """A lost adapter's games never end: their slots are simply started again."""
+    agent, one, legal = make(), np.zeros(1, int), np.ones((1, 2), bool)
+    agent.slot_count, agent.agent_ids, agent.actions, agent.progress = 1, [0], "xy", 0.0
+    agent.prepare()
+    if is_table := isinstance(agent, Sarsa):
+        agent.set_policy({"states": ["old", "new"], "values": np.array([[0.0, 0.0], [1.0, 1.0]])})
+
+    for number, ends in enumerate([False, True]):
+        state = one + 1 + number if is_table else np.eye(2)[[number]]
+        agent.start_games(one)
+        reward, ending = np.array([5.0 * ends]), np.array([ends])
+        rows = (one + number, one, one, one, one)
+        agent.learn(Transitions(*rows, state, legal, one, reward, state, legal, ending, np.array([False])))
+
+    learned = agent.get_checkpoint()
+    old, new = learned["values"] if is_table else learned["fit"]["gradient"]
+    assert new.any()
+    assert not old.any()
 
 
 def test_divergence_is_an_error_that_says_so(run):

@@ -2,6 +2,10 @@ import numpy as np
 import pytest
 
 from multiagentrl import core
+from multiagentrl.agents.batch import Decisions
+from multiagentrl.agents.tabular import QLearning
+from multiagentrl.common.hashing import hashable
+from multiagentrl.common.terms import Phase
 from multiagentrl.core import Step
 from multiagentrl.storage.run_folder import SavedPolicy
 from tests.support.processes import games
@@ -69,6 +73,37 @@ def test_any_state_is_a_key_and_equal_states_share_a_row(run):
     states = [{"a": [1, np.nan], "b": np.eye(2)}, {"b": np.eye(2), "a": [1.0, float("nan")]}, {"a": {1, 2}}]
     steps = [Step({"a": state}) for state in states] + [Step({"a": states[0]}, terminated=True)]
     assert len(values(run(scripted(*steps), "q-learning", learn_games=3))) == 2
+
+
+INNER = np.dtype([("flag", np.int8), ("number", np.int32)], align=True)
+PADDED = np.dtype([("sign", np.int8), ("pairs", INNER, (2,)), ("last", np.int8)], align=True)
+
+
+def record(sign, rubbish):
+    records = np.frombuffer(bytearray([rubbish] * PADDED.itemsize), PADDED)
+    records["sign"], records["last"] = sign, 1
+    records["pairs"]["flag"], records["pairs"]["number"] = 2, 3
+    return records
+
+
+def test_padding_at_any_depth_is_no_part_of_a_records_key():
+    assert hashable(record(0, 7)) == hashable(record(0, 9)) != hashable(record(1, 9))
+    assert hashable(record(0, 7)[0]) == hashable(record(0, 9)[0]) != hashable(record(1, 9)[0])
+    changed = record(0, 7)
+    changed["pairs"]["number"][0, 1] = 4
+    assert hashable(changed) != hashable(record(0, 7))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_table_whose_stored_keys_hold_padding_still_finds_its_states(shared):
+    agent, one = QLearning(shared=shared), np.zeros(1, int)
+    agent.actions, agent.agent_ids, agent.phase = "xy", ["a"], Phase.TEST
+    agent.prepare()
+    keys = [((), PADDED.str, record(0, rubbish).tobytes()) for rubbish in (5, 6, 7)]
+    table = np.array([[0.0, 0.0], [0.0, 3.0], [0.1, 0.0]])
+    agent.set_policy({"states": keys if shared else [("a", key) for key in keys], "values": table})
+    rows = agent.perceive(Decisions(*[one] * 5, record(0, 9), np.ones((1, 2), bool), one))
+    assert agent.get_policy()["values"][rows - 1].tolist() == [[0, 3]]
 
 
 def test_states_that_never_repeat_are_an_error_with_advice(run):

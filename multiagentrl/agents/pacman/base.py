@@ -23,6 +23,7 @@ class MazeAgent(BatchAgent):
         self.graph = build_graph(self.estimator.buffer.maze)
 
     def start_games(self, slots: Array) -> None:
+        super().start_games(slots)
         self.estimator.start_games(slots)
 
     def overlay(self, seat: int) -> Sequence[Layer]:

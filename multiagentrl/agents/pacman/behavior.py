@@ -82,7 +82,7 @@ class _Behavior(MazeAgent, LinearQ):
         """Every behaviour that would have made the move learns from it.
 
         Each transition has an importance weight, one over the move's probability, so that all behaviours are
-        fitted to the same states. Otherwise the errors of their fits swamp the small differences between them.
+        fitted to the same states. Otherwise the fits' errors swamp the small differences between them.
         """
         taken = transitions.states["moves"] == transitions.actions[:, None]
         features, next_features = transitions.states["features"], transitions.next_states["features"]

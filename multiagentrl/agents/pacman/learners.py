@@ -43,7 +43,7 @@ class _Learner(MazeAgent, PolicyGradient):
 class GhostLearner(_Learner):
     """Ghosts that learn to trap Pac-Man together, from the reward for catching him.
 
-    rate, discount, trace, batch: as for policy-gradient.
+    rate, discount, trace, batch, deterministic: as for policy-gradient.
     filter: under noise, whether to keep a belief through the game or go by the latest reading.
     """
 
@@ -61,7 +61,7 @@ class GhostLearner(_Learner):
 class PacManLearner(_Learner):
     """A Pac-Man who learns to clear the maze alive, from the score.
 
-    rate, discount, trace, batch: as for policy-gradient.
+    rate, discount, trace, batch, deterministic: as for policy-gradient.
     filter: under noise, whether to keep a belief through the game or go by the latest reading.
     """
 

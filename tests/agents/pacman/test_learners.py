@@ -85,7 +85,7 @@ def test_pacman_learns_to_win(run):
         {"pacman": "learner:rate=0.3,batch=16", "ghost": "directional"},
         {"layout": "small", "max_moves": 150},
     )
-    assert wins(run("pacman", agents, options=options, learn_games=1000, **QUICK), "pacman") > 0.5
+    assert wins(run("pacman", agents, options=options, learn_games=1000, test_games=200), "pacman") > 0.7
 
 
 @pytest.mark.parametrize("agent", ["learner", "behavior"])
