@@ -17,7 +17,7 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import multiagentrl
-from multiagentrl.launch.settings import read_settings
+from multiagentrl.launch.experiment_file import read_settings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SPREAD = EXAMPLES / "spread_mappo.toml"

@@ -22,7 +22,7 @@ import multiagentrl
 from multiagentrl import catalog
 from multiagentrl.common.loading import load
 from multiagentrl.common.options import parse_agent
-from multiagentrl.launch.settings import read_settings
+from multiagentrl.launch.experiment_file import read_settings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CARTPOLE_PPO, CARTPOLE_DQN = EXAMPLES / "cartpole_ppo.toml", EXAMPLES / "cartpole_dqn.toml"

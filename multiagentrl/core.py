@@ -1,11 +1,12 @@
 """The names that users subclass and return. Nothing inside the package imports this module."""
 
-from multiagentrl.adapters.conduct import Result, Watcher
+from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.adapters.own_loop import BaseAdapterAgent
 from multiagentrl.agents.base import BaseControllerAgent, Transition
 from multiagentrl.agents.batch import BatchAgent, Decisions, Transitions
 from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.common.pictures import Grid, Layer
+from multiagentrl.common.spaces import Spaces
 from multiagentrl.common.terms import Box, Outcome, Phase
 from multiagentrl.launch.api import BaseExperiment
 from multiagentrl.simulators.base import Game, Simulator, Step
@@ -28,6 +29,7 @@ __all__ = [
     "Phase",
     "Result",
     "Simulator",
+    "Spaces",
     "Step",
     "Transition",
     "Transitions",

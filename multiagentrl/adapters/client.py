@@ -1,13 +1,12 @@
 """Queues messages until one needs an answer, and raises the controller's errors on this side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from multiagentrl.common import errors
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.messages.replies import EnoughMessage, ErrorMessage, FrameMessage
 from multiagentrl.messages.requests import FinishExperimentMessage
-from multiagentrl.messages.schema import write_message
 
 _ERRORS = {kind.code: kind for kind in errors.MultiagentError.__subclasses__()}
 _LEAVING_SECONDS = 5.0
@@ -30,15 +29,16 @@ class Client:
         self.encode = Encoder().encode
         self.queued: list[bytes] = []  # encoded at once, so that a state cannot change on its way
         self.awaited = "the controller's first reply"  # for the error if it never comes
-        self.has_enough = False  # of the games in hand
+        self.has_enough = False  # of the games that were dealt
         self._outstanding = 0
         self._is_open = False
 
     def queue(self, message: Any) -> None:
-        self.queued.append(self.encode(write_message(message)))
+        self.queued.append(self.encode(message))
 
-    def send(self) -> None:
-        messages, self.queued = self.queued, []
+    def send(self, last: Iterable[Any] = ()) -> None:
+        """One request, of all that is queued and then of `last`."""
+        messages, self.queued = [*self.queued, *map(self.encode, last)], []
         self._link.send(messages)
         self._outstanding += 1
         self._is_open = True
@@ -66,16 +66,15 @@ class Client:
             return [reply for reply in replies if type(reply) is not FrameMessage]
         return replies
 
-    def exchange(self) -> list[Any]:
-        self.send()
+    def exchange(self, *last: Any) -> list[Any]:
+        self.send(last)
         return self.receive()
 
-    def leave(self) -> None:
-        """After a failure on this side, tell the controller to save and let go."""
+    def leave(self, failure: str | None) -> None:
+        """After a failure or a stop on this side, tell the controller to save and let go."""
         if self._is_open:
             self.queued.clear()
             self._link.timeout, self._on_frame = _LEAVING_SECONDS, lambda frame: None
             while self._outstanding:
                 self.receive()
-            self.queue(FinishExperimentMessage())
-            self.exchange()
+            self.exchange(FinishExperimentMessage(failure=failure))

@@ -1,23 +1,26 @@
 """For a simulator that owns its loop, and sends each agent's messages itself."""
 
-import dataclasses
+import contextlib
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from multiagentrl.adapters.camera import Camera
+from msgspec.structs import replace
+
 from multiagentrl.adapters.client import Client
-from multiagentrl.adapters.conduct import Adapter, Watcher
+from multiagentrl.adapters.driver import Adapter, Watcher
+from multiagentrl.adapters.pictures import PictureSender
 from multiagentrl.common.errors import ProtocolError, SimulatorError
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import AgentId, Box, Phase
 from multiagentrl.messages import requests
 from multiagentrl.messages.replies import AckMessage, GamesMessage, PlanMessage
-from multiagentrl.messages.schema import as_list, write_message
+from multiagentrl.messages.schema import as_list
 from multiagentrl.simulators.base import Game
 
 _MOST_QUEUED_BYTES = 2**24
 _TRUE = b"\xc3"  # in msgpack
+_ACK = AckMessage()
 
 
 class BaseAdapterAgent:
@@ -46,13 +49,13 @@ class BaseAdapterAgent:
         """Queue a message as it is now. Reading `.action` on a State's reply asks for the decision."""
         if not hasattr(self, "channel"):
             raise SimulatorError(f"agent {self.agent_id!r} is not in the `agents` of a running experiment")
-        return self.channel.communicate(message)
+        return self.channel.communicate(message, self.actions)
 
     def start_experiment(self) -> None:
         box = vars(self.actions) if isinstance(self.actions, Box) else None
         sizes = (self.map_width, self.map_height)
         self.communicate(
-            requests.StartExperimentMessage(self.agent_id, self.agent_type, self.agent_class, *sizes, box)
+            requests.StartExperimentMessage(self.agent_id, self.agent_type, self.agent_class, *sizes, box)  # type: ignore[arg-type]
         )
 
     def finish_experiment(self) -> None:
@@ -99,6 +102,10 @@ class OwnLoop:
         return None
 
 
+class _CutOff(BaseException):
+    """Leaves the user's loop when the budget or the limit of steps ends its game."""
+
+
 class PendingAction:
     """The reply to a State. The agent decides only if `action` is read."""
 
@@ -125,26 +132,32 @@ class Channel(Adapter):
         self._experiment, self._on_agent_class = experiment, on_agent_class
         self._latest: dict[AgentId, PendingAction] = {}
         self._unsent_bytes = 0
-        self._is_in_game = False
+        self._is_in_game = self._is_cut_off = False
+        self._steps: dict[AgentId, int] = {}
+        self._awaiting_state: set[AgentId] = set()  # those that have sent no State since their last action
 
     def declare(self, client: Client, settings: requests.OpenMessage, watcher: Watcher) -> None:
-        self._client, self._watcher, self._camera = client, watcher, Camera(client, settings.live)
+        self._client, self._watcher, self._pictures = client, watcher, PictureSender(client, settings.live)
+        self._test_game_steps = settings.test_game_steps
         for agent in self._experiment.agents:
             agent.channel = self
             agent.start_experiment()
 
     def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
         experiment, phase = self._experiment, Phase(str(deal.phase))
-        self._camera.watched = deal.watched
+        self._pictures.watched = deal.watched
+        self._max_steps = self._test_game_steps if phase is Phase.TEST else None
         for number, seed in zip(deal.games, deal.seeds, strict=True):
             if self._client.has_enough:
                 return
-            experiment.game = Game(phase, number, seed)
+            experiment.game, self._is_cut_off = Game(phase, number, seed), False
+            self._steps.clear()
             for agent in experiment.agents:
                 agent.is_learning = phase is Phase.LEARN
                 agent.start_game()
-            experiment.execute_game()
-            self._shoot(final=True)
+            with contextlib.suppress(_CutOff):
+                experiment.execute_game()
+            self._send_picture(final=True)
             for agent in experiment.agents:
                 agent.finish_game()
             if self._is_in_game:
@@ -155,34 +168,43 @@ class Channel(Adapter):
         for agent in self._experiment.agents:
             agent.finish_experiment()
 
-    def communicate(self, message: Any) -> Any:
+    def communicate(self, message: Any, legal_actions: Any = None) -> Any:
+        """`legal_actions` are the sender's at this moment."""
         client, kind = self._client, type(message)
         if self._unsent_bytes > _MOST_QUEUED_BYTES:
             self._exchange()
-        reply: Any = AckMessage()
+        reply: Any = _ACK
         if kind is requests.StateMessage:
-            reply = self._latest[message.agent_id] = self._snapshot(message)
+            if message.reward is not None:  # the state may be sent twice, and the reward must not be
+                client.queue(requests.RewardMessage(message.agent_id, reward=message.reward))
+            # Its last byte is `wants_action`, which `decide` flips.
+            snapshot = replace(
+                message, legal_actions=_listed(message.legal_actions), reward=None, wants_action=False
+            )
+            reply = self._latest[message.agent_id] = PendingAction(
+                self, message.agent_id, client.encode(snapshot)
+            )
             client.queued.append(reply.encoded)
+            self._awaiting_state.discard(message.agent_id)
+        elif kind is requests.RewardMessage:
+            # Its state may turn out to be the last, whose legal actions a learner needs after a time limit.
+            if (
+                message.agent_id in self._awaiting_state
+                and message.state is not None
+                and message.legal_actions is None
+            ):
+                message = replace(message, legal_actions=_listed(legal_actions))
+            client.queue(message)
         else:
-            client.queue(message if kind is requests.RewardMessage else self._note(message))
+            client.queue(self._note(message))
         self._unsent_bytes += len(client.queued[-1])
         return reply
-
-    def _snapshot(self, message: requests.StateMessage) -> PendingAction:
-        fields = write_message(message)
-        if "reward" in fields:  # the state may be sent twice, and the reward must not be
-            self._client.queue(requests.RewardMessage(message.agent_id, reward=fields.pop("reward")))
-        legal = message.legal_actions
-        if legal is not None and type(legal) is not list:
-            fields["legal_actions"] = None if isinstance(legal, Box) else as_list(legal)
-        fields["wants_action"] = False  # the last byte, which `decide` flips
-        return PendingAction(self, message.agent_id, self._client.encode(fields))
 
     def _note(self, message: Any) -> Any:
         match message:
             case requests.StartExperimentMessage(agent_class=type() as agent_class):
                 self._on_agent_class(agent_class)
-                return dataclasses.replace(message, agent_class=agent_class.__name__)
+                return replace(message, agent_class=agent_class.__name__)
             case requests.StartGameMessage():
                 self._is_in_game = True
             case requests.FinishGameMessage(agent_id=None):
@@ -190,17 +212,23 @@ class Channel(Adapter):
                 self._latest.clear()
             case requests.FinishGameMessage(agent_id=int() | str() as agent_id):
                 self._latest.pop(agent_id, None)
-        return message
+        is_cut_off = self._is_cut_off and type(message) is requests.FinishGameMessage
+        return replace(message, truncated=True) if is_cut_off else message
 
     def decide(self, pending: PendingAction) -> Any:
         if self._latest.get(pending.agent_id) is not pending:
             raise ProtocolError(
                 f"this reply is stale: agent {pending.agent_id!r} has sent a newer State or finished its game"
             )
+        self._steps[pending.agent_id] = steps = self._steps.get(pending.agent_id, 0) + 1
+        if self._client.has_enough or (self._max_steps and steps > self._max_steps):
+            self._is_cut_off = True
+            raise _CutOff
+        self._awaiting_state.add(pending.agent_id)
         queued = self._client.queued
         if queued and queued[-1] is pending.encoded:
             queued.pop()
-        self._shoot()
+        self._send_picture()
         queued.append(pending.encoded[:-1] + _TRUE)
         return self._exchange()[0].action
 
@@ -208,10 +236,16 @@ class Channel(Adapter):
         self._unsent_bytes = 0
         return self._client.exchange()
 
-    def _shoot(self, final: bool = False) -> None:
+    def _send_picture(self, final: bool = False) -> None:
         if (
-            self._camera.watched
+            self._pictures.watched
             and self._is_in_game
-            and (game := self._experiment.game.number) < self._camera.watched
+            and (game := self._experiment.game.number) < self._pictures.watched
         ):
-            self._camera.shoot(game, self._experiment.picture, final)
+            self._pictures.send(game, self._experiment.picture, final)
+
+
+def _listed(legal: Any) -> list[Any] | None:
+    return (
+        legal if legal is None or type(legal) is list else None if isinstance(legal, Box) else as_list(legal)
+    )

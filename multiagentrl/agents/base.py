@@ -10,16 +10,18 @@ import numpy as np
 
 from multiagentrl.common import seeds
 from multiagentrl.common.pictures import Layer
+from multiagentrl.common.spaces import StateSpace
 from multiagentrl.common.terms import Actions, AgentId, Phase
 
 T = TypeVar("T")
 
 
 @dataclass
-class Briefing:
-    """What the controller tells a whole team."""
+class GroupInfo:
+    """What the controller tells all agents of a group: the teammates that are alike."""
 
     team_ids: Sequence[AgentId]
+    state_space: StateSpace
     actions: Actions | None
     constants: Mapping[str, Any]
     seed: int
@@ -27,8 +29,8 @@ class Briefing:
     progress: float = 0.0
 
 
-class _Briefed(Generic[T]):
-    """Reads from the briefing, unless the agent has taken this everyday name for something of its own."""
+class _FromGroupInfo(Generic[T]):
+    """Reads from the group info, unless the agent has taken this everyday name for something of its own."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -36,9 +38,9 @@ class _Briefed(Generic[T]):
     def __get__(self, agent: "Agent | None", owner: type) -> T:
         if agent is None:
             return self  # type: ignore[return-value]
-        if not hasattr(agent, "briefing"):
+        if not hasattr(agent, "group_info"):
             raise AttributeError(f"{self._name} is set by the controller, after the constructor has run")
-        return getattr(agent.briefing, self._name)  # type: ignore[no-any-return]
+        return getattr(agent.group_info, self._name)  # type: ignore[no-any-return]
 
 
 class Agent:
@@ -47,17 +49,19 @@ class Agent:
     learns: ClassVar[bool] = True  # False promises that no game changes how the next is played
     parallel: ClassVar[int | None] = None  # the most games in flight that suit it by default
     learn_games: ClassVar[int | None] = None  # for a slow agent: the longest learn phase by default
+    limits: ClassVar[tuple[str, ...]] = ()  # options that can only stop a run, so `resume` may change them
 
     team: str
     enemy_ids: Sequence[AgentId]
     map_width: int | None
     map_height: int | None
-    briefing: Briefing
-    actions = _Briefed[Actions | None]()  # all of the team's actions
-    constants = _Briefed[Mapping[str, Any]]()
-    seed = _Briefed[int]()  # the experiment's
-    phase = _Briefed[Phase]()
-    progress = _Briefed[float]()  # how much of the learn phase is over, from 0 to 1
+    group_info: GroupInfo
+    actions = _FromGroupInfo[Actions | None]()  # all that it may ever take
+    state_space = _FromGroupInfo[StateSpace]()
+    constants = _FromGroupInfo[Mapping[str, Any]]()
+    seed = _FromGroupInfo[int]()  # the experiment's
+    phase = _FromGroupInfo[Phase]()
+    progress = _FromGroupInfo[float]()  # how much of the learn phase is over, from 0 to 1
 
     def learning_notice(self) -> str:
         """Asked when the learn phase is over: a line for the user, if it could not learn."""
@@ -72,7 +76,7 @@ class Agent:
         raise NotImplementedError(f"{type(self).__name__} has get_policy but no set_policy")
 
     def get_checkpoint(self) -> Any:
-        """Everything needed to go on learning. Called between games, with none in flight."""
+        """Everything needed to go on learning. It may be asked for in the middle of games."""
         return self.get_policy()
 
     def set_checkpoint(self, checkpoint: Any) -> None:
@@ -102,14 +106,14 @@ class BaseControllerAgent(Agent, ABC):
     @cached_property
     def ally_ids(self) -> Sequence[AgentId]:
         """Made on first use: for every agent of a large team, these would outgrow all else."""
-        return tuple(agent_id for agent_id in self.briefing.team_ids if agent_id != self.agent_id)
+        return tuple(agent_id for agent_id in self.group_info.team_ids if agent_id != self.agent_id)
 
     @property
     def rng(self) -> np.random.Generator:
         """Keyed by seed, phase, game and agent. Made on first use, since most games need none."""
         if self._rng is None:
             self._rng = seeds.generator(
-                self.briefing.seed, self.briefing.phase, self.game_number, self.agent_id
+                self.group_info.seed, self.group_info.phase, self.game_number, self.agent_id
             )
         return self._rng
 

@@ -54,7 +54,7 @@ class Transitions(Rows):
 
 
 class BatchAgent(Agent, ABC):
-    """Plays every agent of a team, in all games in flight. Only `act` must be written."""
+    """Plays all alike agents of a team, in all games in flight. Only `act` must be written."""
 
     agent_ids: Sequence[AgentId]
     slot_count: int
@@ -72,6 +72,9 @@ class BatchAgent(Agent, ABC):
 
     def start_games(self, slots: Array) -> None:
         """New games begin in `slots`: forget what was remembered there."""
+
+    def start_lives(self, seats: Array) -> None:
+        """Agents enter their games for the first time in `seats`, at the start or later."""
 
     def perceive(self, decisions: Decisions) -> Array:
         """Turn states into what `act` and `learn` get as states, such as features or beliefs.

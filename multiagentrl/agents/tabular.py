@@ -29,6 +29,7 @@ class QLearning(BatchAgent):
     max_states: int = 2_000_000
 
     parallel = 64
+    limits = ("max_states",)
 
     def __post_init__(self) -> None:
         for name in ("discount", "rate", "final_rate", "epsilon", "final_epsilon", "explore_span"):

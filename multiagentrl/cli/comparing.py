@@ -9,6 +9,7 @@ from typer import Option
 
 from multiagentrl.cli import options as opt
 from multiagentrl.common.errors import MultiagentError, StoppedError, require
+from multiagentrl.common.settings import Settings
 
 _SEEDS = re.compile(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?")
 _MAX_SEEDS = 10_000
@@ -17,8 +18,12 @@ _BEHIND, _IQM = "Behind the leader (95%)", "Interquartile mean (95%)"
 _HEADINGS = ("Rank", "Agent", _RETURN, _WON, _BEHIND, _IQM)
 
 
+@opt.takes_settings(
+    "learn_games", "learn_steps", "test_games", "test_game_steps", "policies", "frozen", "parallel", "record"
+)
 def compare(
     simulator: opt.Simulator,
+    settings: Settings,
     agents: Annotated[
         opt.Texts,
         Option("--agent", metavar="[TEAM=]NAME[:key=value,...]", help="An entry, or an opponent. Repeat it."),
@@ -39,13 +44,6 @@ def compare(
         opt.Texts, Option("--seed", "--seeds", metavar="N,N-N", help="Seeds, such as 0-4.")
     ] = None,
     team: Annotated[str | None, Option("--team", metavar="TEAM", help="The team to rank.")] = None,
-    learn_games: opt.LearnGames = None,
-    learn_steps: opt.LearnSteps = None,
-    test_games: opt.TestGames = None,
-    policies: opt.Policies = None,
-    frozen: opt.Frozen = None,
-    parallel: opt.Parallel = None,
-    record: opt.Record = None,
     out: Annotated[
         Path | None,
         Option("--out", metavar="DIR", help="Default: runs/compare-SIMULATOR. A rerun reuses it."),
@@ -69,18 +67,12 @@ def compare(
     from multiagentrl.launch.compare import runner
     from multiagentrl.launch.compare.entries import Comparison
 
-    shared = opt.settings_from(
-        *(simulator, None, None, policies, agents_from, frozen),
-        learn_games=learn_games,
-        learn_steps=learn_steps,
-        test_games=test_games,
-        parallel=parallel,
-        record=record,
-    )
     entries, options = list(map(opt.split_agent, agents or ())), list(map(parse_option, sets or ()))
     Notes().install()
     with on_stop_signals(_stop):
-        comparison = Comparison(shared, entries, options, _parse_seeds(seeds or []), team)
+        comparison = Comparison(
+            settings.replace(agents_from=agents_from or []), entries, options, _parse_seeds(seeds or []), team
+        )
         folder, content = runner.compare(comparison, out, jobs, cluster, time_limit, _show_progress)
     for ranking in content["rankings"]:
         _print_ranking(ranking, content)

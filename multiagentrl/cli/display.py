@@ -3,12 +3,13 @@
 import logging
 import sys
 import time
+from itertools import compress
 from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from multiagentrl.adapters.conduct import Result, Watcher
+from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.cli.tables import counted, percent, print_table, with_interval
 from multiagentrl.cli.trace import Tracer
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
@@ -113,12 +114,22 @@ def print_result(result: Result) -> None:
     rows = []
     for phase, totals in result.summary.items():
         for team, own in totals["teams"].items():
-            score = "no rewards sent" if own["mean"] is None else with_interval(own["mean"], own["ci95"])
-            counts = [percent(own["win_rate"]), f"{own['illegal']:,}"]
-            rows.append([phase, team, result.agents[team], f"{totals['games']:,}", score, *counts])
+            # The mean of a team that plays itself hides who wins.
+            seats = {
+                f"{team}: {agent}": scores for agent, scores in totals.get("seats", {}).get(team, {}).items()
+            }
+            for name, scores in (seats or {team: own}).items():
+                score = (
+                    "no rewards sent"
+                    if own["mean"] is None
+                    else with_interval(scores["mean"], scores["ci95"])
+                )
+                counts = [percent(scores["win_rate"]), f"{scores['illegal']:,}"]
+                rows.append([phase, name, result.agents[team], f"{totals['games']:,}", score, *counts])
     headings = ["Phase", "Team", "Agent", "Games", "Return of one agent (95%)", "Won", "Illegal"]
-    shown = len(headings) - all(row[-1] == "0" for row in rows)
-    print_table(headings[:shown], [row[:shown] for row in rows], text_columns=3)
+    has_winners = any(totals.get("has_winners") for totals in result.summary.values())
+    shown = [True] * 5 + [has_winners, any(row[-1] != "0" for row in rows)]
+    print_table(list(compress(headings, shown)), [list(compress(row, shown)) for row in rows], text_columns=3)
     steps, seconds = (
         sum(totals[name] for totals in result.summary.values()) for name in ("steps", "seconds")
     )

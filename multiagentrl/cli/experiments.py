@@ -8,102 +8,72 @@ from typer import Argument, Option
 
 from multiagentrl.cli import options as opt
 from multiagentrl.common.errors import StoppedError
+from multiagentrl.common.settings import SETTINGS, Settings
 
 if TYPE_CHECKING:
-    from multiagentrl.adapters.conduct import Result, Watcher
+    from multiagentrl.adapters.driver import Result, Watcher
+
+_RECORDED = [name for name, setting in SETTINGS.items() if setting.is_recorded]
 
 
+@opt.takes_settings(*_RECORDED)
 def run(
     simulator: opt.Simulator,
-    agents: opt.Agents = None,
-    sets: opt.Sets = None,
-    learn_games: opt.LearnGames = None,
-    learn_steps: opt.LearnSteps = None,
-    test_games: opt.TestGames = None,
-    seed: opt.Seed = None,
-    policies: opt.Policies = None,
-    frozen: opt.Frozen = None,
-    agents_from: opt.AgentsFrom = None,
+    settings: Settings,
     out: opt.Out = None,
-    parallel: opt.Parallel = None,
-    workers: opt.Workers = None,
-    record: opt.Record = None,
     trace: opt.Trace = False,
     in_process: opt.InProcess = False,
     timeout: opt.Timeout = None,
 ) -> None:
     """Learn, then test, with a controller process and an adapter."""
-    from multiagentrl.launch.running import Venue, run_experiment
+    from multiagentrl.launch.running import Deployment, run_experiment
 
-    settings = opt.settings_from(
-        *(simulator, agents, sets, policies, agents_from, frozen),
-        learn_games=learn_games,
-        learn_steps=learn_steps,
-        test_games=1 if trace and test_games is None else test_games,
-        seed=seed,
-        parallel=parallel,
-        workers=workers,
-        record=record,
-    )
-    venue = Venue(in_process=in_process, out=out, timeout=timeout)
-    _show(lambda watcher: run_experiment(settings, venue, watcher), trace)
+    deployment = Deployment(in_process=in_process, out=out, timeout=timeout)
+    _show(lambda watcher: run_experiment(_traced(settings, trace), deployment, watcher), trace)
 
 
+@opt.takes_settings(*(name for name in SETTINGS if name != "agents_from"))
 def adapter(
     simulator: opt.Simulator,
+    settings: Settings,
     connect: opt.Connect = opt.DEFAULT_ENDPOINT,
     key: opt.KeyFile = None,
-    agents: opt.Agents = None,
-    sets: opt.Sets = None,
-    learn_games: opt.LearnGames = None,
-    learn_steps: opt.LearnSteps = None,
-    test_games: opt.TestGames = None,
-    seed: opt.Seed = None,
-    policies: opt.Policies = None,
-    frozen: opt.Frozen = None,
-    name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="The run folder's name. An unfinished one goes on.")
-    ] = None,
-    share: Annotated[bool, Option("--share", help="Feed the named experiment with other adapters.")] = False,
     expect: Annotated[
         int | None, Option("--expect", metavar="N", min=1, help="With --share: how many adapters will join.")
     ] = None,
-    parallel: opt.Parallel = None,
-    workers: opt.Workers = None,
-    record: opt.Record = None,
     trace: opt.Trace = False,
     wait: opt.Wait = None,
     timeout: opt.Timeout = None,
 ) -> None:
     """Play a simulator against a controller that runs elsewhere."""
     from multiagentrl.launch.hosting import Address
-    from multiagentrl.launch.running import Venue, run_experiment
+    from multiagentrl.launch.running import Deployment, run_experiment
 
-    settings = opt.settings_from(
-        *(simulator, agents, sets, policies, None, frozen),
-        learn_games=learn_games,
-        learn_steps=learn_steps,
-        test_games=1 if trace and test_games is None else test_games,
-        seed=seed,
-        parallel=parallel,
-        workers=workers,
-        record=record,
-        name=name,
-        share=share,
+    deployment = Deployment(Address(connect, key, wait), timeout=timeout, expected_adapters=expect)
+    _show(
+        lambda watcher: run_experiment(_traced(settings, trace), deployment, watcher), trace, is_local=False
     )
-    venue = Venue(Address(connect, key, wait), timeout=timeout, expected_adapters=expect)
-    _show(lambda watcher: run_experiment(settings, venue, watcher), trace, is_local=False)
 
 
+@opt.takes_settings("learn_games", "learn_steps", "agents", "test_game_steps", "exact")
 def resume(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of an unfinished run.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    settings: Settings,
     in_process: opt.InProcess = False,
     timeout: opt.Timeout = None,
 ) -> None:
-    """Go on from a run's last checkpoint."""
-    from multiagentrl.launch.running import Venue, resume_experiment
+    """Go on from a run's newest save.
 
-    _show(lambda watcher: resume_experiment(folder, Venue(in_process=in_process, timeout=timeout), watcher))
+    A larger budget goes on with a finished run too. --agent raises an agent's limits, such as max_states.
+    """
+    from multiagentrl.launch.running import Deployment, resume_experiment
+
+    deployment = Deployment(in_process=in_process, timeout=timeout)
+    _show(lambda watcher: resume_experiment(folder, settings, deployment, watcher))
+
+
+def _traced(settings: Settings, trace: bool) -> Settings:
+    return settings.replace(test_games=1) if trace and settings.test_games is None else settings
 
 
 def _show(play: Callable[["Watcher"], "Result"], trace: bool = False, is_local: bool = True) -> None:
@@ -120,5 +90,5 @@ def _show(play: Callable[["Watcher"], "Result"], trace: bool = False, is_local: 
                 raise StoppedError(f"stopped. The games so far are in {display.plan.folder}") from None
             folder = Path(display.plan.folder)
             way = f"`multiagentrl resume {folder}`" if is_local else f"this command and --name {folder.name}"
-            raise StoppedError(f"stopped. Go on from the last checkpoint with {way}") from None
+            raise StoppedError(f"stopped. Go on with {way}") from None
     print_result(result)

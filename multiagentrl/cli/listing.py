@@ -6,19 +6,22 @@ from typing import Annotated, Any
 from typer import Argument
 
 from multiagentrl.cli import options as opt
+from multiagentrl.common.settings import Settings
 
 
+@opt.takes_settings("agents_from")
 def list_all(
     simulator: Annotated[
         str | None, Argument(metavar="[SIMULATOR]", help="Show its options and agents.")
     ] = None,
-    agents_from: opt.AgentsFrom = None,
+    *,
+    settings: Settings,
 ) -> None:
     """Show the simulators and agents, or one simulator's options and those of its agents."""
     if simulator is None:
-        _list_names(agents_from or [])
+        _list_names(settings.agents_from)
     else:
-        _list_options(simulator, agents_from or [])
+        _list_options(simulator, settings.agents_from)
 
 
 def _list_names(sources: list[str]) -> None:
@@ -43,10 +46,10 @@ def _list_options(name: str, sources: list[str]) -> None:
     from multiagentrl.common.errors import UsageError
     from multiagentrl.common.options import defaults
     from multiagentrl.controller.registry import Registry
-    from multiagentrl.launch.settings import Settings
+    from multiagentrl.launch.experiment_file import expand
     from multiagentrl.launch.simulators import agent_sources, find
 
-    settings = Settings(name, agents_from=sources).expanded()
+    settings = expand(Settings(name, agents_from=sources))
     found, registry = find(settings), Registry(agent_sources(settings))
     simulator = found.make()
     print(f"{name}: --set {_options(found.options) or 'has no options'}")

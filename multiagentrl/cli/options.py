@@ -1,14 +1,15 @@
-"""The options that commands share, and how their text becomes settings."""
+"""The options that commands share. Those that are settings are made from `Settings` itself."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
 from multiagentrl.common.errors import require
-
-if TYPE_CHECKING:
-    from multiagentrl.launch.settings import Settings
+from multiagentrl.common.settings import SETTINGS, Settings
 
 
 def _option(name: str, metavar: str, text: str, **more: Any) -> Any:
@@ -23,18 +24,6 @@ Simulator = Annotated[
         help="A name from `list`, gym:ID, pettingzoo:MODULE, a folder with adapter.py, or a TOML file.",
     ),
 ]
-Agents = Annotated[Texts, _option("--agent", "[TEAM=]NAME[:key=value,...]", "Who plays a team.")]
-AgentsFrom = Annotated[Texts, _option("--agents-from", "FILE_OR_MODULE", "More agent classes.")]
-Sets = Annotated[Texts, _option("--set", "key=value", "A simulator option.")]
-Policies = Annotated[Texts, _option("--policy", "[TEAM=]RUN_FOLDER", "Start from a saved policy.")]
-Frozen = Annotated[Texts, _option("--freeze", "TEAM", "A team that plays without learning or exploring.")]
-LearnGames = Annotated[int | None, _option("--learn-games", "N", "Games to learn from.", min=0)]
-LearnSteps = Annotated[int | None, _option("--learn-steps", "N", "Stop learning after N actions.", min=0)]
-TestGames = Annotated[int | None, _option("--test-games", "N", "Games to score.", min=0)]
-Seed = Annotated[int | None, _option("--seed", "N", "Decides every world and every draw. Default: 0.")]
-Parallel = Annotated[int | None, _option("--parallel", "N", "Games in flight.", min=1)]
-Workers = Annotated[int | None, _option("--workers", "N", "Adapter processes, for a slow simulator.", min=1)]
-Record = Annotated[int | None, _option("--record", "N", "Test games to keep replays of. Default: 3.", min=0)]
 Out = Annotated[Path | None, _option("--out", "DIR", "The run folder. Default: a new one under runs/.")]
 Trace = Annotated[bool, Option("--trace", help="Print each test game step by step (one game by default).")]
 InProcess = Annotated[bool, Option("--in-process", help="Host the controller here, with no socket.")]
@@ -72,24 +61,44 @@ def once_each(option: str, pairs: Any) -> dict[str, Any]:
     return found
 
 
-def settings_from(
-    simulator: str,
-    agents: Texts = None,
-    sets: Texts = None,
-    policies: Texts = None,
-    agents_from: Texts = None,
-    frozen: Texts = None,
-    **counts: Any,
-) -> "Settings":
+def _split_option(text: str) -> tuple[str, Any]:
     from multiagentrl.common.options import parse_option
-    from multiagentrl.launch.settings import Settings
 
-    return Settings(
-        simulator,
-        options=once_each("--set", map(parse_option, sets or ())),
-        agents=once_each("--agent", map(split_agent, agents or ())),
-        policies=once_each("--policy", map(split_policy, policies or ())),
-        agents_from=agents_from or [],
-        frozen=frozen or [],
-        **counts,
-    )
+    return parse_option(text)
+
+
+_SPLITTERS = {"options": _split_option, "agents": split_agent, "policies": split_policy}
+_TYPES = get_type_hints(Settings)
+
+
+def option_for(name: str) -> Any:
+    setting = SETTINGS[name]
+    least = {"min": setting.bounds[0]} if setting.bounds and setting.bounds[0] >= 0 else {}
+    return _option(setting.flag, setting.metavar, setting.help, **least)
+
+
+def _annotation(name: str) -> Any:
+    is_repeated = isinstance(getattr(Settings(), name), list | dict)
+    return Annotated[Texts if is_repeated else _TYPES[name], option_for(name)]
+
+
+def takes_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command an option for each of these settings, and passes them on as `settings`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_settings(**given: Any) -> None:
+            values = {name: value for name in names if (value := given.pop(name)) is not None}
+            for name in values.keys() & _SPLITTERS.keys():
+                values[name] = once_each(SETTINGS[name].flag, map(_SPLITTERS[name], values[name]))
+            command(settings=Settings(given.get("simulator"), **values), **given)
+
+        own = [one for one in inspect.signature(command).parameters.values() if one.name != "settings"]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        added = [inspect.Parameter(name, kind, default=None, annotation=_annotation(name)) for name in names]
+        parameters = [own[0], *added, *own[1:]]
+        vars(with_settings)["__signature__"] = inspect.Signature(parameters)
+        with_settings.__annotations__ = {one.name: one.annotation for one in parameters}
+        return with_settings
+
+    return decorate

@@ -23,7 +23,7 @@ def controller(
         Option("--bind", metavar="ENDPOINT", help="Port * takes a free one. Beyond loopback it needs --key."),
     ] = opt.DEFAULT_ENDPOINT,
     out: Annotated[Path, Option("--out", metavar="DIR", help="Where run folders go.")] = Path("runs"),
-    agents_from: opt.AgentsFrom = None,
+    agents_from: Annotated[opt.Texts, opt.option_for("agents_from")] = None,
     key: opt.KeyFile = None,
     checkpoint_seconds: Annotated[
         float,
@@ -35,9 +35,9 @@ def controller(
     ] = 256,
 ) -> None:
     """Host agents for any number of adapters, until Ctrl-C or SIGTERM."""
+    from multiagentrl.common.settings import Settings
     from multiagentrl.launch.children import on_stop_signals
     from multiagentrl.launch.hosting import controller_config, log_to_stderr
-    from multiagentrl.launch.settings import Settings
     from multiagentrl.launch.simulators import agent_sources
     from multiagentrl.transport.keys import read_key
     from multiagentrl.transport.selecting import SelectableListener

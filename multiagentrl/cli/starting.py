@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from multiagentrl.cli import options as opt
 from multiagentrl.common.errors import require
+from multiagentrl.common.settings import Settings
 
 
 def new(name: Annotated[Path, Argument(metavar="NAME", help="The folder to make.")]) -> None:
@@ -28,9 +29,10 @@ def new(name: Annotated[Path, Argument(metavar="NAME", help="The folder to make.
         print(f"  multiagentrl {command}")
 
 
+@opt.takes_settings("options")
 def check(
     simulator: opt.Simulator,
-    sets: opt.Sets = None,
+    settings: Settings,
     games: Annotated[int, Option("--games", metavar="N", min=1, help="Games in each trial.")] = 6,
     max_steps: Annotated[
         int,
@@ -44,7 +46,7 @@ def check(
     from multiagentrl.launch import checking
 
     Notes().install()
-    remarks = checking.check(simulator, opt.settings_from(simulator, sets=sets).options, games, max_steps)
+    remarks = checking.check(simulator, settings.options, games, max_steps)
     print(
         *remarks,
         f"{simulator} passes: its states can be sent, its games end, and its seed decides them.",

@@ -3,29 +3,25 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from multiagentrl.cli import options as opt
 from multiagentrl.common.errors import StoppedError, require
-
-if TYPE_CHECKING:
-    from multiagentrl.launch.settings import Settings
+from multiagentrl.common.settings import Settings
 
 
+@opt.takes_settings(
+    "options", "learn_games", "learn_steps", "test_game_steps", "frozen", "seed", "agents_from"
+)
 def watch(
     simulator: Annotated[
         str, Argument(metavar="SIMULATOR|RUN_FOLDER", help="A simulator as for `run`, or a run's folder.")
     ],
-    agents: opt.Agents = None,
-    sets: opt.Sets = None,
-    policies: opt.Policies = None,
-    learn_games: opt.LearnGames = None,
-    learn_steps: opt.LearnSteps = None,
-    frozen: opt.Frozen = None,
-    seed: opt.Seed = None,
-    agents_from: opt.AgentsFrom = None,
+    settings: Settings,
+    agents: Annotated[opt.Texts, opt.option_for("agents")] = None,
+    policies: Annotated[opt.Texts, opt.option_for("policies")] = None,
     port: Annotated[
         int | None, Option("--port", metavar="N", min=0, max=65535, help="Default: 8765, or a free one.")
     ] = None,
@@ -44,12 +40,10 @@ def watch(
     from multiagentrl.viewer.server import Site, listen, serve
 
     Notes().install()
-    counts = {"learn_games": learn_games, "learn_steps": learn_steps, "seed": seed}
-    settings = opt.settings_from(simulator, None, sets, None, agents_from, frozen, **counts)
     with listen(port) as listener, tempfile.TemporaryDirectory(prefix="multiagentrl-watch-") as scratch:
         site: Site
         if _is_run(simulator):
-            is_plain = settings == opt.settings_from(simulator) and not (agents or policies)
+            is_plain = settings == Settings(simulator) and not (agents or policies)
             require(is_plain, f"{simulator} is shown as it was run. For new games, watch its simulator")
             site = RecordedSite(Path(simulator))
         else:
@@ -70,17 +64,17 @@ def _is_run(name: str) -> bool:
     return RunFolder(Path(name)).settings.is_file()
 
 
-def _train(settings: "Settings", folder: Path) -> None:
+def _train(settings: Settings, folder: Path) -> None:
     import logging
 
     from multiagentrl.cli.display import Display, Notes
-    from multiagentrl.launch.running import Venue, run_experiment
+    from multiagentrl.launch.running import Deployment, run_experiment
 
     log = logging.getLogger("multiagentrl")
     log.handlers = [handler for handler in log.handlers if not isinstance(handler, Notes)]  # Display adds one
     with Display(trace=False) as display:
         try:
-            run_experiment(settings, Venue(out=folder), display)
+            run_experiment(settings, Deployment(out=folder), display)
         except (KeyboardInterrupt, StoppedError):
             raise StoppedError("stopped while learning; `multiagentrl run` keeps what it learns") from None
 

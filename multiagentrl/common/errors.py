@@ -8,6 +8,7 @@ class MultiagentError(Exception):
     """`code` names the kind on the wire."""
 
     code = "failed"
+    team: str | None = None  # whose agent is at fault, where the controller runs in this process
 
 
 class UsageError(MultiagentError, ValueError):

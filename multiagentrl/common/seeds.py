@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from multiagentrl.common import limits
 from multiagentrl.common.terms import Array, Phase
 
-MAX_GAMES = 2**30
 _31_BITS = 2**31 - 1
 _64_BITS = 2**64 - 1
 
@@ -28,7 +28,7 @@ def world_seeds(seed: int, phase: Phase, games: Array) -> Array:
 
     Each round can be undone, so no two games of an experiment share a seed, in or across phases.
     """
-    seeds = 2 * games.astype(np.int64) + (phase is Phase.TEST)
+    seeds = 2 * (games.astype(np.int64) % limits.GAMES) + (phase is Phase.TEST)
     for round_number in range(3):
         seeds = ((seeds ^ (key(seed, round_number) & _31_BITS)) * 0x2C1B3C6D) & _31_BITS
         seeds ^= seeds >> 15

@@ -7,19 +7,29 @@ import numpy as np
 from multiagentrl.common.errors import ProtocolError
 from multiagentrl.common.terms import Array
 
-_KINDS = {"iu": "integers", "b": "booleans", "iuf": "numbers"}
+_KINDS = {np.intp: ("integers", "iu"), np.bool_: ("booleans", "b"), np.float64: ("numbers", "")}
 
 
-def checked(label: str, column: Any, kinds: str, shape: tuple[int, ...]) -> Array:
-    if type(column) is not np.ndarray or column.dtype.kind not in kinds or column.shape != shape:
-        found = (
-            f"{column.dtype} of shape {column.shape}" if type(column) is np.ndarray else type(column).__name__
-        )
-        raise ProtocolError(f"{label} must be an array of {_KINDS[kinds]} of shape {shape}, not {found}")
-    return column.astype(np.intp, copy=False) if kinds == "iu" else column
+def column(label: str, given: Any, dtype: type, shape: tuple[int, ...] | None = None) -> Array:
+    """An array or a list from a message, as `dtype` if that changes no value.
+
+    By default, of any length but 0.
+    """
+    noun, safe_kinds = _KINDS[dtype]
+    try:
+        array = np.asarray(given)
+    except ValueError:  # its rows differ in length
+        array = np.array(None)
+    shape = shape or (max(1, array.size),)
+    if array.shape == shape and array.dtype.kind in "biuf":
+        if not safe_kinds or array.dtype.kind in safe_kinds:
+            return array.astype(dtype, copy=False)
+        if all_set(np.abs(array) < 2**62) and np.array_equal(array.astype(dtype), array):
+            return array.astype(dtype)
+    raise ProtocolError(f"{label} must be an array of {noun} of shape {shape}, not {given!r:.100}")
 
 
-def all_set(flags: Array) -> bool:
+def all_set(flags: Any) -> bool:
     return bool(np.count_nonzero(flags) == flags.size)  # several times quicker than `all` on short arrays
 
 
@@ -38,23 +48,27 @@ def whole_rows(table: Array) -> Array:
 
 
 class SeatTable:
-    """A row for each seat. It takes its dtype and shape from the first rows put into it."""
+    """A row for each seat. Unless it is given them, it takes its dtype and shape from the first rows."""
 
-    def __init__(self, seats: int) -> None:
-        self._seats = seats
-        self._table: Array = np.empty(0)
-        self._rows = self._table
+    def __init__(self, seat_count: int, dtype: Any = None) -> None:
+        self.array: Array = np.zeros(0 if dtype is None else seat_count, dtype)
+        self._seat_count, self._rows = seat_count, self.array if dtype is None else whole_rows(self.array)
 
-    def put(self, seats: Array, rows: Array) -> None:
-        if not len(self._table):
-            self._table = np.zeros((self._seats, *rows.shape[1:]), rows.dtype)
-            self._rows = whole_rows(self._table)
-        elif rows.dtype != self._table.dtype or rows.shape[1:] != self._table.shape[1:]:
+    def __getitem__(self, seats: Any) -> Any:
+        return self.array.take(seats, axis=0)
+
+    def __setitem__(self, seats: Any, rows: Array) -> None:
+        if not len(self.array):
+            self.array = np.zeros((self._seat_count, *rows.shape[1:]), rows.dtype)
+            self._rows = whole_rows(self.array)
+        elif rows.dtype != self.array.dtype or rows.shape[1:] != self.array.shape[1:]:
             raise ValueError(
-                f"rows were {self._table.dtype} of shape {self._table.shape[1:]}, "
+                f"rows were {self.array.dtype} of shape {self.array.shape[1:]}, "
                 f"and are now {rows.dtype} of shape {rows.shape[1:]}"
             )
-        self._rows[seats] = rows if self._rows is self._table else whole_rows(np.ascontiguousarray(rows))
+        self._rows[seats] = rows if self._rows is self.array else whole_rows(np.ascontiguousarray(rows))
 
-    def take(self, seats: Array) -> Array:
-        return self._table.take(seats, axis=0)
+    def resize(self, width: int) -> None:
+        kept = self.array[:, :width]
+        self.array = np.pad(kept, ((0, 0), (0, width - kept.shape[1])))
+        self._rows = whole_rows(self.array)

@@ -1,267 +1,308 @@
-"""One experiment from its first block to its last: learn, then test."""
+"""One experiment from its first block to its last: deals games, and closes blocks."""
 
+import contextlib
 import logging
+import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
 
-import numpy as np
-
+from multiagentrl.common import limits
 from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
-from multiagentrl.common.seeds import MAX_GAMES, world_seeds
+from multiagentrl.common.seeds import world_seeds
 from multiagentrl.common.terms import Array, Phase
-from multiagentrl.controller.archive import CHECKPOINT_SECONDS, Archive, identify
-from multiagentrl.controller.batch_team import BatchTeam
-from multiagentrl.controller.lineup import Lineup
-from multiagentrl.controller.ordinary_team import OrdinaryTeam
+from multiagentrl.controller.assignment import Assignment
+from multiagentrl.controller.checkpoints import Checkpoints
+from multiagentrl.controller.config import Config
+from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.identity import digest, identify
+from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.recorder import Recorder
-from multiagentrl.controller.registry import Registry
 from multiagentrl.controller.results import Results
-from multiagentrl.controller.roster import Roster
-from multiagentrl.controller.schedule import Hand, Schedule
-from multiagentrl.controller.team import Team
-from multiagentrl.messages.replies import UNSAVED_NOTICE, GamesMessage, PlanMessage
-from multiagentrl.messages.requests import OpenMessage
-from multiagentrl.storage.run_folder import RunFolder, slug
+from multiagentrl.controller.resuming import Resumption
+from multiagentrl.controller.schedule import Schedule, Stretch
+from multiagentrl.controller.teams import Teams
+from multiagentrl.messages.replies import UNSAVED_NOTICE, GamesMessage
+from multiagentrl.storage.run_folder import RunFolder, RunState, RunStatus, slug
 
 log = logging.getLogger("multiagentrl.controller")
 
+_FLUSH_SECONDS = 4.0  # between writing finished games, within a block
 _NO_ENDING_NOTICE = (
-    "The learn phase's steps were spent before any game ended, so no ending was learned from: "
-    "raise --learn-steps, or lower --parallel."
+    "The learn phase's steps were spent before any game ended, so no ending was learned from. "
+    "Unless the task has no end, raise --learn-steps or lower --parallel."
 )
 
 
-@dataclass
-class Config:
-    """What the controller's owner decides. No message can change it."""
-
-    out: Path
-    registry: Registry
-    single_run: bool = False  # `out` is the one run's folder, not a parent of many
-    resume: bool = False  # of a single run
-    token: str = ""  # if set, adapters must show it
-    checkpoint_seconds: float = CHECKPOINT_SECONDS
-    write_report: Callable[[Path], object] = lambda folder: None
-
-
 class Experiment:
-    def __init__(self, settings: OpenMessage, roster: Roster, lineup: Lineup, config: Config) -> None:
+    def __init__(
+        self, declared: Declarations, plan: Plan, config: Config, resumption: Resumption | None
+    ) -> None:
         """Makes the agents. Nothing is written until `begin`."""
-        self.settings, self._lineup, self._config = settings, lineup, config
-        self.identity = identify(settings, roster, lineup)
-        self.schedule = Schedule(
-            lineup.learn_games, settings.learn_steps, settings.test_games, lineup.parallel
-        )
-        self._games = np.zeros(lineup.parallel, np.intp)  # by slot
-        self._free_slots = list(reversed(range(lineup.parallel)))
-        self.teams: dict[str, Team] = {}
-        for own in lineup.teams:
-            form = BatchTeam if own.choices[0].is_batch else OrdinaryTeam
-            team = self.teams[own.roster.name] = form(
-                own, roster.enemies_of(own.roster), self._games, settings.seed
-            )
-            if own.policy is not None:
-                team.restore("set_policy", own.policy)
-        self.members = {
-            agent_id: (team, member)
-            for team in self.teams.values()
-            for member, agent_id in enumerate(team.agent_ids)
-        }
-        self._learners = [team for team in self.teams.values() if team.lineup.learning]
-        self.hands: list[Hand] = []
-        self.adapters_seen = 0
-        self.is_finished = self.should_stop = self.is_out_of_steps = False
+        self.plan, self._config = plan, config
+        self.settings = settings = plan.settings
+        self.identity = identify(declared, plan)
+        if resumption is not None:
+            resumption.check(plan, self.identity)
+        self.teams = Teams(declared, plan, resumption)
+        learn_games = limits.GAMES if settings.learn_games is None else settings.learn_games
+        learners = {name for name, team in plan.teams.items() if team.learns}
+        stretches = [
+            Stretch(Phase.LEARN, learn_games, settings.learn_steps, learners),
+            Stretch(Phase.TEST, settings.test_games),
+        ]
+        self.schedule = Schedule(stretches, plan.parallel, self.teams.count_steps)
+        self.assignments: list[Assignment] = []
+        self._adapters_seen = 0
+        self.is_finished = self.is_out_of_steps = self._should_stop = False
         self.failure: MultiagentError | None = None  # once set, every adapter is told
-        self._notices = [f"{name} {UNSAVED_NOTICE}" for name in lineup.unsaved]
+        self.first_notices = [
+            f"{team.label} {UNSAVED_NOTICE}" for team in plan.teams.values() if team.is_unsaved
+        ]
         self.last_notices: list[str] = []  # about how learning went
-        self._is_learning_over = False
+        self.next_update = self._next_flush = math.inf
 
-    def begin(self, folder: RunFolder, resume: bool) -> None:
-        settings, teams = self.settings, list(self.teams.values())
+    def begin(self, folder: RunFolder, resumption: Resumption | None) -> None:
         self.folder, self._lock = folder, folder.lock()
         try:
-            self._archive = Archive(folder, self.identity, teams, self._config.checkpoint_seconds)
-            progress = self._archive.restore(self._lineup.unsaved) if resume else None
-            if progress is None:
-                self._archive.write_settings(settings, self._lineup, self._config.registry.sources)
-                self._archive.write_first_checkpoint()
+            builders = self.teams.builders
+            self.results = Results(
+                folder, {name: list(team.choices) for name, team in self.plan.teams.items()}, builders
+            )
+            self.recorder = Recorder(folder, builders, self.settings.record, self.settings.live)
+            self._checkpoints = Checkpoints(
+                folder, self.plan, self.identity, self.teams, self._config.checkpoint_seconds
+            )
+            if resumption is not None and resumption.has_progress:
+                self._resume(resumption)
             else:
-                self.schedule.set_checkpoint(progress["schedule"])
-                self._is_learning_over = self.schedule.phase is Phase.TEST
-                self._notices.append(f"Going on from {self.schedule.phase} game {self.schedule.first:,}.")
-            self.results = Results(folder, teams, progress and progress["results"])
-            self.recorder = Recorder(folder, teams, settings.record, settings.live)
-            log.info("%s: %s %s", folder.path, "resumed" if resume else "started", slug(settings.simulator))
+                self.results.forget_all()
+                self._checkpoints.write_first()
+            self._checkpoints.write_settings(self._config.registry.sources)
+            self._write_status("running")
+            log.info(
+                "%s: %s %s",
+                folder.path,
+                "resumed" if resumption else "started",
+                slug(self.settings.simulator),
+            )
             self._open_block()
         except BaseException:
             self._lock.release()
             raise
 
-    def plan(self) -> PlanMessage:
-        settings, lineup = self.settings, self._lineup
-        agents = {team.roster.name: team.label for team in lineup.teams}
-        counts = (lineup.learn_games, settings.learn_steps, settings.test_games, lineup.parallel)
-        return PlanMessage(str(self.folder.path), agents, *counts, self._notices)
+    def _resume(self, resumption: Resumption) -> None:
+        schedule, saved = self.schedule, resumption.checkpoint
+        if resumption.reopens_learning(self.plan):
+            first, steps = self.results.reopen_learning(resumption.learned["seconds"])
+            schedule.set_checkpoint(
+                {"phase": Phase.LEARN, "first": first, "steps": steps, "steps_per_game": 0.0},
+                self.results.finished_games,
+            )
+            self.results.open_block(Phase.LEARN)
+            self._write_checkpoint()
+            self.folder.remove_test_results()
+        else:
+            self.results.set_checkpoint(
+                saved["results"], Phase(saved["schedule"]["phase"]), saved["schedule"]["first"]
+            )
+            schedule.set_checkpoint(saved["schedule"], self.results.finished_games)
+            if not resumption.is_within_block:
+                self.folder.latest_save.unlink(missing_ok=True)
+        games = schedule.first + schedule.finished
+        self.first_notices += [
+            f"Going on from {schedule.stretch.phase} game {games:,}.",
+            *resumption.notices(self.plan),
+        ]
 
-    @property
-    def still_expected(self) -> int:
-        """How many of the adapters that were announced have yet to join."""
-        return max(0, (self.settings.workers or 1) - self.adapters_seen)
+    def add_adapter(self) -> Assignment:
+        self.assignments.append(Assignment())
+        self._adapters_seen += 1
+        return self.assignments[-1]
 
-    def add_hand(self) -> Hand:
-        self.hands.append(Hand())
-        self.adapters_seen += 1
-        return self.hands[-1]
-
-    def deal(self, hand: Hand) -> GamesMessage:
-        if self.is_out_of_steps and not hand.in_flight:
-            self.schedule.drop_unstarted(hand)
-        if hand.unfinished:
-            raise ProtocolError(f"{hand.unfinished} of the games that NextGames gave have not finished")
-        self._turn_block()
+    def deal(self, assignment: Assignment) -> GamesMessage:
         schedule = self.schedule
+        if self.is_out_of_steps and not assignment.in_flight:
+            schedule.take_back(assignment.give_up())
+            schedule.drop_waiting()
+        if assignment.unfinished:
+            raise ProtocolError(f"{assignment.unfinished} of the games that NextGames gave have not finished")
+        self._turn_block()
         if self.is_finished:
             return GamesMessage(None, [], [], 0, 0, 1.0)
-        if self.settings.expects_others or self.adapters_seen > 1:
-            in_arrays = any(team.state_dtype is not None for team in self.teams.values())
-            schedule.deal_share(hand, self.hands, len(self.hands) + self.still_expected, in_arrays)
+        if self.settings.expects_others or self._adapters_seen > 1:
+            adapters = len(self.assignments) + max(0, self.settings.workers - self._adapters_seen)
+            in_arrays = any(builder.group.state_dtype is not None for builder in self.teams.builders)
+            schedule.deal_share(assignment, self.assignments, adapters, in_arrays)
         else:
-            schedule.deal_all(hand)
-        seeds = world_seeds(self.settings.seed, schedule.phase, hand.games).tolist()
-        games = hand.games.tolist()
+            schedule.deal_all(assignment)
+        phase, games = schedule.stretch.phase, assignment.games
+        seeds = world_seeds(
+            self.settings.seed, phase, games + self.teams.first_world * (phase is Phase.LEARN)
+        )
         return GamesMessage(
-            schedule.phase.value, games, seeds, hand.parallel, self._watched, schedule.progress
+            phase.value,
+            games.tolist(),
+            seeds.tolist(),
+            assignment.parallel,
+            self.recorder.watched(phase),
+            schedule.progress,
         )
 
-    @property
-    def _watched(self) -> int:
-        if self.schedule.phase is Phase.LEARN:
-            return 0
-        return MAX_GAMES if self.settings.live else self.settings.record
-
-    def start_games(self, hand: Hand, games: Array) -> Array:
-        numbers = games.tolist()
-        hand.check_startable(numbers)
-        slots = np.array([self._free_slots.pop() for _ in numbers])
-        hand.start(games, slots)
-        self._games[slots] = games
-        for team in self.teams.values():
-            team.open_games(slots)
-        if min(numbers) < (watched := self._watched):
-            for game, slot in zip(numbers, slots.tolist(), strict=True):
-                if game < watched:
-                    self.recorder.watch(game, slot)
+    def start_games(self, assignment: Assignment, games: Array) -> Array:
+        assignment.check_startable(games)
+        slots = self.teams.start_games(games)
+        assignment.start(games, slots)
+        self.recorder.start_games(self.schedule.stretch.phase, games, slots)
         return slots
 
-    def finish_games(self, hand: Hand, games: Array, truncated: Array, outcomes: Array | None = None) -> None:
-        slots = hand.slots(games)
-        freed = slots.tolist()
-        if len(set(freed)) < len(freed):
+    def finish_games(self, assignment: Assignment, games: Array, truncated: Array, outcomes: Array) -> None:
+        slots = assignment.slots(games)
+        if len(set(slots.tolist())) < len(slots):
             raise ProtocolError("a game is finished twice")
-        for team in self.teams.values():
-            seats = team.seats_by_slot[slots]
-            rows, members = team.playing[seats].nonzero()
-            if len(rows):
-                team.leave(
-                    seats[rows, members], truncated[rows], None if outcomes is None else outcomes[rows]
-                )
-            self.results.add(team, games, slots, team.close_games(slots))
-        if self.recorder.replays:
-            for slot in self.recorder.replays.keys() & freed:
-                self.recorder.end_game(slot)
-        hand.finish(games)
-        self._free_slots += freed
-        self.schedule.finished += len(freed)
-        self.update_progress()
+        finished = [builder.finish_games(slots, truncated, outcomes) for builder in self.teams.builders]
+        for slot in self.recorder.replays.keys() & slots.tolist() if self.recorder.replays else ():
+            self.recorder.end_game(slot)
+        self.results.add(games, finished)
+        assignment.finish(games)
+        self.teams.free(slots.tolist())
+        self.schedule.count_finished(len(games))
+        self._update_progress()
 
-    def update_progress(self) -> None:
-        if self.schedule.phase is Phase.LEARN:
-            progress, self.is_out_of_steps = self.schedule.progress, self.schedule.is_out_of_steps
-            for team in self._learners:
-                team.briefing.progress = progress
-                team.learning = not self.is_out_of_steps
-            if self.is_out_of_steps and not (self.schedule.first or self.schedule.finished):
-                self.last_notices = [_NO_ENDING_NOTICE]
+    def update(self) -> None:
+        """Follow a budget of steps, and write what is due.
 
-    def _turn_block(self) -> None:
-        """If the block's games have all finished, record them and open the next."""
+        Call it between ticks, once `next_update` has come.
+        """
+        self._update_progress()
+        if time.monotonic() >= self._next_flush and self.failure is None and not self.is_finished:
+            self._next_flush = time.monotonic() + min(_FLUSH_SECONDS, self._config.checkpoint_seconds + 0.1)
+            with self._failing():
+                self.results.flush()
+                if self._checkpoints.is_due(between_blocks=False):
+                    self._write_checkpoint()
+                self._write_status("running")
+        self.next_update = 0.0 if self.schedule.stretch.steps is not None else self._next_flush
+
+    def _update_progress(self) -> None:
         schedule = self.schedule
-        if self.is_finished or schedule.finished < schedule.size:
-            return
+        if schedule.stretch.phase is Phase.LEARN and not self.is_out_of_steps:
+            self.teams.set_progress(schedule.progress)
+            if schedule.is_out_of_steps:
+                self.is_out_of_steps = True
+                self.teams.stop_learning()
+                if not (schedule.first or schedule.finished):
+                    self.last_notices.append(_NO_ENDING_NOTICE)
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        """After an error while writing, even Ctrl-C, nothing more is saved: a block may be half closed."""
         try:
-            self.results.close_block(schedule.size - schedule.dropped, time.monotonic() - self._block_started)
-            schedule.close_block()
-            self._open_block()
-            if not self.is_finished and (self.should_stop or self._archive.is_checkpoint_due):
-                progress = {"schedule": schedule.get_checkpoint(), "results": self.results.get_checkpoint()}
-                self._archive.write_checkpoint(progress, with_policies=not self._is_learning_over)
-            if not self.is_finished and self.should_stop:
-                raise StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
-        except BaseException as error:  # after Ctrl-C too, a half-closed block must not be closed again
-            self.fail(
+            yield
+        except BaseException as error:
+            self._end(
                 error if isinstance(error, MultiagentError) else StoppedError(f"interrupted by {error!r}")
             )
             raise
 
-    def _open_block(self) -> None:
-        schedule = self.schedule
-        has_block, self.is_out_of_steps = schedule.open_block(), False
-        if schedule.phase is Phase.TEST and not self._is_learning_over:
-            self._is_learning_over = True
-            self._archive.write_policies()
-            for team in self._learners:
-                if notice := team.call("learning_notice", team.agents[0].learning_notice):
-                    self.last_notices.append(f"{team.lineup.label} {notice}")
-        if has_block:
-            self._block_started = time.monotonic()
-            self.results.open_block(schedule.phase, schedule.first, schedule.size)
-            for team in self.teams.values():
-                team.start_block(schedule.phase, schedule.first)
-                team.briefing.progress = schedule.progress if team.learning else 1.0
-        else:
-            self.results.finish()
-            self.is_finished = True
-            self._lock.release()
-            self.folder.remove_working_files()
-            self._config.write_report(self.folder.path)
-            log.info("%s: finished", self.folder.path)
-
-    def remove_hand(self, hand: Hand) -> None:
-        """Its games go back to be dealt again. When the last adapter has left, the experiment is saved."""
-        self.hands.remove(hand)
-        games, slots = hand.give_up()
-        self.schedule.take_back(games)
-        for slot in slots.tolist():
-            self.recorder.replays.pop(slot, None)
-            self._free_slots.append(slot)
-        if not self.hands:
-            self.stop()
-
-    def stop(self) -> None:
-        """Save what can be: a checkpoint between blocks, and within one the policies as they are."""
-        if self.is_finished or self.failure is not None:
+    def _turn_block(self) -> None:
+        """If the block's games have all finished, record them and open the next."""
+        if self.is_finished or self.schedule.finished < self.schedule.size:
             return
-        self.should_stop = True
-        try:
-            self._turn_block()
-            if not self.is_finished:
-                if not self._is_learning_over:
-                    self._archive.write_policies()
-                raise StoppedError(
-                    f"the experiment was stopped; its last checkpoint is in {self.folder.path}"
-                )
-        except MultiagentError as error:
-            self.fail(error)
+        with self._failing():
+            self.results.close_block()
+            self.schedule.close_block()
+            self._open_block(may_save=True)
+
+    def _open_block(self, may_save: bool = False) -> None:
+        schedule = self.schedule
+        while not schedule.size and schedule.is_stretch_over:
+            if schedule.stretch.phase is Phase.LEARN:
+                self._write_policies(is_final=True)
+                self.last_notices += self.teams.learning_notices()
+            if not schedule.next_stretch():
+                return self._finish()
+        self.results.open_block(schedule.stretch.phase)
+        if may_save and (self._should_stop or self._checkpoints.is_due(between_blocks=True)):
+            self._write_checkpoint()
+            if self._should_stop:
+                raise StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
+        if not schedule.size:
+            schedule.open_block()
+        self.teams.start_block(schedule.stretch, schedule.first)
+        self._checkpoints.start_block()
+        self.is_out_of_steps, self._next_flush = (
+            False,
+            min(self._next_flush, time.monotonic() + _FLUSH_SECONDS),
+        )
+        return self.update()
+
+    def _write_checkpoint(self) -> None:
+        progress = {"schedule": self.schedule.get_checkpoint(), "results": self.results.get_checkpoint()}
+        self._checkpoints.write(progress, is_exact=not self.schedule.size)
+        self._write_policies()
+
+    def _write_policies(self, is_final: bool = False) -> None:
+        schedule = self.schedule
+        if schedule.stretch.phase is Phase.LEARN:
+            learned = self.teams.experience(
+                schedule.first + schedule.finished, schedule.steps, schedule.first + schedule.size
+            )
+            self._checkpoints.write_policies(learned, is_final)
+
+    def _write_status(self, state: RunState, reason: str = "") -> None:
+        self.folder.write_status(
+            RunStatus(state, reason, time.time(), digest(self.identity, self.settings.name))
+        )
+
+    def _finish(self) -> None:
+        self.results.finish()
+        self.is_finished = True
+        self._write_status("finished")
+        self._lock.release()
+        self.folder.remove_working_files()
+        self._config.write_report(self.folder.path)
+        log.info("%s: finished", self.folder.path)
+
+    def ask_to_stop(self) -> None:
+        """At the block's end."""
+        self._should_stop = True
+
+    def remove_adapter(self, assignment: Assignment, failure: str | None) -> None:
+        """Its games go back to be dealt again. When the last adapter has left, the experiment is saved."""
+        self.assignments.remove(assignment)
+        self.recorder.forget(assignment.in_flight.values())
+        self.teams.free(list(assignment.in_flight.values()))
+        self.schedule.take_back(assignment.give_up())
+        if not (self.assignments or self.is_finished or self.failure):
+            self._should_stop = True
+            with contextlib.suppress(MultiagentError):  # it is kept as the failure
+                if failure is None:
+                    self._turn_block()
+                stop = StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
+                self.fail(stop if failure is None else MultiagentError(failure))
 
     def fail(self, error: MultiagentError) -> None:
+        """Save what has been learned, and end the experiment for every adapter."""
+        if self.failure is None and not self.is_finished:
+            try:
+                if isinstance(error, StoppedError) and self._checkpoints.is_quick_to_replay:
+                    self.results.flush()
+                    self._write_policies()
+                else:
+                    self._write_checkpoint()
+            except MultiagentError as trouble:
+                error = (
+                    trouble
+                    if isinstance(error, StoppedError)
+                    else type(error)(f"{error}\nSaving failed too: {trouble}")
+                )
+            finally:
+                self._end(error)
+
+    def _end(self, error: MultiagentError) -> None:
         if self.failure is None:
-            self.failure = error
+            self.failure, is_stop = error, isinstance(error, StoppedError)
+            with contextlib.suppress(MultiagentError):  # the disk may be the trouble
+                self._write_status("stopped" if is_stop else "failed", "" if is_stop else str(error))
             self._lock.release()
-            log.log(
-                logging.INFO if isinstance(error, StoppedError) else logging.WARNING,
-                "%s: %s",
-                self.folder.path,
-                error,
-            )
+            log.log(logging.INFO if is_stop else logging.WARNING, "%s: %s", self.folder.path, error)

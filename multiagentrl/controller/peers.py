@@ -10,7 +10,6 @@ from multiagentrl.common.errors import MultiagentError, ProtocolError
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.messages.envelope import MAX_OUTSTANDING, Sealer
 from multiagentrl.messages.replies import ErrorMessage
-from multiagentrl.messages.schema import write_message
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -107,4 +106,4 @@ class Peers(Generic[P]):
 
 
 def error_reply(name: str, number: int, error: MultiagentError) -> bytes:
-    return Sealer(name).seal(number, [Encoder().encode(write_message(ErrorMessage(error.code, str(error))))])
+    return Sealer(name).seal(number, [Encoder().encode(ErrorMessage(error.code, str(error)))])

@@ -4,15 +4,15 @@ docs/run-folder.md describes a frame.
 """
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from multiagentrl.common import limits
-from multiagentrl.common.terms import OUTCOMES, Array
-from multiagentrl.controller.team import Team
+from multiagentrl.common.terms import OUTCOMES, Array, Phase
+from multiagentrl.controller.transitions import TransitionBuilder
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.messages.replies import FrameMessage
 from multiagentrl.storage.run_folder import RunFolder
@@ -66,35 +66,47 @@ class _Replay:
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, teams: Sequence[Team], record: int, live: bool) -> None:
-        self._folder, self._teams, self._record, self._live = folder, teams, record, live
+    def __init__(
+        self, folder: RunFolder, builders: Sequence[TransitionBuilder], record: int, live: bool
+    ) -> None:
+        self._folder, self._builders, self._record, self._live = folder, builders, record, live
         self.replays: dict[int, _Replay] = {}  # by slot
         self.live_frames: list[FrameMessage] = []
         self._moves: dict[int, list[dict[str, Any]]] = {}
         self._encode, self._brief = Encoder(exact=False).encode, _Brief().repr
 
-    def watch(self, game: int, slot: int) -> None:
-        self.replays[slot] = _Replay(game)
+    def watched(self, phase: Phase) -> int:
+        """The games below this number are watched."""
+        return 0 if phase is not Phase.TEST else limits.GAMES if self._live else self._record
+
+    def start_games(self, phase: Phase, games: Array, slots: Array) -> None:
+        watched = self.watched(phase)
+        for row in np.flatnonzero(games < watched).tolist() if watched else ():
+            self.replays[slots.item(row)] = _Replay(games.item(row))
+
+    def forget(self, slots: Iterable[int]) -> None:
+        for slot in slots:
+            self.replays.pop(slot, None)
 
     def set_picture(self, slot: int, picture: Any) -> None:
         if slot in self.replays:
             self.replays[slot].picture = picture
 
-    def note_moves(self, team: Team, seats: Array, actions: Any) -> None:
+    def note_moves(self, builder: TransitionBuilder, seats: Array, actions: Any) -> None:
         for slot, replay in self.replays.items():
             if self._live or not replay.is_full:
-                for row in np.flatnonzero(seats // team.size == slot).tolist():
-                    self._moves.setdefault(slot, []).append(self._move(team, seats.item(row), actions[row]))
+                for row in np.flatnonzero(seats // builder.size == slot).tolist():
+                    self._moves.setdefault(slot, []).append(
+                        self._move(builder, seats.item(row), builder.action_in(actions, row))
+                    )
 
-    def _move(self, team: Team, seat: int, action: Any) -> dict[str, Any]:
-        if team.state_dtype is not None and not team.box:
-            action = team.table.values[action]
+    def _move(self, builder: TransitionBuilder, seat: int, action: Any) -> dict[str, Any]:
         return {
-            "agent": str(team.agent_ids[seat % team.size]),
-            "state": self._brief(team.latest[seat])[:_TEXT_LENGTH],
+            "agent": str(builder.agent_id(seat)),
+            "state": self._brief(builder.states[seat])[:_TEXT_LENGTH],
             "action": action[:_TEXT_LENGTH] if isinstance(action, str) else self._brief(action),
-            "thought": _text(team.ask(seat, "thought")),
-            "overlay": team.call("overlay", _plain_layers, team.ask(seat, "overlay")),
+            "thought": _text(_ask(builder, "thought", seat)),
+            "overlay": builder.hosted.call("overlay", _plain_layers, _ask(builder, "overlay", seat)),
         }
 
     def end_tick(self) -> None:
@@ -105,12 +117,12 @@ class Recorder:
     def end_game(self, slot: int) -> None:
         endings = [
             {
-                "agent": str(team.agent_ids[seat % team.size]),
-                "outcome": OUTCOMES[team.outcome[seat]].value,
-                "thought": _text(team.ask(seat, "closing_thought")),
-                "report": _text(team.ask(seat, "final_report")),
+                "agent": str(builder.agent_id(seat)),
+                "outcome": OUTCOMES[builder.accounts["outcome"][seat]].value,
+                "thought": _text(_ask(builder, "closing_thought", seat)),
+                "report": _text(_ask(builder, "final_report", seat)),
             }
-            for team, seat in self._seats(slot)
+            for builder, seat in self._seats(slot)
         ]
         self._add_frame(slot, [], endings)
         replay = self.replays.pop(slot)
@@ -121,11 +133,11 @@ class Recorder:
         replay = self.replays[slot]
         scores = [
             {
-                "agent": str(team.agent_ids[seat % team.size]),
-                "team": team.name,
-                "return": team.returns.item(seat),
+                "agent": str(builder.agent_id(seat)),
+                "team": builder.group.team,
+                "return": builder.accounts["returns"].item(seat),
             }
-            for team, seat in self._seats(slot)
+            for builder, seat in self._seats(slot)
         ]
         return {"game": replay.game, "picture": replay.picture, "moves": [], "scores": scores, "endings": []}
 
@@ -138,9 +150,15 @@ class Recorder:
             replay.frames.append(self._encode(frame))
             replay.size += len(replay.frames[-1])
 
-    def _seats(self, slot: int) -> list[tuple[Team, int]]:
-        seats = ((team, seat) for team in self._teams for seat in team.seats_by_slot[slot].tolist())
-        return [(team, seat) for team, seat in seats if team.took_part[seat]]
+    def _seats(self, slot: int) -> list[tuple[TransitionBuilder, int]]:
+        seats = (
+            (builder, seat) for builder in self._builders for seat in builder.seats_by_slot[slot].tolist()
+        )
+        return [(builder, seat) for builder, seat in seats if builder.accounts["took_part"][seat]]
+
+
+def _ask(builder: TransitionBuilder, method: str, seat: int) -> Any:
+    return builder.hosted.call(method, getattr(builder.hosted.agent, method), seat)
 
 
 def _text(value: Any) -> str:

@@ -5,8 +5,9 @@ import time
 from typing import Any
 
 from multiagentrl.common.errors import ProtocolError
-from multiagentrl.controller.experiment import Config, Experiment
-from multiagentrl.controller.experiments import Experiments
+from multiagentrl.controller.config import Config
+from multiagentrl.controller.experiment import Experiment
+from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.controller.peers import RECONNECT_SECONDS, Peer, Peers, Probe, error_reply
 from multiagentrl.controller.session import Session
 from multiagentrl.messages.codec import Decoder, Encoder
@@ -28,14 +29,14 @@ class _LocalPeer(Peer):
     @property
     def shares_experiment(self) -> bool:
         experiment = self.session.experiment
-        return experiment is not None and len(experiment.hands) > 1
+        return experiment is not None and len(experiment.assignments) > 1
 
 
 class Server:
     """Request bytes in, and reply bytes out."""
 
     def __init__(self, config: Config, probe: Probe, reconnect_seconds: float) -> None:
-        self.experiments = Experiments(config, self._free_if_deserted)
+        self.experiments = ExperimentManager(config, self._free_if_deserted)
         self._decode, encoder = Decoder().decode, Encoder()
         self._peers = Peers(
             lambda name: _LocalPeer(name, Session(self.experiments, encoder)), probe, reconnect_seconds
@@ -67,7 +68,7 @@ class Server:
         """Save and free what vanished adapters have left."""
         for peer in self._peers.take_vanished(at_once=self.experiments.is_stopping):
             peer.session.close()
-        self.experiments.forget_finished()
+        self.experiments.update()
 
     def close(self) -> None:
         while self._peers.open:

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.adapters.conduct import Result, Watcher
+from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.adapters.own_loop import OwnLoop
-from multiagentrl.common.errors import require
-from multiagentrl.common.options import format_agent
+from multiagentrl.common.errors import require, unknown
+from multiagentrl.common.options import format_agent, plain
+from multiagentrl.common.settings import SETTINGS, Settings
 from multiagentrl.launch.hosting import Address
-from multiagentrl.launch.running import Venue, log, resume_experiment, run_experiment
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.running import Deployment, log, resume_experiment, run_experiment
 from multiagentrl.messages.replies import PlanMessage
 
 # NAME[:options], a class, or either with options.
@@ -29,47 +29,20 @@ def run(
     simulator: Any,
     agents: AgentChoice | Mapping[str, AgentChoice] | None = None,
     *,
-    options: Mapping[str, Any] | None = None,
-    learn_games: int | None = None,
-    learn_steps: int | None = None,
-    test_games: int | None = None,
-    seed: int | None = None,
-    parallel: int | None = None,
-    policies: PathName | Mapping[str, PathName] | None = None,
-    frozen: Sequence[str] = (),
-    agents_from: Sequence[PathName] = (),
-    record: int | None = None,
-    workers: int | None = None,
     out: PathName | None = None,
     in_process: bool | None = None,
     controller: str | None = None,
     key: PathName | None = None,
-    name: str | None = None,
-    share: bool = False,
     timeout: float | None = None,
     watcher: Watcher | None = None,
+    **settings: Any,
 ) -> Result:
-    """Run an experiment and return its results. The arguments are those of `multiagentrl run`.
+    """Run an experiment and return its results. `settings` are the options of `multiagentrl run`.
 
     The controller runs in this process, and so knows this script's agent classes, unless
     `in_process` is False, there are `workers`, or `controller` or MULTIAGENTRL_CONTROLLER names one.
     """
-    texts, classes = {}, {}
-    for team, choice in _by_team(agents).items():
-        agent, agent_options = choice if isinstance(choice, tuple) else (choice, {})
-        if isinstance(agent, type):
-            classes[agent.__name__], agent = agent, agent.__name__
-        require(isinstance(agent, str), f"an agent is given by its name or its class, not {agent!r}")
-        texts[team] = format_agent(agent, agent_options)
-    settings = Settings(
-        simulator,
-        dict(options or {}),
-        texts,
-        list(map(os.fspath, _listed(agents_from))),
-        {team: os.fspath(folder) for team, folder in _by_team(policies).items()},
-        _listed(frozen),
-        *(learn_games, learn_steps, test_games, seed, parallel, workers, record, name, share),
-    )
+    asked, classes = _settings(simulator, agents, settings)
     address = None
     if endpoint := controller or (not in_process and os.environ.get("MULTIAGENTRL_CONTROLLER")):
         key = key or os.environ.get("MULTIAGENTRL_KEY")
@@ -78,22 +51,52 @@ def run(
             out is None, f"the controller at {endpoint} chooses the run folder, so give `name` and not `out`"
         )
     if in_process is None:
-        in_process = address is None and (workers or 1) == 1
-    folder = None if out is None else Path(out)
-    return run_experiment(
-        settings, Venue(address, in_process, folder, timeout=timeout, classes=classes), watcher or _Notices()
+        in_process = address is None and (asked.workers or 1) == 1
+    deployment = Deployment(
+        address, in_process, None if out is None else Path(out), timeout=timeout, classes=classes
     )
+    return run_experiment(asked, deployment, watcher or _Notices())
 
 
 def resume(
     folder: PathName,
     simulator: Any = None,
-    agents: Sequence[type] = (),
+    agents: Sequence[AgentChoice] = (),
     options: Mapping[str, Any] | None = None,
+    *,
+    watcher: Watcher | None = None,
+    **settings: Any,
 ) -> Result:
-    """Go on with an unfinished run. Classes and objects that a script defined must be given again."""
-    venue = Venue(in_process=True, classes={agent.__name__: agent for agent in agents})
-    return resume_experiment(Path(folder), venue, _Notices(), Settings(simulator, dict(options or {})))
+    """Go on with a run. `settings` are the options of `multiagentrl resume`.
+
+    Classes and objects that a script defined must be given again. An agent with options raises its limits.
+    """
+    classes = {agent.__name__: agent for agent in agents if isinstance(agent, type)}
+    changed = [agent for agent in agents if not isinstance(agent, type)]
+    require(len(changed) < 2, "give options for one agent at a time")
+    asked, more = _settings(simulator, next(iter(changed), None), settings | {"options": options})
+    return resume_experiment(
+        Path(folder), asked, Deployment(in_process=True, classes=classes | more), watcher or _Notices()
+    )
+
+
+def _settings(simulator: Any, agents: Any, given: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
+    """The settings, and the agent classes among them by name."""
+    texts, classes = {}, {}
+    for team, choice in _by_team(agents).items():
+        agent, agent_options = choice if isinstance(choice, tuple) else (choice, {})
+        if isinstance(agent, type):
+            classes[agent.__name__], agent = agent, agent.__name__
+        require(isinstance(agent, str), f"an agent is given by its name or its class, not {agent!r}")
+        texts[team] = format_agent(agent, agent_options)
+    for name in given:
+        require(name in SETTINGS, unknown("setting", name, SETTINGS))
+    given = {name: plain(value) for name, value in given.items() if value is not None}
+    given["options"] = dict(given.get("options", {}))
+    given["agents_from"] = list(map(os.fspath, _listed(given.get("agents_from", ()))))
+    given["policies"] = {team: os.fspath(folder) for team, folder in _by_team(given.get("policies")).items()}
+    given["frozen"] = _listed(given.get("frozen", ()))
+    return Settings(simulator, agents=texts, **given), classes
 
 
 def _by_team(given: Any) -> Mapping[str, Any]:

@@ -1,20 +1,20 @@
 """Plays a few games of a simulator, and says what is wrong with it."""
 
-import dataclasses
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.adapters.conduct import Watcher
+from multiagentrl.adapters.driver import Watcher
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.random import RandomAgent
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.hashing import hashable
+from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Array
+from multiagentrl.launch.experiment_file import expand
 from multiagentrl.launch.opening import opening
-from multiagentrl.launch.running import Venue, run_experiment
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.running import Deployment, run_experiment
 from multiagentrl.launch.simulators import adapter_for, find
 
 GAMES, MAX_STEPS = 6, 20_000
@@ -25,11 +25,11 @@ def check(
     simulator: Any, options: Mapping[str, Any] | None = None, games: int = GAMES, max_steps: int = MAX_STEPS
 ) -> list[str]:
     """Raise a `MultiagentError` that says how to mend the first fault found; else return any remarks."""
-    settings = Settings(simulator, dict(options or {})).expanded()
-    settings = dataclasses.replace(settings, policies={}, frozen=[], learn_steps=None, workers=None, record=0)
+    settings = expand(Settings(simulator, dict(options or {})))
+    settings = settings.replace(policies={}, frozen=[], learn_steps=None, workers=None, record=0)
 
     def play(**changes: Any) -> tuple[_Story, Any]:
-        return _play(dataclasses.replace(settings, learn_games=games, test_games=1, **changes), max_steps)
+        return _play(settings.replace(learn_games=games, test_games=1, **changes), max_steps)
 
     first, summary = play(parallel=1)
     if difference := _first_difference(first, play(parallel=1)[0]):
@@ -62,7 +62,7 @@ def _most_side_by_side(settings: Settings) -> int:
     found = find(settings)
     simulator = found.make()
     with adapter_for(simulator, found, lambda agent_class: None):
-        return opening(settings, found, simulator).max_parallel or GAMES
+        return opening(settings, found, simulator)[0].max_parallel or GAMES
 
 
 def _play(settings: Settings, max_steps: int) -> tuple[_Story, Any]:
@@ -87,8 +87,8 @@ def _play(settings: Settings, max_steps: int) -> tuple[_Story, Any]:
                 own.append(hash(hashable(step[1:])))
 
     with tempfile.TemporaryDirectory() as scratch:
-        venue = Venue(in_process=True, out=Path(scratch), classes={"random": Checker})
-        result = run_experiment(dataclasses.replace(settings, agents={"": "random"}), venue, Watcher())
+        deployment = Deployment(in_process=True, out=Path(scratch), classes={"random": Checker})
+        result = run_experiment(settings.replace(agents={"": "random"}), deployment, Watcher())
     return story, result.summary
 
 

@@ -1,26 +1,57 @@
-"""Which of a run folder's saved policies each team could start from."""
+"""Chooses the saved policy that each team starts from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from multiagentrl.adapters.loop import teams_of
+from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.options import parse_agent
-from multiagentrl.storage.run_folder import RunFolder, SavedPolicy
+from multiagentrl.common.settings import Settings
+from multiagentrl.storage.run_folder import RunFolder, read_policy
 
 Asked = Iterable[tuple[str, str]]  # a team, or "" for all, and a run folder
 
 
 @dataclass(frozen=True)
 class Offer:
+    """A saved policy that a team could start from."""
+
     team: str
     agent: str  # that learned it
     folder: str
-    data: bytes
+    file: Path
 
     def suits(self, agent: str | None) -> bool:
         """With no agent named, the policy brings its own."""
         return agent is None or parse_agent(agent)[0] == self.agent
+
+
+def choose_policies(settings: Settings, simulator: Any) -> list[Offer]:
+    """A team gets a policy that names it even if that does not suit, so that the controller says why."""
+    offered = policy_offers(settings, simulator)
+    chosen = [
+        own for own in offered if own.team in settings.policies or own.suits(settings.agents.get(own.team))
+    ]
+    require_used(offered, (offer.folder for offer in chosen))
+    return chosen
+
+
+def policy_offers(settings: Settings, simulator: Any, named: Sequence[str] = ()) -> list[Offer]:
+    """At most one for each team: from the folder that was given to it, or else from the one for all."""
+    asked = settings.policies.items()
+    teams = team_names(simulator, [*named, *settings.agents, *settings.frozen, *teams_named(asked)])
+    offered = (offer for team, folder in sorted(asked) for offer in offers(team, folder, teams))
+    return list({offer.team: offer for offer in offered}.values())
+
+
+def team_names(simulator: Any, named: Sequence[str]) -> dict[str, str]:
+    """Each team's name in the controller, and in the simulator."""
+    if isinstance(simulator, OwnLoop):
+        return {agent.agent_type: agent.agent_type for agent in simulator.agents}
+    return {team: simulator.teams[agent_id] for agent_id, team in teams_of(simulator, set(named)).items()}
 
 
 def teams_named(asked: Asked) -> list[str]:
@@ -36,10 +67,7 @@ def offers(team: str, folder: str, teams: Mapping[str, str]) -> list[Offer]:
     lone = list(files) if len(files) == len(takers) == 1 else []
     for taker in takers:
         if name := next((name for name in (taker, teams.get(taker), *lone) if name in files), None):
-            data = files[name].read_bytes()
-            found.append(
-                Offer(taker, parse_agent(SavedPolicy.read(data, files[name]).agent)[0], folder, data)
-            )
+            found.append(Offer(taker, parse_agent(read_policy(files[name]).agent)[0], folder, files[name]))
     require(found, f"{folder} holds a policy for {', '.join(files)}, and none for {', '.join(takers)}")
     return found
 

@@ -8,28 +8,31 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.adapters.conduct import Result, Watcher, conduct
+from multiagentrl.adapters.driver import Result, Watcher, drive
 from multiagentrl.agents.base import Agent
-from multiagentrl.common.errors import LinkError, StoppedError, require
+from multiagentrl.common.errors import LinkError, SimulatorError, StoppedError, require
+from multiagentrl.common.options import format_agent, parse_agent
+from multiagentrl.common.settings import Settings
 from multiagentrl.launch import hosting
 from multiagentrl.launch.children import Child, on_stop_signals
+from multiagentrl.launch.experiment_file import expand, overlay, read_settings, sendable
 from multiagentrl.launch.hosting import Address, PrivateController
 from multiagentrl.launch.opening import opening
-from multiagentrl.launch.settings import Settings, read_settings
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
 from multiagentrl.storage.run_folder import RunFolder, timed_name
 
 log = logging.getLogger("multiagentrl")
 
-_WIND_DOWN_SECONDS = 4.0  # after Ctrl-C, for the games in hand to finish
+_WIND_DOWN_SECONDS = 2.5  # after Ctrl-C, for the block to finish
 
 
 @dataclasses.dataclass(frozen=True)
-class Venue:
+class Deployment:
     """Where the controller is: at an address, in this process, or else in a process of its own."""
 
     address: Address | None = None
@@ -41,23 +44,23 @@ class Venue:
     classes: Mapping[str, type[Agent]] = dataclasses.field(default_factory=dict)  # a script's own agents
 
 
-def run_experiment(settings: Settings, venue: Venue, watcher: Watcher) -> Result:
-    settings = settings.expanded()
+def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher) -> Result:
+    settings = expand(settings)
     workers = settings.workers or 1
     if workers > 1:
-        require(not venue.in_process, "--workers needs a controller process, so leave out --in-process")
+        require(not deployment.in_process, "--workers needs a controller process, so leave out --in-process")
         require(isinstance(settings.simulator, str | Path), "workers need the simulator's name or folder")
         name = settings.name or f"{timed_name(str(settings.simulator))}-{secrets.token_hex(2)}"
-        settings = dataclasses.replace(settings, name=name, share=True)
-    out, sources = None if venue.out is None else str(venue.out), agent_sources(settings)
+        settings = settings.replace(name=name, share=True)
+    out, sources = None if deployment.out is None else str(deployment.out), agent_sources(settings)
     game = str(settings.simulator)
-    classes = _script_classes() | dict(venue.classes)
+    classes = _script_classes() | dict(deployment.classes)
 
-    with _stopping_gently(watcher), contextlib.ExitStack() as stack:
+    with _stopping_gently(watcher), _naming_exits(), contextlib.ExitStack() as stack:
         private = None
-        if venue.address is None and not venue.in_process:  # it starts up while the simulator does
+        if deployment.address is None and not deployment.in_process:  # it starts up while the simulator does
             private = stack.enter_context(
-                contextlib.closing(PrivateController(out, sources, venue.resume, game))
+                contextlib.closing(PrivateController(out, sources, deployment.resume, game))
             )
             hosting.preload(game)
         found = find(settings)
@@ -65,41 +68,63 @@ def run_experiment(settings: Settings, venue: Venue, watcher: Watcher) -> Result
         adapter = stack.enter_context(
             adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls}))
         )
-        message = opening(settings, found, simulator)
-        message.live, message.workers = watcher.wants_frames, venue.expected_adapters or settings.workers
+        message, policies = opening(settings, found, simulator)
+        message = message.replace(
+            live=watcher.wants_frames, workers=deployment.expected_adapters or settings.workers
+        )
         for notice in getattr(simulator, "notices", ()):
             log.warning("%s", notice)
 
-        address = venue.address if private is None else private.address()
+        address = deployment.address if private is None else private.address()
         if address is None:
             link = stack.enter_context(
-                hosting.in_process(hosting.controller_config(out, sources, classes, resume=venue.resume))
+                hosting.in_process(hosting.controller_config(out, sources, classes, resume=deployment.resume))
             )
         else:
-            message.token = address.token
+            message = message.replace(token=address.token)
             checks = {} if private is None else {"check_peer": private.check_alive}
-            link = stack.enter_context(hosting.connected(address, venue.timeout, **checks))
-            stack.enter_context(_workers(workers - 1, settings, address, venue.timeout, message.workers))
+            link = stack.enter_context(hosting.connected(address, deployment.timeout, **checks))
+            stack.enter_context(_workers(workers - 1, settings, address, deployment.timeout, message.workers))
         try:
-            return conduct(adapter, link, message, watcher)
+            return drive(adapter, link, message, policies, watcher)
         except LinkError:
             if private is not None:
                 private.close(grace=0)  # it is stuck or frozen, and would not save
             raise
 
 
-def resume_experiment(folder: Path, venue: Venue, watcher: Watcher, again: Settings | None = None) -> Result:
-    """`again` has the simulator and options that only a script can give."""
+def resume_experiment(folder: Path, given: Settings, deployment: Deployment, watcher: Watcher) -> Result:
+    """`given` may raise a budget or a limit. It also has what only a script can give, such as a class."""
     run = RunFolder(folder)
     require(run.settings.is_file(), f"{folder} is not a run folder: it has no {run.settings.name}")
-    require(run.is_unfinished, f"{folder} has finished; `multiagentrl run {run.settings}` repeats it")
-    settings = read_settings(run.settings)
-    if again is not None:
-        simulator, options = again.simulator or settings.simulator, settings.options | again.options
-        settings = dataclasses.replace(settings, simulator=simulator, options=options)
-    if run.checkpoint.exists() and run.read_checkpoint()["progress"] is not None:
-        settings = dataclasses.replace(settings, policies={})  # the checkpoint has all that they had
-    return run_experiment(settings, dataclasses.replace(venue, out=folder, resume=True), watcher)
+    require(
+        run.is_unfinished or given.learn_games or given.learn_steps,
+        f"{folder} has finished. A larger --learn-games or --learn-steps goes on with it, "
+        f"and `multiagentrl run {run.settings}` repeats it",
+    )
+    saved, agents = read_settings(run.settings), dict[str, str]()
+    for team, text in given.agents.items():  # their options are laid over the recorded ones
+        name, options = parse_agent(text)
+        players = {own: parse_agent(recorded) for own, recorded in saved.agents.items() if team in ("", own)}
+        players = {own: player for own, player in players.items() if player[0] == name}
+        require(
+            players, f"{name} does not play {team or 'any team'} in {folder}, and resume cannot change agents"
+        )
+        agents |= {own: format_agent(name, recorded | options) for own, (_, recorded) in players.items()}
+    settings = overlay(saved, given.replace(agents=agents))
+    if run.has_progress(settings.exact):
+        settings = settings.replace(policies={})  # the run's own saves have all that they had
+    return run_experiment(settings, dataclasses.replace(deployment, out=folder, resume=True), watcher)
+
+
+@contextlib.contextmanager
+def _naming_exits() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as error:
+        raise SimulatorError(
+            f"the simulator raised {error!r}\n{''.join(traceback.format_exception(error, limit=-2))}".strip()
+        ) from None
 
 
 def _script_classes() -> dict[str, Any]:
@@ -110,7 +135,7 @@ def _script_classes() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _stopping_gently(watcher: Watcher) -> Iterator[None]:
-    """On Ctrl-C or SIGTERM, finish the games in hand so that the checkpoint is exact, if that is quick."""
+    """On Ctrl-C or SIGTERM, finish the block so that the checkpoint is exact, if that is quick."""
     main_thread = threading.get_ident()
     interrupt = getattr(signal, "pthread_kill", lambda _, number: signal.raise_signal(number))
     timer = threading.Timer(_WIND_DOWN_SECONDS, interrupt, (main_thread, signal.SIGINT))
@@ -134,9 +159,9 @@ def _workers(
     count: int, settings: Settings, address: Address, timeout: float | None, expected: int | None
 ) -> Iterator[None]:
     task = {
-        "settings": settings.sendable() | {"workers": 1},
+        "settings": sendable(settings) | {"workers": 1},
         "address": vars(address) | {"key_file": address.key_file and str(address.key_file)},
-        "venue": {"timeout": timeout, "expected_adapters": expected},
+        "deployment": {"timeout": timeout, "expected_adapters": expected},
     }
     children = [Child(f"{__name__}:_work", task) for _ in range(count)]
     try:
@@ -165,7 +190,7 @@ def _work(task: dict[str, Any], stop: threading.Event) -> None:
     threading.Thread(target=pass_on_stop, daemon=True).start()
     logging.getLogger("multiagentrl").setLevel(logging.ERROR)  # the first adapter has said it all
     try:
-        run_experiment(settings, Venue(address, **task["venue"]), watcher)
+        run_experiment(settings, Deployment(address, **task["deployment"]), watcher)
     except Exception as error:
         if not (isinstance(error, StoppedError) or stop.is_set()):
             log.error("A worker failed, and its games go to the others: %s: %s", type(error).__name__, error)

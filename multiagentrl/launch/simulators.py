@@ -1,7 +1,8 @@
 """Finds the simulator that a user has named, and makes its adapter."""
 
 import inspect
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -9,17 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl import catalog
-from multiagentrl.adapters.batch_loop import BatchLoop
-from multiagentrl.adapters.conduct import Adapter
+from multiagentrl.adapters.batch_games import BatchGames
+from multiagentrl.adapters.driver import Adapter
+from multiagentrl.adapters.loop import Loop
 from multiagentrl.adapters.own_loop import Channel, OwnLoop
-from multiagentrl.adapters.simulator_loop import SimulatorLoop
+from multiagentrl.adapters.simulator_games import SimulatorGames
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source, is_file_name, leaf_classes, load, plugins
 from multiagentrl.common.options import check_options, defaults, is_literal, parameters, plain, takes_path
-from multiagentrl.launch.settings import UNSAVED, Settings, own_source, with_file_moved
+from multiagentrl.common.settings import Settings
 from multiagentrl.simulators.base import Rules, Simulator
 from multiagentrl.simulators.batch import BatchSimulator
 from multiagentrl.storage.run_folder import RunFolder
+
+UNSAVED = "unsaved"  # stands in a run's record for an option that text cannot hold
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,21 @@ class Found:
     label: str  # names it again from any folder
     options: dict[str, Any]  # all of them, as plain values
     make: Callable[[], Any]
+    path_options: Collection[str] = ()  # those that name a file to read
+
+
+def own_source(simulator: Any) -> str:
+    """The file or module in a name such as `gym:race.py:Race-v0` or `pettingzoo:race`, or else ""."""
+    prefix, _, rest = str(simulator).partition(":")
+    if prefix not in catalog.BRIDGES:
+        return ""
+    return rest if rest.endswith(".py") else rest.rpartition(":")[0] or rest
+
+
+def with_file_moved(simulator: str, move: Callable[[str], str]) -> str:
+    """`move` is given the Python file that an outside environment's name holds, if any."""
+    file = own_source(simulator)
+    return simulator.replace(f":{file}", f":{move(file)}", 1) if file.endswith(".py") else simulator
 
 
 def adapter_file(simulator: Any) -> Path | None:
@@ -58,9 +77,9 @@ def find(settings: Settings) -> Found:
     if isinstance(simulator, OwnLoop):
         return Found(type(simulator).__name__, {}, lambda: simulator)
     require(not isinstance(simulator, Rules), "pass the simulator's class and its options, not an instance")
-    label, constructor = (simulator.__name__, simulator) if callable(simulator) else _named(str(simulator))
+    label, constructor = _constructor(simulator)
     require(not inspect.isabstract(constructor), f"{label} lacks {', '.join(sorted(_abstract(constructor)))}")
-    given = dict(settings.options)
+    given = dict(with_paths_from(Path(), settings).options)
     for name, value in given.items():
         is_missing = isinstance(value, dict) and value.keys() == {UNSAVED}
         require(not is_missing, f"the option {name} was an object from a script, and must be given again")
@@ -69,19 +88,31 @@ def find(settings: Settings) -> Found:
         for name, parameter in parameters(constructor).items():  # the tutorial's constructor asks for them
             if name in counts and parameter.default is parameter.empty:
                 given[name] = getattr(OwnLoop, name) if counts[name] is None else counts[name]
-    for name, value in given.items():
-        if (
-            isinstance(value, str | Path)
-            and takes_path(constructor, name)
-            and Path(settings.base, value).exists()
-        ):
-            is_also_a_name = str in getattr(parameters(constructor)[name].annotation, "__args__", ())
-            if not (is_also_a_name and Path(settings.base, value).is_dir()):
-                given[name] = Path(settings.base, value).resolve()
     options = check_options(Path(label).name, constructor, given)
     recorded = {name: _recorded(value) for name, value in (defaults(constructor) | options).items()}
     recorded = {name: value for name, value in recorded.items() if name not in ("learn_games", "test_games")}
-    return Found(label, recorded, partial(constructor, **options))
+    return Found(
+        label,
+        recorded,
+        partial(constructor, **options),
+        [name for name in options if takes_path(constructor, name)],
+    )
+
+
+def with_paths_from(folder: Path, settings: Settings) -> Settings:
+    """Options that the simulator takes as paths, and that lead somewhere from `folder`, become absolute."""
+    options = dict(settings.options)
+    for name, value in options.items():
+        if isinstance(value, str | Path) and os.path.exists(path := folder / value):  # noqa: PTH110  (never raises)
+            constructor = _constructor(settings.simulator)[1]
+            if takes_path(constructor, name):
+                is_also_a_name = str in getattr(parameters(constructor)[name].annotation, "__args__", ())
+                options[name] = value if is_also_a_name and path.is_dir() else path.resolve()
+    return settings.replace(options=options)
+
+
+def _constructor(simulator: Any) -> tuple[str, Any]:
+    return (simulator.__name__, simulator) if callable(simulator) else _named(str(simulator))
 
 
 def _abstract(constructor: Any) -> frozenset[str]:
@@ -93,6 +124,7 @@ def _recorded(value: Any) -> Any:
 
 
 def _named(name: str) -> tuple[str, Any]:
+    require(name.strip(), "the simulator's name is empty")
     if name in catalog.GAMES:
         return name, load(catalog.GAMES[name].simulator)
     prefix, colon, rest = name.partition(":")
@@ -125,10 +157,14 @@ def adapter_for(simulator: Any, found: Found, on_agent_class: Callable[[Any], No
     if isinstance(simulator, OwnLoop):
         yield Channel(simulator, on_agent_class)
         return
-    require(
-        isinstance(simulator, Simulator | BatchSimulator),
-        f"{found.label} is not a simulator or an experiment",
+    usual = (
+        BatchGames
+        if isinstance(simulator, BatchSimulator)
+        else SimulatorGames
+        if isinstance(simulator, Simulator)
+        else None
     )
-    form: Any = BatchLoop if isinstance(simulator, BatchSimulator) else SimulatorLoop
-    with closing(form(simulator, found.make)) as loop:
+    form: Any = getattr(type(simulator), "tick_source", usual)
+    require(form, f"{found.label} is not a simulator or an experiment")
+    with closing(Loop(simulator, found.make, form)) as loop:
         yield loop

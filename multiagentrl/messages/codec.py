@@ -6,19 +6,23 @@ import re
 import reprlib
 import struct
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgpack
 import numpy as np
+from msgspec.structs import asdict
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError
+from multiagentrl.common.terms import Array
+from multiagentrl.messages.message import Message
 
-CONTAINER, ARRAY, SCALAR, BIG_INTEGER = 1, 2, 3, 4  # msgpack extension types
+CONTAINER, ARRAY, SCALAR, BIG_INTEGER, ATTACHMENT = 1, 2, 3, 4, 5  # msgpack extension types
 _PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|c(8|16)|[SU][1-9]\d{0,5})")
 _CONTAINERS: dict[bytes, Callable[[list[Any]], Any]] = {b"t": tuple, b"s": set, b"f": frozenset}
 _MARKERS = {kind: msgpack.ExtType(CONTAINER, letter) for letter, kind in _CONTAINERS.items()}
+_ATTACHED_BYTES = 2**20  # in a file, a larger array is not copied into the encoding
 _UNCOUNTED_BYTES = 2**20  # too few bytes to hold too many items
 
 
@@ -82,10 +86,14 @@ def _plain_stand_in(value: Any) -> Any:
 class Encoder:
     """Keeps its buffer between calls, so use one for each thread."""
 
-    def __init__(self, exact: bool = True) -> None:
-        self._pack = msgpack.Packer(strict_types=True, default=_stand_in if exact else _plain_stand_in).pack
+    def __init__(self, exact: bool = True, stand_in: Callable[[Any], Any] | None = None) -> None:
+        default = stand_in or (_stand_in if exact else _plain_stand_in)
+        self._pack = msgpack.Packer(strict_types=True, default=default).pack
 
     def encode(self, value: Any) -> bytes:
+        """A message becomes a map of its type and its fields."""
+        if isinstance(value, Message):
+            value = {"type": value.__struct_config__.tag, **asdict(value)}
         try:
             return self._pack(value)  # type: ignore[no-any-return]
         except ValueError as error:  # too deep, holds itself, or is not valid Unicode
@@ -102,8 +110,8 @@ class _Marker:
 class Decoder:
     """Refuses anything that `Encoder` could not have written. Use one for each thread."""
 
-    def __init__(self, max_items: float = limits.MESSAGE_ITEMS) -> None:
-        self._max_items = max_items
+    def __init__(self, max_items: float = limits.MESSAGE_ITEMS, attachments: Sequence[Array] = ()) -> None:
+        self._max_items, self._attachments = max_items, attachments
         self._items = 0
         self._unused_markers = 0
         self._markers = {letter: _Marker(build) for letter, build in _CONTAINERS.items()}
@@ -128,7 +136,7 @@ class Decoder:
     def _unpack_counting(self, data: bytes) -> Any:
         """A byte can decode to a 70-byte object, so large inputs are stopped by their count of items."""
         self._items = 0
-        longest = int(min(self._max_items, len(data)))
+        longest = int(min(self._max_items, len(data), 2**31 - 1))
         return msgpack.unpackb(
             data,
             ext_hook=self._extension,
@@ -162,6 +170,9 @@ class Decoder:
                 raise ValueError(f"an array of shape {shape} needs {size} bytes, not {len(data) - start}")
             array = np.ndarray(shape, dtype, data, start)
             return array.copy() if code == ARRAY else array[()]  # the copy is aligned and writable
+        if code == ATTACHMENT and self._attachments:
+            dtype, shape, _ = _read_array_header(data[4:])
+            return self._attachments[int.from_bytes(data[:4], "little")].view(dtype).reshape(shape)
         if code == BIG_INTEGER:
             return int.from_bytes(data, "little", signed=True)
         raise ValueError(f"unknown extension type {code}")
@@ -172,6 +183,27 @@ def encode(value: Any) -> bytes:
     return Encoder(exact=False).encode(value)
 
 
-def decode(data: bytes) -> Any:
+def encode_apart(value: Any) -> tuple[bytes, list[Array]]:
+    """As `encode`, but large arrays are only referred to, and returned as views of their bytes.
+
+    That saves copying them, and gets past msgpack's limit of 4 GiB for one item.
+    """
+    attachments: list[Array] = []
+
+    def stand_in(item: Any) -> Any:
+        if (
+            type(item) is not np.ndarray
+            or item.nbytes < _ATTACHED_BYTES
+            or not _PLAIN_DTYPE.fullmatch(item.dtype.str)
+        ):
+            return _plain_stand_in(item)
+        reference = len(attachments).to_bytes(4, "little") + _array_header(item.dtype, item.shape)
+        attachments.append(np.ascontiguousarray(item).reshape(-1).view(np.uint8))
+        return _extension(ATTACHMENT, reference)
+
+    return Encoder(stand_in=stand_in).encode(value), attachments
+
+
+def decode(data: Any, attachments: Sequence[Array] = ()) -> Any:
     """For this machine's own bytes and files, which may be larger than a message."""
-    return Decoder(max_items=math.inf).decode(data)
+    return Decoder(math.inf, attachments).decode(data)

@@ -9,6 +9,7 @@ import msgpack
 from multiagentrl import __version__
 from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError
+from multiagentrl.messages.schema import whole
 
 PROTOCOL = 1
 MAX_OUTSTANDING = 2  # requests that an adapter may send before it reads a reply
@@ -34,13 +35,14 @@ def unseal(envelope: Any) -> tuple[str, int, list[Any]]:
     if type(envelope) is not dict:
         raise ProtocolError(f"the envelope must be a map, not {reprlib.repr(envelope)}")
     version = envelope.get("version")
-    if type(version) is not int or version != PROTOCOL:
+    if type(version) not in (int, float) or version != PROTOCOL:
         raise ProtocolError(
             f"the envelope has protocol version {reprlib.repr(version)}, "
             f"but multiagentrl {__version__} here speaks version {PROTOCOL}"
         )
     session, number, messages = envelope.get("session"), envelope.get("id"), envelope.get("messages")
-    if type(session) is not str or len(session) > limits.NAME_BYTES:
+    number = number if type(number) is int else whole(number)
+    if type(session) is not str or len(session) > limits.SESSION_BYTES:
         raise ProtocolError(f"the envelope's `session` must be a short string, not {reprlib.repr(session)}")
     if type(number) is not int or number < 0:
         raise ProtocolError(f"the envelope's `id` must count from 1, not be {reprlib.repr(number)}")

@@ -1,11 +1,10 @@
-"""Which request may come when."""
+"""What may come when: one table for a session, and one for an agent in a game."""
 
-from enum import Enum
-from typing import Any
+from enum import Enum, IntEnum
 
-from multiagentrl.common.errors import ProtocolError
+import numpy as np
+
 from multiagentrl.messages import requests
-from multiagentrl.messages.schema import name_of
 
 
 class Stage(Enum):
@@ -14,39 +13,63 @@ class Stage(Enum):
     NEW = "before Open"
     DECLARING = "between Open and the first NextGames"
     PLAYING = "after the first NextGames"
+    TOO_LATE = "after the experiment has finished"
     CLOSED = "after the session has ended"
 
 
-IN_GAME = (
-    requests.StartGameMessage,
-    requests.StartGamesMessage,
-    requests.StateMessage,
-    requests.StatesMessage,
-    requests.RewardMessage,
-    requests.RewardsMessage,
-    requests.PictureMessage,
-    requests.FinishGameMessage,
-    requests.FinishAgentsMessage,
-    requests.FinishGamesMessage,
+_BEFORE_GAMES = (
+    requests.StatusMessage,
+    requests.OpenMessage,
+    requests.PolicyMessage,
+    requests.StartExperimentMessage,
 )
+_REQUESTS = [kind for name, kind in vars(requests).items() if name.endswith("Message") and name != "Message"]
 
-_NEXT: dict[tuple[Stage, type], Stage] = {
-    (Stage.NEW, requests.StatusMessage): Stage.CLOSED,
-    (Stage.NEW, requests.OpenMessage): Stage.DECLARING,
-    (Stage.DECLARING, requests.StartExperimentMessage): Stage.DECLARING,
-    (Stage.DECLARING, requests.NextGamesMessage): Stage.PLAYING,
-    (Stage.DECLARING, requests.FinishExperimentMessage): Stage.CLOSED,
-    (Stage.PLAYING, requests.NextGamesMessage): Stage.PLAYING,
-    **{(Stage.PLAYING, message_class): Stage.PLAYING for message_class in IN_GAME},
-    (Stage.PLAYING, requests.FinishExperimentMessage): Stage.CLOSED,
+# The messages that each stage allows, and the stage that each leads to.
+STAGES: dict[Stage, dict[type, Stage]] = {
+    Stage.NEW: {requests.StatusMessage: Stage.CLOSED, requests.OpenMessage: Stage.DECLARING},
+    Stage.DECLARING: {
+        requests.PolicyMessage: Stage.DECLARING,
+        requests.StartExperimentMessage: Stage.DECLARING,
+        requests.NextGamesMessage: Stage.PLAYING,
+        requests.FinishExperimentMessage: Stage.DECLARING,  # without an agent id, it closes the session
+    },
+    Stage.PLAYING: {kind: Stage.PLAYING for kind in _REQUESTS if kind not in _BEFORE_GAMES},
+    Stage.TOO_LATE: {requests.FinishExperimentMessage: Stage.TOO_LATE},
+    Stage.CLOSED: {},
 }
 
 
-def advance(stage: Stage, message: Any) -> Stage:
-    """The stage after `message`."""
-    following = _NEXT.get((stage, type(message)))
-    if following is None:
-        raise ProtocolError(f"{name_of(message)} cannot come {stage.value}")
-    if type(message) is requests.FinishExperimentMessage and message.agent_id is not None:
-        return stage  # one agent's goodbye
-    return following
+class Status(IntEnum):
+    """Where an agent stands in a game. A transition is open from a decision that is learned from."""
+
+    ABSENT = 0
+    PRESENT = 1  # with no open transition
+    ACTED = 2  # its transition is open, and no state has come since
+    SHOWN = 3  # its transition is open, and has its next state
+
+
+REFUSED = -1
+_ABSENT, _PRESENT, _ACTED, _SHOWN = Status
+
+# The status that each event leads to. NumPy looks up one agent or many alike.
+# fmt: off
+JOIN, REWARD, STATE, DECISION, TERMINATION, TRUNCATION, END_OF_LEARNING = np.array([
+    # ABSENT   PRESENT   ACTED     SHOWN
+    [_PRESENT, REFUSED,  REFUSED,  REFUSED],   # JOIN
+    [REFUSED,  _PRESENT, _ACTED,   _SHOWN],    # REWARD
+    [REFUSED,  _PRESENT, _SHOWN,   _SHOWN],    # STATE
+    [REFUSED,  _ACTED,   REFUSED,  _ACTED],    # DECISION, while learning
+    [REFUSED,  _ABSENT,  _ABSENT,  _ABSENT],   # TERMINATION
+    [REFUSED,  _ABSENT,  REFUSED,  _ABSENT],   # TRUNCATION, which needs the final state's value
+    [_ABSENT,  _PRESENT, _PRESENT, _PRESENT],  # END_OF_LEARNING
+], np.intp)
+# fmt: on
+
+# Why an event is refused in each status.
+REFUSALS = {
+    _ABSENT: "is not in game {game}: it has finished, or never started",
+    _PRESENT: "is in game {game} already",
+    _ACTED: "in {phase} game {game} was truncated without a final state, which learning needs: "
+    "send its State, with wants_action false, before it finishes",
+}

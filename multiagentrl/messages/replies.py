@@ -1,30 +1,25 @@
 """What the controller answers. docs/protocol.md describes each field."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from multiagentrl.common.terms import AgentId
+from multiagentrl.messages.message import Column, Message
 
 UNSAVED_NOTICE = "has no get_policy, so its learning will not be saved."
 
 
-@dataclass(slots=True)
-class AckMessage:
+class AckMessage(Message):
     """The whole reply when nothing in the request needed an answer."""
 
 
-@dataclass(slots=True)
-class ErrorMessage:
+class ErrorMessage(Message):
     """The whole reply when a request failed. The session is over."""
 
     code: str
     text: str
 
 
-@dataclass(slots=True)
-class PlanMessage:
+class PlanMessage(Message):
     """What the controller made of the settings. Comes before the first Games."""
 
     folder: str
@@ -36,8 +31,7 @@ class PlanMessage:
     notices: list[str]
 
 
-@dataclass(slots=True)
-class GamesMessage:
+class GamesMessage(Message):
     """Games to play. With none, ask again shortly; with no phase, the experiment is over."""
 
     phase: str | None
@@ -48,38 +42,32 @@ class GamesMessage:
     progress: float  # how much of the phase is over
 
 
-@dataclass(slots=True)
-class ActionMessage:
+class ActionMessage(Message):
     game: int
     agent_id: AgentId
     action: Any
 
 
-@dataclass(slots=True)
-class ActionsMessage:
-    actions: np.ndarray | list[Any]  # a list of actions; for records, an array of their places
+class ActionsMessage(Message):
+    actions: Column  # a list of actions; for records, an array of their places
 
 
-@dataclass(slots=True)
-class EnoughMessage:
+class EnoughMessage(Message):
     """The budget of steps is spent, so games in hand that have not started may be dropped."""
 
 
-@dataclass(slots=True)
-class FrameMessage:
+class FrameMessage(Message):
     """One moment of a watched game, for an adapter that asked to follow it live."""
 
     frame: dict[str, Any]
 
 
-@dataclass(slots=True)
-class ResultsMessage:
+class ResultsMessage(Message):
     finished: bool
     summary: dict[str, Any]
     notices: list[str]
 
 
-@dataclass(slots=True)
-class ActivityMessage:
+class ActivityMessage(Message):
     version: str
     experiments: list[Any]

@@ -4,85 +4,79 @@ The plural messages carry many rows as columns, for one team. Their `members` ar
 team, in the order that its agents were declared.
 """
 
-from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+from msgspec import field
+from msgspec.structs import astuple
 
+from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import AgentId
+from multiagentrl.messages.message import Column, Message
 
 
-@dataclass(slots=True)
-class OpenMessage:
-    """An experiment's settings. Where one is None, the controller decides."""
+class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_unknown_fields=True):
+    """The user's settings, and what the adapter adds to them."""
 
-    simulator: str = "experiment"
-    options: dict[str, Any] = field(default_factory=dict)
-    agents: dict[str, str] = field(default_factory=dict)  # by team; "" is every team that it can play
-    frozen: list[str] = field(default_factory=list)
-    learn_games: int | None = None
-    learn_steps: int | None = None
-    test_games: int = 100
-    seed: int = 0
-    parallel: int | None = None
-    record: int = 3
-
-    name: str | None = None
-    share: bool = False
-    workers: int | None = None  # how many adapters will share it, if that is known
-    live: bool = False
-    token: str = ""
+    # A policy travels as its file's content. Its folder is only recorded.
+    policies: dict[str, str] = field(default_factory=dict, name="policy_folders")
+    policy_files: dict[str, bytes] = field(default_factory=dict, name="policies")
 
     game: str = ""
     suggested_learn_games: int = 1000
     suggested_parallel: int = 1
     max_parallel: int | None = None
-
-    # The adapter reads the policies' files and sends what they hold. The paths are only recorded.
-    policies: dict[str, bytes] = field(default_factory=dict)
-    policy_folders: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = {}  # of the simulator's files, by their names
+    live: bool = False
+    token: str = ""
 
     @property
     def expects_others(self) -> bool:
         """If not, the experiment is played as an unshared one until another adapter does join."""
         return self.share and self.workers != 1
 
+    def fields(self) -> dict[str, Any]:
+        """As a map for the wire, where two of them have other names."""
+        return {"type": "Open"} | dict(zip(self.__struct_encode_fields__, astuple(self), strict=True))
 
-@dataclass(slots=True)
-class StartExperimentMessage:
-    """Declares one agent. The fields from `map_width` on hold for its team, and are needed once."""
+
+class PolicyMessage(Message):
+    """The next piece of a team's policy file, which may be too large for one request."""
+
+    team: str
+    data: bytes
+
+
+class StartExperimentMessage(Message):
+    """Declares one agent. From `map_width` on, a field that is left out is as its team first gave it."""
 
     agent_id: AgentId
     agent_team: str = "agent"
-    agent_class: str | type | None = None  # a class travels as its name
+    agent_class: str | None = None  # in the tutorial's loop also a class, which travels as its name
     map_width: int | None = None
     map_height: int | None = None
     actions: list[Any] | dict[str, Any] | None = None  # a list, or the `low` and `high` of a Box
     constants: dict[str, Any] | None = None
     state_layout: dict[str, Any] | None = None
     allow_illegal: bool | None = None
+    state_space: dict[str, Any] | None = None
 
 
-@dataclass(slots=True)
-class NextGamesMessage:
+class NextGamesMessage(Message):
     """Asks for games to play, once the earlier ones have finished."""
 
 
-@dataclass(slots=True)
-class StartGameMessage:
+class StartGameMessage(Message):
     """One agent joins a game, or all do."""
 
     agent_id: AgentId | None = None
     game: int | None = None  # may be left out while only one game is in flight
 
 
-@dataclass(slots=True)
-class StartGamesMessage:
-    games: np.ndarray
+class StartGamesMessage(Message):
+    games: Column
 
 
-@dataclass(slots=True)
-class StateMessage:
+class StateMessage(Message):
     agent_id: AgentId
     state: Any
     legal_actions: list[Any] | None = None
@@ -92,41 +86,38 @@ class StateMessage:
     wants_action: bool = True
 
 
-@dataclass(slots=True)
-class StatesMessage:
+class StatesMessage(Message):
     team: str
-    games: np.ndarray
-    members: np.ndarray
-    states: list[Any] | np.ndarray | bytes  # bytes are records, as `state_layout` says
-    legal_actions: list[Any] | np.ndarray | None = None  # a list or a row of flags for each state
+    games: Column
+    members: Column
+    states: Column  # bytes are records, as `state_layout` says
+    legal_actions: Column = None  # a list or a row of flags for each state
     wants_action: bool = True
+    rewards: Column = None  # saves a Rewards before this message
 
 
-@dataclass(slots=True)
-class RewardMessage:
+class RewardMessage(Message):
     agent_id: AgentId
     state: Any = None
     action: Any = None  # the one that was executed, if it may differ from the one chosen
-    reward: float = field(kw_only=True)
+    reward: float | None = None  # required; it has a default only so that it can come after the others
     game: int | None = None
+    legal_actions: list[Any] | None = None  # in `state`
 
 
-@dataclass(slots=True)
-class RewardsMessage:
+class RewardsMessage(Message):
     team: str
-    games: np.ndarray
-    members: np.ndarray
-    rewards: np.ndarray
+    games: Column
+    members: Column
+    rewards: Column
 
 
-@dataclass(slots=True)
-class PictureMessage:
-    picture: dict[str, Any] | np.ndarray | str | None
+class PictureMessage(Message):
+    picture: Any
     game: int | None = None
 
 
-@dataclass(slots=True)
-class FinishGameMessage:
+class FinishGameMessage(Message):
     """One agent leaves a game, or the game ends for all who are still in it."""
 
     agent_id: AgentId | None = None
@@ -135,29 +126,26 @@ class FinishGameMessage:
     game: int | None = None
 
 
-@dataclass(slots=True)
-class FinishAgentsMessage:
+class FinishAgentsMessage(Message):
     team: str
-    games: np.ndarray
-    members: np.ndarray
-    truncated: np.ndarray
-    outcomes: np.ndarray | None = None
+    games: Column
+    members: Column
+    truncated: Column
+    outcomes: Column = None
 
 
-@dataclass(slots=True)
-class FinishGamesMessage:
-    games: np.ndarray
-    truncated: np.ndarray
-    outcomes: np.ndarray | None = None
+class FinishGamesMessage(Message):
+    games: Column
+    truncated: Column
+    outcomes: Column = None
 
 
-@dataclass(slots=True)
-class FinishExperimentMessage:
+class FinishExperimentMessage(Message):
     """Without an agent id, the adapter leaves; an unfinished experiment is saved."""
 
     agent_id: AgentId | None = None
+    failure: str | None = None  # why the adapter gives up
 
 
-@dataclass(slots=True)
-class StatusMessage:
+class StatusMessage(Message):
     """Asks what the controller is doing. Needs no experiment."""

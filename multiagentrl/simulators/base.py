@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.common.pictures import Picture
+from multiagentrl.common.spaces import Spaces, StateSpace, UnknownSpace
 from multiagentrl.common.terms import Actions, AgentId, Outcome, Phase
 
 
@@ -21,6 +22,7 @@ class Rules:
 
     teams: Mapping[AgentId, str] = {0: "agent"}  # every agent that may ever play, with its team
     actions: Actions | None = None  # None: each step lists its own legal actions
+    state_space: StateSpace = UnknownSpace()
     allow_illegal = False  # whether the rules say what an illegal action does
     constants: Mapping[str, Any] = {}  # sent once; every agent may read them
     map_width: int | None = None
@@ -40,6 +42,10 @@ class Rules:
     def actions_of(self, team: str) -> Actions | None:
         """Override this when teams have different actions."""
         return self.actions
+
+    def spaces_of(self, agent_id: AgentId) -> Spaces:
+        """Override this when teammates differ in their states or actions."""
+        return Spaces(self.state_space, self.actions_of(self.teams[agent_id]))
 
     def prepare_pictures(self) -> None:
         """Called before the first game when someone will watch live, for costly ways to draw."""

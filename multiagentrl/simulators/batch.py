@@ -57,6 +57,9 @@ class BatchSimulator(Rules, ABC):
     def step(self, slots: Array, actions: Array) -> BatchStep:
         """Execute `actions[i, agent]` in `slots[i]`, for the agents that were due."""
 
+    def abandon(self, slots: Array) -> None:
+        """A budget or a limit of steps has cut off the games in `slots`. They are not stepped again."""
+
     def picture(self, slot: int) -> Picture | None:
         """The game as an onlooker sees it. Asked for only when someone watches or records."""
         return None

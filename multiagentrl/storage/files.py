@@ -1,17 +1,22 @@
-"""Files that are whole or absent, and that say what they are."""
+"""Files that are whole or absent, and that say what they are. docs/run-folder.md has the format."""
 
 import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
+
+import msgpack
+import numpy as np
 
 from multiagentrl.common.errors import MultiagentError, ProtocolError, UsageError
-from multiagentrl.messages.codec import decode, encode
+from multiagentrl.messages.codec import decode, encode, encode_apart
+from multiagentrl.storage.migrations import migrate
 
-FORMAT = 1
+FORMAT = 2
 DRAFT_SUFFIX = ".draft"
+_INLINE_BYTES = 2**24  # a larger body follows the header, so that it is not copied into it
 
 
 @contextmanager
@@ -24,7 +29,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Write a file that takes the place of `path` only once all of it is on disk."""
     draft = path.with_name(path.name + DRAFT_SUFFIX)
     with naming(path):
@@ -44,24 +49,48 @@ def write_whole(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def wrap(kind: str, content: Any) -> bytes:
-    body = encode(content)
-    return encode({"multiagentrl": kind, "format": FORMAT, "crc32": zlib.crc32(body), "body": body})
+def dump(kind: str, content: Any, file: IO[bytes]) -> None:
+    body, attachments = encode_apart(content)
+    parts: list[Any] = [body, *attachments]
+    header = {"multiagentrl": kind, "format": FORMAT, "crc32": _checksum(parts)}
+    if attachments or len(body) > _INLINE_BYTES:
+        file.writelines([encode(header | {"sizes": list(map(len, parts))}), *parts])
+    else:
+        file.write(encode(header | {"body": body}))
 
 
-def unwrap(kind: str, data: bytes, source: object) -> Any:
-    """The content of a file that `wrap` made. `source` names it in errors."""
+def load(kind: str, file: IO[bytes], source: object) -> Any:
+    """What `dump` wrote, in this release or an earlier one. `source` names the file in errors."""
     try:
-        outer = decode(data)
-        if outer["multiagentrl"] == kind:
-            if outer["format"] > FORMAT:
+        length = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        unpacker = msgpack.Unpacker(file, max_buffer_size=length + 1, max_array_len=2**20, max_map_len=16)
+        header = unpacker.unpack()
+        if header["multiagentrl"] == kind:
+            if header["format"] > FORMAT:
                 raise UsageError(
-                    f"{source} has format {outer['format']}, newer than {FORMAT}: upgrade multiagentrl"
+                    f"{source} has format {header['format']}, newer than {FORMAT}: upgrade multiagentrl"
                 )
-            if zlib.crc32(outer["body"]) == outer["crc32"]:
-                return decode(outer["body"])
+            sizes = header.get("sizes", [])
+            if min(sizes, default=0) >= 0 and file.seek(unpacker.tell()) + sum(sizes) == length:
+                parts = [_read(file, size) for size in sizes] or [header["body"]]
+                if _checksum(parts) == header["crc32"]:
+                    return migrate(kind, header["format"], decode(parts[0], parts[1:]))
     except UsageError:
         raise
-    except (ProtocolError, LookupError, TypeError, ValueError):
+    except (ProtocolError, LookupError, TypeError, ValueError, msgpack.UnpackException):
         pass
     raise UsageError(f"{source} is damaged, or is not a {kind} file")
+
+
+def _read(file: Any, size: int) -> Any:
+    part = np.empty(size, np.uint8)
+    file.readinto(part)
+    return part
+
+
+def _checksum(parts: list[Any]) -> int:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return checksum

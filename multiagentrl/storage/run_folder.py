@@ -1,34 +1,36 @@
 """Where each of a run's files lives. docs/run-folder.md describes them."""
 
+import hashlib
 import json
 import re
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote, unquote
 
-from multiagentrl.common.errors import UsageError, require
+import msgspec
+
+from multiagentrl.common.errors import UsageError
 from multiagentrl.messages.codec import decode, encode
-from multiagentrl.storage.files import DRAFT_SUFFIX, naming, unwrap, wrap, write_whole
+from multiagentrl.storage.files import DRAFT_SUFFIX, dump, load, naming, replacing, write_whole
+from multiagentrl.storage.policies import SavedPolicy
 
 _LOCK = ".lock"
+_LONGEST_STEM = 200  # file systems take 255 bytes
 WEIGHTS_KEY = "safetensors"  # a policy's bytes under this key are also written as a file for other tools
 
 
-@dataclass(frozen=True)
-class SavedPolicy:
-    agent: str  # NAME[:options]
-    actions: Any  # the team's action list, which the policy's numbers refer to
-    policy: Any
+RunState = Literal["running", "finished", "stopped", "failed", "killed"]
 
-    @classmethod
-    def read(cls, data: bytes, source: object) -> "SavedPolicy":
-        content = unwrap("policy", data, source)
-        is_whole = type(content) is dict and content.keys() == {"agent", "actions", "policy"}
-        require(is_whole and type(content["agent"]) is str, f"{source} is damaged")
-        return cls(**content)
+
+@dataclass(frozen=True)
+class RunStatus:
+    state: RunState
+    reason: str = ""  # why it stopped or failed
+    updated: float = 0.0  # when it last moved, in seconds since 1970
+    digest: str = ""  # of its settings and name, by which a late worker knows it
 
 
 class RunFolder:
@@ -39,6 +41,8 @@ class RunFolder:
         self.figures = path / "figures.csv"
         self.summary = path / "summary.json"
         self.checkpoint = path / "checkpoint.msgpack"
+        self.latest_save = path / "latest.msgpack"
+        self.status = path / "status.json"
         self.report = path / "report.html"
 
     @property
@@ -59,14 +63,43 @@ class RunFolder:
         with naming(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                lock.acquire(timeout=0)
+                lock.acquire(timeout=0.5)  # `read_status` may hold it for a moment
             except Timeout:
                 raise UsageError(f"{self.path} is in use by a running experiment") from None
         return lock
 
     def remove_working_files(self) -> None:
-        for file in (self.checkpoint, self.path / _LOCK, *self.path.rglob(f"*{DRAFT_SUFFIX}")):
+        for file in (
+            self.latest_save,
+            self.checkpoint,
+            self.path / _LOCK,
+            *self.path.rglob(f"*{DRAFT_SUFFIX}"),
+        ):
             file.unlink(missing_ok=True)
+
+    def write_status(self, status: RunStatus) -> None:
+        write_whole(self.status, json.dumps(vars(status), indent=2).encode() + b"\n")
+
+    def read_status(self) -> RunStatus:
+        """A killed run had no time to say so, but its lock went with its process."""
+        try:
+            status = msgspec.json.decode(self.status.read_text(encoding="utf-8-sig"), type=RunStatus)
+        except (OSError, ValueError):
+            status = RunStatus("stopped", updated=self.settings.stat().st_mtime)
+        if self.summary.exists():
+            return replace(status, state="finished", reason="")
+        return (
+            replace(status, state="killed") if status.state == "running" and not self._is_locked() else status
+        )
+
+    def _is_locked(self) -> bool:
+        from filelock import FileLock
+
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except OSError:  # which a timeout is too
+            return True
 
     def read_summary(self) -> dict[str, Any]:
         try:
@@ -78,33 +111,70 @@ class RunFolder:
         write_whole(self.summary, json.dumps(summary, indent=2).encode() + b"\n")
 
     def policy_files(self) -> dict[str, Path]:
-        return {unquote(file.stem): file for file in sorted((self.path / "policies").glob("*.msgpack"))}
+        """By team. A name that is too long for a file is read from inside it."""
+        files = sorted((self.path / "policies").glob("*.msgpack"))
+        return {
+            str(read_policy(file).team) if "+" in file.stem else unquote(file.stem): file for file in files
+        }
 
     def write_policy(self, team: str, saved: SavedPolicy) -> None:
-        stem = self.path / "policies" / quote(team, safe="").replace(".", "%2E")
-        write_whole(stem.with_suffix(".msgpack"), wrap("policy", vars(saved)))
-        if isinstance(saved.policy, dict) and isinstance(saved.policy.get(WEIGHTS_KEY), bytes):
-            write_whole(stem.with_suffix(".safetensors"), saved.policy[WEIGHTS_KEY])
+        stem = quote(team, safe="").replace(".", "%2E")
+        if len(stem) > _LONGEST_STEM:
+            stem = f"{stem[: _LONGEST_STEM - 17]}+{hashlib.sha256(stem.encode()).hexdigest()[:16]}"
+        _write("policy", self.path / "policies" / f"{stem}.msgpack", saved.plain())
+        for number, group in enumerate(saved.groups):
+            if isinstance(group.policy, dict) and isinstance(weights := group.policy.get(WEIGHTS_KEY), bytes):
+                write_whole(
+                    self.path / "policies" / f"{stem}{f'.{number}' * (number > 0)}.safetensors", weights
+                )
 
-    def read_checkpoint(self) -> dict[str, Any]:
-        return unwrap("checkpoint", self.checkpoint.read_bytes(), self.checkpoint)  # type: ignore[no-any-return]
+    def read_checkpoint(self, exact: bool = False) -> dict[str, Any]:
+        """The newest save, or with `exact` the one at the last block's end."""
+        is_newer = self.latest_save.exists() and not exact
+        return _read("checkpoint", self.latest_save if is_newer else self.checkpoint)  # type: ignore[no-any-return]
 
-    def write_checkpoint(self, content: dict[str, Any]) -> None:
-        write_whole(self.checkpoint, wrap("checkpoint", content))
+    def has_progress(self, exact: bool) -> bool:
+        """Whether there is a save from after the run's start."""
+        if self.summary.exists() or (self.latest_save.exists() and not exact):
+            return True
+        return self.checkpoint.exists() and "schedule" in self.read_checkpoint(exact=True)
+
+    def write_checkpoint(self, content: dict[str, Any], is_exact: bool = True) -> None:
+        _write("checkpoint", self.checkpoint if is_exact else self.latest_save, content)
+        if is_exact:
+            self.latest_save.unlink(missing_ok=True)
 
     def recorded_games(self) -> list[int]:
         stems = (file.stem for file in (self.path / "replays").glob("*.msgpack"))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def read_replay(self, game: int) -> list[dict[str, Any]]:
-        file = self._replay(game)
-        return list(map(decode, decode(zlib.decompress(unwrap("replay", file.read_bytes(), file)))))
+        return list(map(decode, decode(zlib.decompress(_read("replay", self._replay(game))))))
 
     def write_replay(self, game: int, encoded_frames: list[bytes]) -> None:
-        write_whole(self._replay(game), wrap("replay", zlib.compress(encode(encoded_frames), 1)))
+        _write("replay", self._replay(game), zlib.compress(encode(encoded_frames), 1))
+
+    def remove_test_results(self) -> None:
+        for file in (self.summary, self.report, *map(self._replay, self.recorded_games())):
+            file.unlink(missing_ok=True)
 
     def _replay(self, game: int) -> Path:
         return self.path / "replays" / f"{game}.msgpack"
+
+
+def read_policy(path: Path) -> SavedPolicy:
+    with path.open("rb") as file:
+        return SavedPolicy.read(file, path)
+
+
+def _read(kind: str, path: Path) -> Any:
+    with path.open("rb") as file:
+        return load(kind, file, path)
+
+
+def _write(kind: str, path: Path, content: Any) -> None:
+    with replacing(path) as file:
+        dump(kind, content, file)
 
 
 def slug(label: str) -> str:

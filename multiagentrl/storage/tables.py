@@ -1,46 +1,93 @@
-"""CSV files that grow a block at a time, and can be cut back to a checkpoint."""
+"""The run folder's CSV files. They grow as games finish, and can be cut back to a checkpoint."""
 
+import csv
 import os
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from multiagentrl.common.errors import require
-from multiagentrl.storage.files import naming
+from multiagentrl.common.errors import UsageError, require
+from multiagentrl.storage.files import naming, replacing
 
 GAMES_HEADER = "phase,game,agent_id,team,return,steps,illegal,outcome\n"
 FIGURES_HEADER = "phase,game,agent_id,team,figure,value\n"
+_NUMBERS = {"game": int, "return": float, "steps": int, "illegal": int, "value": float}
+
+
+def as_text(value: object) -> str:
+    """A user's name as a table holds it, so that no spreadsheet takes it for a formula."""
+    is_risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" * is_risky + str(value)
 
 
 def cell(value: object) -> str:
-    """A user's name as a CSV cell that no spreadsheet takes for a formula."""
-    text = str(value)
-    if isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@")):
-        text = "'" + text
+    return _quoted(as_text(value))
+
+
+def _quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',;"\r\n') else text
 
 
-class GrowingTable:
-    """The file appears with its first row."""
+def read_rows(path: Path, header: str) -> Iterator[list[str]]:
+    """The whole rows as we wrote them, even if a spreadsheet has saved the file in its own way."""
+    names = header.strip().split(",")
+    numbers = [(place, _NUMBERS[name]) for place, name in enumerate(names) if name in _NUMBERS]
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            first = file.readline()
+            delimiter = max(",;\t", key=first.count)
+            found = next(csv.reader([first], delimiter=delimiter), [])
+            require(not first or found == names, f"its columns are not {header.strip()}")
+            for row in csv.reader(file, delimiter=delimiter):
+                if len(row) == len(names) and row[0]:  # a kill can leave half a row
+                    for place, kind in numbers:
+                        row[place] = row[place] and repr(kind(row[place].replace(",", ".")))
+                    yield row
+    except (ValueError, csv.Error) as error:
+        raise UsageError(f"{path} is damaged: {error}") from None
 
-    def __init__(self, path: Path, header: str, length: int = 0) -> None:
-        """Whatever lies past `length` bytes was written after the checkpoint, and is dropped."""
-        self._path, self._header, self.length = path, header, length
-        found = path.stat().st_size if path.exists() else 0
-        require(
-            found >= length, f"{path} is damaged: the checkpoint expects {length} bytes, and it has {found}"
-        )
-        if found > length:
-            os.truncate(path, length)
+
+class GrowingTable:
+    """The file appears with its first row. Rows are provisional until `settle` puts them in order."""
+
+    def __init__(self, path: Path, header: str) -> None:
+        self._path, self._header = path, header
+        self._length = self._settled = 0  # in bytes
+
+    def rows_before(self, next_games: Mapping[str, int]) -> list[list[str]]:
+        """The file's rows of the games below each phase's number, in the order of those games."""
+        rows = read_rows(self._path, self._header) if self._path.exists() else ()
+        kept = [row for row in rows if row[1] and int(row[1]) < next_games.get(row[0], 0)]
+        phases = list(next_games)
+        return sorted(kept, key=lambda row: (phases.index(row[0]), int(row[1])))
+
+    def rewrite(self, rows: Iterable[list[str]]) -> None:
+        if self._path.exists():
+            with replacing(self._path) as file:
+                file.write(self._header.encode())
+                file.writelines((",".join(map(_quoted, row)) + "\n").encode() for row in rows)
+                self._length = self._settled = file.tell()
 
     def append(self, lines: Iterable[str]) -> None:
-        data = (("" if self.length else self._header) + "".join(lines)).encode()
+        data = (("" if self._length else self._header) + "".join(lines)).encode()
         with naming(self._path), self._path.open("ab") as file:
             file.write(data)
-        self.length += len(data)
+        self._length += len(data)
 
-    def sync(self) -> int:
-        """Put the file on disk, so that a checkpoint may count on its length."""
-        if self.length:
+    def settle(self, lines: list[str]) -> None:
+        """Put `lines` in place of the provisional rows. A reader sees all of one or all of the other."""
+        if self._length > self._settled:
+            with replacing(self._path) as draft, self._path.open("rb") as written:
+                shutil.copyfileobj(written, draft)
+                draft.seek(self._settled or len(self._header))
+                draft.write("".join(lines).encode())
+                self._length = draft.truncate()
+        elif lines:
+            self.append(lines)
+        self._settled = self._length
+
+    def sync(self) -> None:
+        """Put the file on disk, so that a checkpoint may count on its rows."""
+        if self._length:
             with naming(self._path), self._path.open("ab") as file:
                 os.fsync(file.fileno())
-        return self.length

@@ -1,6 +1,5 @@
 """Decides who plays in each panel."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from multiagentrl import catalog
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
+from multiagentrl.common.settings import Settings
 from multiagentrl.controller.registry import Registry
-from multiagentrl.launch.opening import team_names
-from multiagentrl.launch.policies import Offer, offers, require_used, teams_named
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.policies import Offer, offers, require_used, team_names, teams_named
 from multiagentrl.viewer.single_game import HUMAN
 
 MAX_PANELS = 12
@@ -49,7 +47,7 @@ class PanelPlanner:
         ]
         offered = [offer for team, folder in policies for offer in offers(team, folder, originals)]
         panels = [
-            dataclasses.replace(self.settings, agents=assignment, policies=chosen)
+            self.settings.replace(agents=assignment, policies=chosen)
             for assignment in assignments
             for chosen in self._policy_choices(assignment, offered)
         ]

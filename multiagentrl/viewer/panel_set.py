@@ -9,10 +9,11 @@ from typing import Any
 
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
-from multiagentrl.controller.lineup import Choice
+from multiagentrl.common.settings import Settings
+from multiagentrl.controller.plan import AgentChoice
 from multiagentrl.controller.registry import Registry
-from multiagentrl.launch.opening import team_names
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.experiment_file import expand
+from multiagentrl.launch.policies import team_names
 from multiagentrl.launch.simulators import agent_sources, find
 from multiagentrl.storage.run_folder import RunFolder, new_folder
 from multiagentrl.viewer.option_form import describe_fields, read_fields
@@ -40,7 +41,7 @@ class PanelSet:
         self, given: Settings, agents: Pairs, policies: Pairs, scratch: Path, train: Trainer
     ) -> None:
         """Everything is checked before anything is trained."""
-        self.scratch, self._settings = scratch, given.expanded()
+        self.scratch, self._settings = scratch, expand(given)
         self._found = find(self._settings)
         simulator = self._found.make()
         try:
@@ -68,7 +69,7 @@ class PanelSet:
         registry, game = self._planner.registry, self._planner.game
         if name not in registry.choices(game, team):  # a person, or a class that the simulator's loop names
             return False
-        return Choice(name, registry.find(game, team, name), {}).shows_learning
+        return AgentChoice(name, registry.find(game, team, name), {}).shows_learning
 
     def _train(self, panel: Panel, train: Trainer) -> Panel:
         """While the learners train, a person's team is played by its default agent."""
@@ -78,11 +79,11 @@ class PanelSet:
             return panel
         folder = new_folder(self.scratch, "training")
         agents = {team: text for team, text in settings.agents.items() if text != HUMAN}
-        train(dataclasses.replace(settings, agents=agents, test_games=0, workers=1), folder)
+        train(settings.replace(agents=agents, test_games=0, workers=1), folder)
         saved = [role.team for role in learners if role.team in RunFolder(folder).policy_files()]
         learned = f"learned for {RunFolder(folder).read_summary()['learn']['games']:,} games"
         return Panel(
-            dataclasses.replace(settings, policies=settings.policies | dict.fromkeys(saved, str(folder))),
+            settings.replace(policies=settings.policies | dict.fromkeys(saved, str(folder))),
             [dataclasses.replace(r, training=learned) if r.team in saved else r for r in panel.roles],
         )
 
@@ -115,21 +116,18 @@ class PanelSet:
         require(digits.isdecimal() and len(digits) < 20, f"seed must be a whole number, not {seed!r:.40}")
         options = read_fields(texts, self._found.options, self._settings.options)
         changes: dict[str, Any] = {"seed": int(str(seed)), "options": options}
-        simulator = find(dataclasses.replace(self._settings, **changes)).make()
+        simulator = find(self._settings.replace(**changes)).make()
         try:
             named = [role.team for role in self.panels[0].roles]
             teams = list(team_names(simulator, named))
         finally:
             _close(simulator)
-        return [
-            dataclasses.replace(_restricted_to(panel.settings, teams), **changes) for panel in self.panels
-        ]
+        return [_restricted_to(panel.settings, teams).replace(**changes) for panel in self.panels]
 
 
 def _restricted_to(settings: Settings, teams: list[str]) -> Settings:
     """The settings without the teams that a changed option has taken out of the game."""
-    return dataclasses.replace(
-        settings,
+    return settings.replace(
         agents={team: text for team, text in settings.agents.items() if team in ("", *teams)},
         policies={team: folder for team, folder in settings.policies.items() if team in teams},
         frozen=[],

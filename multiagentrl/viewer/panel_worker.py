@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import MultiagentError
+from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import answer, parent
-from multiagentrl.launch.settings import Settings
 from multiagentrl.viewer.frame_encoder import FrameEncoder
 from multiagentrl.viewer.single_game import GameObserver, play
 
@@ -27,8 +27,8 @@ BYTES_AHEAD = 4 * 2**20
 _MIN_FRAMES_AHEAD = 30
 
 
-class _GameReplaced(BaseException):
-    """Ends the current game. It is no Exception, so that the controller does not blame an agent."""
+class _GameReplaced(KeyboardInterrupt):
+    """Ends the current game. Like Ctrl-C, it is not blamed on the agent that it interrupts."""
 
 
 class PanelWorker(GameObserver):
@@ -67,7 +67,7 @@ class PanelWorker(GameObserver):
             self.emit(started=self._round)
             problem = None
             try:
-                settings = Settings(**command["play"] | {"base": Path(command["play"]["base"])})
+                settings = Settings(**command["play"])
                 play(settings, self, self._scratch)
             except _GameReplaced:
                 pass

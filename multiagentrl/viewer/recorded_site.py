@@ -11,7 +11,7 @@ from starlette.routing import Route
 from multiagentrl.common import limits
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
-from multiagentrl.launch.settings import read_settings
+from multiagentrl.launch.experiment_file import read_settings
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.report.run import RunReport
 from multiagentrl.storage.run_folder import RunFolder

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.adapters.conduct import Result, Watcher, conduct
+from multiagentrl.adapters.driver import Result, Watcher, drive
 from multiagentrl.agents.base import BaseControllerAgent
 from multiagentrl.common.hashing import hashable
+from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box
-from multiagentrl.controller.local import LocalLink
+from multiagentrl.controller.session import LocalLink
 from multiagentrl.launch.hosting import controller_config
 from multiagentrl.launch.opening import opening
-from multiagentrl.launch.settings import Settings
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
 from multiagentrl.simulators.base import Simulator
 from multiagentrl.viewer.key_bindings import bind
@@ -35,8 +35,8 @@ class GameObserver(Watcher):
 
 def play(settings: Settings, observer: GameObserver, scratch: Path, games: int = 1) -> Result:
     """With no games, it only checks that the settings work. The run folder is gone afterwards."""
-    settings = dataclasses.replace(
-        settings, learn_games=0, learn_steps=None, test_games=games, parallel=1, record=0, share=False
+    settings = settings.replace(
+        learn_games=0, learn_steps=None, test_games=games, parallel=1, record=0, share=False
     )
     found = find(settings)
     simulator = found.make()
@@ -44,19 +44,16 @@ def play(settings: Settings, observer: GameObserver, scratch: Path, games: int =
     if type(limit := getattr(simulator, "max_steps", None)) is int:
         observer.on_step_limit(limit)
     # A frame is sent once everyone has acted, which is too late for a person.
-    classes = {
-        HUMAN: _human_agent(observer, lambda: link.experiments.running[0].recorder.frame_so_far(slot=0))
-    }
+    classes = {HUMAN: _human_agent(observer, lambda: link.experiment.recorder.frame_so_far(slot=0))}
     with (
         tempfile.TemporaryDirectory(dir=scratch) as out,
         adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls})) as adapter,
     ):
         config = controller_config(out, agent_sources(settings), classes)
         config.write_report = lambda folder: None
-        message = opening(settings, found, simulator)
-        message.live = True
+        message, policies = opening(settings, found, simulator)
         with contextlib.closing(LocalLink(config)) as link:
-            return conduct(adapter, link, message, observer)
+            return drive(adapter, link, message.replace(live=True), policies, observer)
 
 
 def _let_seed_pick_world(simulator: Any, seed: int) -> None:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import MultiagentError
+from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import Child
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.experiment_file import sendable
 
 _GRACE_SECONDS = 0.5  # for a game to end when asked, before its process is killed
 
@@ -25,7 +26,7 @@ class _PanelProcess:
         self._round = 0
 
     async def play(self, settings: Settings, round_number: int) -> None:
-        command = {"play": settings.sendable(), "round": round_number}
+        command = {"play": sendable(settings), "round": round_number}
         self._round = round_number
         self._has_started.clear()
         if self._child is not None:

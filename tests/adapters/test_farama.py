@@ -11,6 +11,7 @@ from gymnasium import spaces
 from multiagentrl import core
 from multiagentrl.adapters.farama.spaces import converter, mask_reader
 from multiagentrl.common.seeds import world_seeds
+from multiagentrl.simulators.base import Rules
 from tests.support.processes import games
 from tests.support.spies import batch_spy, ordinary_spy
 
@@ -226,7 +227,6 @@ class env(AECEnv):
 """
 
 
-@pytest.mark.xfail(strict=True, reason="a Step cannot yet start and finish an agent at once")
 @pytest.mark.parametrize("parallel", [1, 16])
 @pytest.mark.parametrize("moves", [1, 3])
 def test_an_agent_that_joins_and_leaves_before_its_first_turn_keeps_its_reward(
@@ -304,7 +304,7 @@ class Faulty(gymnasium.Env):
     ],
 )
 def test_an_environments_fault_is_named(run, monkeypatch, parallel, fault, said):
-    monkeypatch.setattr(core.Simulator, "max_game_steps", 50)
+    monkeypatch.setattr(Rules, "max_game_steps", 50)
     with pytest.raises(Exception, match=said):
         run("gym:Faulty-v0", "random", options={"fault": fault}, test_games=16, parallel=parallel)
 

@@ -163,6 +163,7 @@ def test_importing_core_loads_nothing_heavy():
         "run wumpus --set worlds=PATH",
         "controller --key PATH",
         "compare vacuum --out PATH",
+        "run vacuum --in-process --out PATH",
     ],
 )
 def test_a_path_that_is_too_long_is_a_clear_error(refused, arguments):

@@ -1,6 +1,5 @@
 """The docs' examples are true."""
 
-import dataclasses
 import json
 import os
 import re
@@ -104,12 +103,10 @@ def test_the_protocols_values_are_real():
         assert Encoder().encode(eval(value, {"np": np})) == bytes.fromhex(data)
 
 
-@pytest.mark.parametrize("schema", (REQUESTS | REPLIES).values(), ids=lambda schema: schema.name)
-def test_the_protocol_lists_every_field_of_every_message(schema):
-    [listed] = re.findall(rf"^\| `{schema.name}` \|([^|]*)\|", PROTOCOL, re.M)
-    if schema.name == "Open":
+@pytest.mark.parametrize("name", REQUESTS | REPLIES)
+def test_the_protocol_lists_every_field_of_every_message(name):
+    [listed] = re.findall(rf"^\| `{name}` \|([^|]*)\|", PROTOCOL, re.M)
+    if name == "Open":
         table = PROTOCOL.partition("| Fields of `Open` |")[2].partition("\n\n")[0]
         listed = "".join(re.findall(r"^\|([^|]*)\|", table, re.M))
-    assert set(re.findall(r"`(\w+)`", listed)) == {
-        field.name for field in dataclasses.fields(schema.message_class)
-    }
+    assert set(re.findall(r"`(\w+)`", listed)) == set((REQUESTS | REPLIES)[name].__struct_encode_fields__)

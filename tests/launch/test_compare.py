@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
+from multiagentrl.common.settings import Settings
 from multiagentrl.launch.compare import job
-from multiagentrl.launch.compare.input_files import InputFiles
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.input_files import InputFiles
 from tests.support.processes import AGENTS, CORRIDOR, cli, games, start, wait_until
 from tests.support.trials import rankings, sweep_on_a_cluster
 

@@ -9,9 +9,9 @@ import tomllib
 
 import pytest
 
+from multiagentrl.common.settings import Settings
 from multiagentrl.launch.compare import input_files, runner
 from multiagentrl.launch.compare.entries import Comparison, list_entries
-from multiagentrl.launch.settings import Settings
 from tests.support.processes import cli
 from tests.support.trials import rankings
 

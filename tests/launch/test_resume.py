@@ -110,7 +110,7 @@ def test_a_signal_leaves_no_process_behind_and_resume_ends_the_same(tmp_path, un
     if fate != signal.SIGKILL:
         assert (process.returncode, "Traceback" in errors) == (1, False)
         assert f"multiagentrl resume {folder.path}" in errors
-        assert folder.read_checkpoint()["progress"] is not None
+        assert folder.has_progress(exact=True)
     assert folder.policy_files()
     cli("resume", folder.path)
     assert games_bytes(folder.path) == unbroken
@@ -154,4 +154,4 @@ def test_sigterm_makes_a_controller_save_and_its_adapter_says_how_to_go_on(contr
     controller.process.terminate()
     assert controller.process.wait(60) == 0
     assert "--name named" in adapter.communicate()[1]
-    assert RunFolder(controller.out / "named").read_checkpoint()["progress"] is not None
+    assert RunFolder(controller.out / "named").has_progress(exact=False)

@@ -5,6 +5,7 @@ python -m tests.messages.fuzz {codec,requests,policy,settings,maze,worlds} -max_
 """
 
 import contextlib
+import io
 import shutil
 import sys
 import tempfile
@@ -15,13 +16,13 @@ import atheris
 with atheris.instrument_imports(include=["multiagentrl"]):
     from multiagentrl.common.errors import MultiagentError
     from multiagentrl.controller.server import Server
+    from multiagentrl.launch.experiment_file import read_settings
     from multiagentrl.launch.hosting import controller_config
-    from multiagentrl.launch.settings import read_settings
     from multiagentrl.messages.codec import Decoder, decode, encode
     from multiagentrl.simulators.pacman.layout import load_layout
     from multiagentrl.simulators.wumpus import files
-    from multiagentrl.storage.files import wrap
-    from multiagentrl.storage.run_folder import SavedPolicy
+    from multiagentrl.storage.files import dump
+    from multiagentrl.storage.policies import GroupPolicy, SavedPolicy
 
 import numpy as np
 
@@ -58,10 +59,11 @@ def main(target, scratch):
         shutil.rmtree(scratch / "runs", ignore_errors=True)
         assert reply["messages"][0].get("code") != "failed", reply
 
+    dump("policy", SavedPolicy("a", [GroupPolicy([], ONE)]).plain(), policy := io.BytesIO())
     read, sample = {
         "codec": (Decoder().decode, encode(CONVERSATION)),
         "requests": (requests, encode({"version": 1, "session": "", "id": 1, "messages": CONVERSATION})),
-        "policy": (lambda data: SavedPolicy.read(data, ""), wrap("policy", vars(SavedPolicy("a", [], ONE)))),
+        "policy": (lambda data: SavedPolicy.read(io.BytesIO(data), ""), policy.getvalue()),
         "settings": (from_file(read_settings, "a.toml"), b'simulator="a"\nfrozen=["b"]\n[agents]\nb="c"'),
         "maze": (from_file(load_layout, "a.lay"), b"%%%%%\n%P.G%\n%o 2%\n%%%%%\n"),
         "worlds": (

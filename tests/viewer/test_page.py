@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from multiagentrl.adapters.conduct import Watcher
+from multiagentrl.adapters.driver import Watcher
 from tests.support.processes import games, wait_until
 from tests.viewer import toy
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from multiagentrl.cli.options import split_agent, split_policy
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.pictures import Grid, Layer
+from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box
-from multiagentrl.launch.settings import Settings
 from multiagentrl.viewer.frame_encoder import FrameEncoder, png
 from multiagentrl.viewer.key_bindings import bind
 from multiagentrl.viewer.panel_set import PanelSet

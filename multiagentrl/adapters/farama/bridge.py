@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.spaces import Dict, Tuple
 
 from multiagentrl.adapters.farama.spaces import actions_in, converter, describe, mask_reader
-from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.errors import UsageError
 from multiagentrl.common.pictures import Picture
-from multiagentrl.common.terms import Actions, AgentId
-from multiagentrl.simulators.base import Simulator
+from multiagentrl.common.spaces import Spaces
+from multiagentrl.common.terms import AgentId
+from multiagentrl.simulators.base import Rules
 
 Space = gymnasium.Space[Any]
 
@@ -24,12 +26,11 @@ def construct(name: str, make: Callable[..., Any], options: Mapping[str, Any]) -
             warnings.filterwarnings("ignore", category=DeprecationWarning)
             return make(**options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
-        raise UsageError(
-            f"cannot make {name}: {inspect.cleandoc(str(error)).partition(chr(10))[0]}"
-        ) from error
+        reason = inspect.cleandoc(str(error)).partition("\n")[0] or type(error).__name__
+        raise UsageError(f"cannot make {name}: {reason}") from error
 
 
-class Bridge(Simulator):
+class Bridge(Rules):
     learn_games = 2000
 
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
@@ -38,36 +39,23 @@ class Bridge(Simulator):
     def set_agents(self, agents: Mapping[AgentId, tuple[str, Space, Space]]) -> None:
         """Takes each agent's team, observation space and action space."""
         self.teams = {agent_id: team for agent_id, (team, _, _) in agents.items()}
-        self._convert = {agent_id: converter(space) for agent_id, (_, _, space) in agents.items()}
-        self._legal_in = {agent_id: mask_reader(space) for agent_id, (_, _, space) in agents.items()}
-        self._team_actions: dict[str, Actions] = {}
-        self._narrower: dict[AgentId, Any] = {}  # agents with only some of their team's actions
-        for team in dict.fromkeys(self.teams.values()):
-            own = {agent_id: agents[agent_id][2] for agent_id in agents if self.teams[agent_id] == team}
-            first, *others = own.values()
-            self._team_actions[team] = actions_in(first)
-            if any(space != first for space in others):
-                lists: dict[AgentId, Any] = {agent_id: actions_in(space) for agent_id, space in own.items()}
-                is_discrete = all(isinstance(actions, list) for actions in lists.values())
-                require(is_discrete, f"the agents of team {team} have different continuous actions")
-                self._team_actions[team] = list(dict.fromkeys(a for one in lists.values() for a in one))
-                self._narrower |= lists
+        self._spaces = {agent_id: (observed, acted) for agent_id, (_, observed, acted) in agents.items()}
+        self.converters = {agent_id: converter(acted) for agent_id, (_, acted) in self._spaces.items()}
+        self.mask_readers = {agent_id: mask_reader(acted) for agent_id, (_, acted) in self._spaces.items()}
+        self.is_nested = any(isinstance(observed, Dict | Tuple) for observed, _ in self._spaces.values())
         has_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
         self.max_game_steps = math.inf if has_limit else self.max_game_steps * len(agents)
-        self.constants = {"state_spaces": {team: describe(space) for team, space, _ in agents.values()}}
 
-    def actions_of(self, team: str) -> Actions:
-        return self._team_actions[team]
+    def spaces_of(self, agent_id: AgentId) -> Spaces:
+        observed, acted = self._spaces[agent_id]
+        return Spaces(describe(observed), actions_in(acted))
 
     def convert(self, actions: Mapping[AgentId, Any]) -> dict[AgentId, Any]:
-        return {agent_id: self._convert[agent_id](action) for agent_id, action in actions.items()}
+        return {agent_id: self.converters[agent_id](action) for agent_id, action in actions.items()}
 
     def legal(self, states: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[AgentId, Any]:
-        found = dict(self._narrower)
-        for agent_id, state in states.items():
-            if (actions := self._legal_in[agent_id](state, infos.get(agent_id))) is not None:
-                found[agent_id] = actions
-        return found
+        found = {own: self.mask_readers[own](state, infos.get(own)) for own, state in states.items()}
+        return {agent_id: actions for agent_id, actions in found.items() if actions is not None}
 
     def prepare_pictures(self) -> None:
         modes = [mode for mode in ("rgb_array", "ansi") if mode in self.env.metadata.get("render_modes", ())]

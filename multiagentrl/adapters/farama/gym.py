@@ -9,15 +9,13 @@ import numpy as np
 from gymnasium import spaces
 
 from multiagentrl.adapters.farama.bridge import Bridge, construct
-from multiagentrl.adapters.farama.gym_pool import GymPool
+from multiagentrl.adapters.farama.gym_games import GymGames, five_values
 from multiagentrl.adapters.farama.gym_vector import GymVector
 from multiagentrl.adapters.farama.spaces import outcome_in, plain
-from multiagentrl.adapters.loop import Loop
-from multiagentrl.adapters.simulator_loop import Pooling
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.loading import import_source
 from multiagentrl.common.terms import AgentId
-from multiagentrl.simulators.base import Game, Rules, Step
+from multiagentrl.simulators.base import Game, Rules, Simulator, Step
 
 TEAM = "agent"
 
@@ -47,35 +45,19 @@ def _is_for_many(env: Any) -> bool:
         return False
     env.reset(seed=0)
     acted.seed(0)
-    return bool(np.shape(env.step(acted.sample())[1]) == (len(acted),))  # only the reward tells
+    return bool(np.shape(five_values(env.step(acted.sample()))[1]) == (len(acted),))  # only the reward tells
 
 
-class GymAgent(Bridge, Pooling):
+class GymAgent(Bridge):
     allow_illegal = True  # an environment has its own rule for a masked or out-of-bounds action
+    tick_source = GymGames
 
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
         super().__init__(env, remake)
         self.set_agents({0: (TEAM, env.observation_space, env.action_space)})
-        self.is_nested = isinstance(env.observation_space, spaces.Dict | spaces.Tuple)
-
-    def new_pool(self, loop: Loop[Any]) -> GymPool:
-        return GymPool(loop, self._convert[0], self._legal_in[0])
-
-    def reset(self, game: Game) -> Step:
-        state, info = self.env.reset(seed=game.seed)
-        states = {0: plain(state)}
-        return Step(states, None, self.legal(states, {0: info}))
-
-    def step(self, actions: Mapping[AgentId, Any]) -> Step:
-        state, reward, terminated, truncated, info = self.env.step(self._convert[0](actions[0]))
-        terminated, truncated = bool(terminated), bool(truncated)
-        if not (info or self.is_nested):
-            return Step({0: state}, {0: reward}, None, terminated, truncated)
-        states, outcomes = {0: plain(state)}, {0: outcome_in(info)}
-        return Step(states, {0: reward}, self.legal(states, {0: info}), terminated, truncated, outcomes)
 
 
-class GymTeam(Bridge):
+class GymTeam(Bridge, Simulator):
     allow_illegal = True
 
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
@@ -90,7 +72,9 @@ class GymTeam(Bridge):
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         converted = self.convert(actions)
-        observed, rewards, terminated, truncated, info = self.env.step(tuple(map(converted.get, self.teams)))
+        observed, rewards, terminated, truncated, info = five_values(
+            self.env.step(tuple(map(converted.get, self.teams)))
+        )
         states = dict(enumerate(map(plain, observed)))
         ended, cut = (flag if type(flag) is bool else bool(np.all(flag)) for flag in (terminated, truncated))
         legal = self.legal(states, self._each_info(info))
@@ -101,6 +85,6 @@ class GymTeam(Bridge):
         masks = info.get("action_mask") if type(info) is dict else None
         if masks is None:
             return {}
-        if len(masks) != len(self.teams) or not np.ndim(masks[0]):
+        if len(masks) != len(self.teams) or np.isscalar(masks[0]):
             raise SimulatorError(f"a team's action_mask must hold one for each agent, not {masks!r:.100}")
         return {number: {"action_mask": mask} for number, mask in enumerate(masks)}

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from multiagentrl.adapters.farama.bridge import construct
-from multiagentrl.adapters.farama.spaces import actions_in
+from multiagentrl.adapters.farama.spaces import actions_in, converter
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
@@ -22,6 +22,7 @@ class GymVector(BatchSimulator):
     allow_illegal = True
     learn_games = 2000
     parallel = 8192
+    _has_abandoned = False
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         make = partial(gymnasium.make_vec, env_id, vectorization_mode="vector_entry_point")
@@ -35,6 +36,7 @@ class GymVector(BatchSimulator):
             "vector=true needs Box observations, Box or Discrete actions, and resets on the next step",
         )
         self.actions = actions_in(self._acted)
+        self._convert = converter(self._acted) if isinstance(self._acted, spaces.Box) else np.asarray
         self._dtype = np.dtype((observed.dtype, observed.shape))
 
     def state_dtype(self, team: str) -> np.dtype[Any]:
@@ -50,7 +52,12 @@ class GymVector(BatchSimulator):
         if not self._is_in_game.any():  # one generator serves all slots, so they are seeded together
             self._states, _ = self._env.reset(seed=int(seeds[0]))
             self._is_waiting = np.zeros_like(self._is_in_game)
-        self._is_in_game[slots] = True
+        else:
+            require(
+                not self._has_abandoned,
+                "vector=true cannot restart one game: --set max_episode_steps=N instead",
+            )
+        self._is_in_game[slots], self._has_abandoned = True, False
 
     def due(self, slots: Array) -> Array:
         return ~self._is_waiting[slots, None]
@@ -60,12 +67,16 @@ class GymVector(BatchSimulator):
 
     def step(self, slots: Array, actions: Array) -> BatchStep:
         chosen: Any = slice(None) if len(slots) == len(self._actions) else slots
-        self._actions[chosen] = actions[:, 0]
-        start = getattr(self._acted, "start", 0)
+        self._actions[chosen] = self._convert(actions[:, 0])
+        start = getattr(self._acted, "start", False)
         self._states, rewards, terminated, truncated, _ = self._env.step(self._actions + start)
         self._is_waiting = terminated | truncated
         self._is_in_game &= ~self._is_waiting
         return BatchStep(rewards[chosen], terminated[chosen], truncated[chosen])
+
+    def abandon(self, slots: Array) -> None:
+        self._is_in_game[slots] = False
+        self._has_abandoned = True
 
     def close(self) -> None:
         self._env.close()

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from multiagentrl.common import limits
+from multiagentrl.common import spaces as ours
 from multiagentrl.common.errors import AgentError, SimulatorError, require
 from multiagentrl.common.terms import Actions, Box, Outcome
 
@@ -139,12 +140,15 @@ def plain(observation: Any) -> Any:
     return tuple(map(plain, observation)) if isinstance(observation, tuple) else observation
 
 
-def describe(space: spaces.Space[Any]) -> Any:
-    """An observation space as plain values in the observation's own structure; None where unknown."""
+def describe(space: spaces.Space[Any]) -> ours.StateSpace:
     if isinstance(space, spaces.Dict):
-        return {"kind": "dict", "parts": {name: describe(part) for name, part in space.items()}}
+        return ours.DictSpace({name: describe(part) for name, part in space.items()})
     if isinstance(space, spaces.Tuple):
-        return {"kind": "tuple", "parts": list(map(describe, space))}
+        return ours.TupleSpace(tuple(map(describe, space)))
     if isinstance(space, spaces.Discrete):
-        return {"kind": "discrete", "start": int(space.start), "count": int(space.n)}
-    return {"kind": "array", "shape": list(space.shape)} if space.shape is not None else None
+        return ours.DiscreteSpace(int(space.n), int(space.start))
+    if isinstance(space, spaces.Text):
+        return ours.TextSpace()
+    if space.shape is None or space.dtype is None:
+        return ours.UnknownSpace()
+    return ours.ArraySpace(tuple(map(int, space.shape)), space.dtype.name)

@@ -14,7 +14,7 @@ from multiagentrl.adapters.farama.spaces import plain
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source
 from multiagentrl.common.terms import AgentId, Outcome
-from multiagentrl.simulators.base import Game, Step
+from multiagentrl.simulators.base import Game, Simulator, Step
 
 _FAMILIES = ("classic", "butterfly", "sisl", "atari")
 
@@ -54,7 +54,7 @@ def _team_of(agent_id: AgentId) -> str:
     return re.sub(r"[\W_]*\d+$", "", str(agent_id)) or "agent"
 
 
-class _Zoo(Bridge):
+class _Zoo(Bridge, Simulator):
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
         super().__init__(env, remake)
         require(hasattr(env, "possible_agents"), "the environment must list its `possible_agents`")

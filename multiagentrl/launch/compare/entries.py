@@ -1,6 +1,5 @@
 """Expands a comparison into experiments: one for each agent, set of conditions and seed."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -10,10 +9,10 @@ from typing import Any
 
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.options import check_options, parse_agent
+from multiagentrl.common.settings import Settings
 from multiagentrl.controller.registry import Registry, unknown_agent
-from multiagentrl.launch.opening import policy_offers, team_names
-from multiagentrl.launch.policies import require_used
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.experiment_file import expand
+from multiagentrl.launch.policies import policy_offers, require_used, team_names
 from multiagentrl.launch.simulators import agent_sources, find
 
 MAX_EXPERIMENTS = 100_000
@@ -41,21 +40,19 @@ class Entry:
 
 def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
     """The ranked team, and the entries. Every name and option is checked, except in a tournament's files."""
-    shared = comparison.settings.expanded(keeps_agents=False)
+    shared = expand(comparison.settings, keeps_agents=False)
     folders = [Path(source) for source in shared.agents_from if Path(source).is_dir()]
     files = [file for folder in folders for file in _entry_files(folder.resolve())]
-    shared = dataclasses.replace(shared, agents_from=[s for s in shared.agents_from if not Path(s).is_dir()])
+    shared = shared.replace(agents_from=[s for s in shared.agents_from if not Path(s).is_dir()])
     registry = Registry(agent_sources(shared))
-    shared = dataclasses.replace(
-        shared,
+    shared = shared.replace(
         agents_from=registry.sources,
-        base=str(shared.base),  # a worker on another operating system cannot unpickle a Path
         policies={team: str(Path(folder).resolve()) for team, folder in shared.policies.items()},
     )
     option_values = _grouped(comparison.options)
     variants, named = [], [team for team, _ in comparison.agents] + [*shared.agents, comparison.team or ""]
     for options in _combinations(option_values):
-        found = find(dataclasses.replace(shared, options=shared.options | options))
+        found = find(shared.replace(options=shared.options | options))
         variants.append((options, found))
         simulator = found.make()
         game, offered = getattr(simulator, "game", ""), policy_offers(shared, simulator, named)
@@ -89,10 +86,8 @@ def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
             chosen = shared.agents | opponents | ({} if text is None else {team: text})
             usable = (offer for offer in offered if offer.team != team or text is not None)
             policies = {offer.team: offer.folder for offer in usable if offer.suits(chosen.get(offer.team))}
-            own = dataclasses.replace(
-                shared, simulator=found.label, options=resolved, agents=chosen, policies=policies
-            )
-            experiments = [dataclasses.replace(own, seed=seed) for seed in seeds]
+            own = shared.replace(simulator=found.label, options=resolved, agents=chosen, policies=policies)
+            experiments = [own.replace(seed=seed) for seed in seeds]
             entries.append(Entry(label, conditions, experiments, file, text in built_in))
             require(
                 len(entries) * len(seeds) <= MAX_EXPERIMENTS, f"the limit is {MAX_EXPERIMENTS:,} experiments"

@@ -13,13 +13,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from multiagentrl import __version__
 from multiagentrl.common.errors import UsageError
 from multiagentrl.launch.compare.entries import Entry
 from multiagentrl.launch.compare.executors import PlayAll
 from multiagentrl.launch.compare.faults import ENTRY, Fault
-from multiagentrl.launch.compare.input_files import InputFiles
 from multiagentrl.launch.compare.job import Job, Plan
+from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming
 from multiagentrl.storage.run_folder import RunFolder, slug
 
@@ -54,7 +56,7 @@ class EntryJobs:
     def change(self, stops_before_learning: bool, **settings: Any) -> None:
         jobs = (
             replace(
-                job, settings=replace(job.settings, **settings), stops_before_learning=stops_before_learning
+                job, settings=job.settings.replace(**settings), stops_before_learning=stops_before_learning
             )
             for job in self.jobs.values()
         )
@@ -151,10 +153,10 @@ def _run_name(label: str, job: Job) -> str:
     """It changes with anything that could change the result, so a folder of this name can be reused."""
     settings = {
         name: sorted(value.items()) if type(value) is dict else value
-        for name, value in vars(job.settings).items()
+        for name, value in asdict(job.settings).items()
     }
     entry = job.entry_file and [job.entry_file, job.team]
-    inputs = [__version__, settings | {"base": None}, entry, job.stops_before_learning]
+    inputs = [__version__, settings, entry, job.stops_before_learning]
     digest = hashlib.sha256(repr(inputs).encode())
     for name, data in job.files.items():
         digest.update(f"{name}:{len(data)}:".encode(errors="replace"))

@@ -1,11 +1,10 @@
 """Whose fault a failed experiment is. Only its own fault makes an entry forfeit."""
 
-import re
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
@@ -28,26 +27,16 @@ class Fault:
         return self.reason if self.culprit == ENTRY else f"{self.culprit} failed: {self.reason}"
 
 
-def fault_of(error: BaseException, team: str, entry_file: str | None, agents: Mapping[str, str]) -> Fault:
-    """`team` is the entry's. `agents` names each team's agent, once the experiment has started."""
+def fault_of(error: BaseException, team: str, entry_file: str | None) -> Fault:
+    """`team` is the entry's."""
     if not isinstance(error, MultiagentError):  # the controller wraps all that agents raise
         return Fault(SIMULATOR, f"it raised {error!r}\n{''.join(traceback.format_exception(error))}")
-    if (failed := _failed_team(error, agents)) is not None:
-        return Fault(_culprit(failed, team), str(error))
+    if error.team is not None:
+        return Fault(_culprit(error.team, team), str(error))
     if isinstance(error, SimulatorError | ProtocolError):
         return Fault(SIMULATOR, str(error))
     is_import_error = isinstance(error, UsageError) and entry_file is not None and entry_file in str(error)
     return Fault(ENTRY if is_import_error else None, str(error))
-
-
-def _failed_team(error: MultiagentError, agents: Mapping[str, str]) -> str | None:
-    """The team whose agent caused `error`, if the error says."""
-    if isinstance(team := getattr(error, "team", None), str):
-        return team
-    if named := re.match(r"\S+ \(team (.+?), in ", str(error)):
-        return named[1]
-    teams = [team for team, agent in agents.items() if str(error).startswith((f"{agent} (", f"{agent}."))]
-    return teams[0] if len(teams) == 1 else None
 
 
 def _culprit(failed_team: str, entry_team: str) -> str:

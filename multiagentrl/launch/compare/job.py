@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.adapters.conduct import Watcher
+from multiagentrl.adapters.driver import Watcher
 from multiagentrl.common.errors import MultiagentError, StoppedError
+from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import Child, answer
 from multiagentrl.launch.compare.faults import ENTRY, Fault, fault_of, sample_time_use
 from multiagentrl.launch.compare.staging import StagedFiles
-from multiagentrl.launch.running import Venue, run_experiment
-from multiagentrl.launch.settings import Settings
+from multiagentrl.launch.experiment_file import sendable
+from multiagentrl.launch.running import Deployment, run_experiment
 
 _POLL_SECONDS = 0.2
 _ENTRY_AGENT = "entry"  # a file's class gets this name, since its own may be an opponent's too
@@ -58,7 +59,7 @@ def play(job: Job, cancelled: threading.Event | None = None) -> JobResult:
     # Nothing says who failed, as when the process died. So see whether it also fails without the entry.
     policies = {team: folder for team, folder in job.settings.policies.items() if team != job.team}
     agents = job.settings.agents | {job.team: "random"}
-    settings = dataclasses.replace(job.settings, agents=agents, policies=policies)
+    settings = job.settings.replace(agents=agents, policies=policies)
     control = _play_in_child(dataclasses.replace(job, settings=settings, entry_file=None), cancelled).fault
     fails_alike = control is not None and control.reason == result.fault.reason
     return JobResult(fault=Fault("the experiment itself" if fails_alike else ENTRY, result.fault.reason))
@@ -68,7 +69,7 @@ def _play_in_child(job: Job, cancelled: threading.Event | None) -> JobResult:
     with tempfile.TemporaryDirectory(prefix="multiagentrl-") as scratch:
         out, staged = Path(scratch, "run").resolve(), StagedFiles(job.files, Path(scratch, "files").resolve())
         task = {
-            "settings": staged.local_settings(job.settings).sendable(),
+            "settings": sendable(staged.local_settings(job.settings)),
             "team": job.team,
             "entry_file": staged.local_path(job.entry_file),
             "out": str(out),
@@ -119,10 +120,8 @@ def _overrun(time_limit: float, seconds_used: dict[str | None, float]) -> Fault:
 class _PlanWatcher(Watcher):
     def __init__(self, stops_before_learning: bool) -> None:
         self._stops_before_learning = stops_before_learning
-        self.agents: dict[str, str] = {}
 
     def on_plan(self, plan: Any) -> None:
-        self.agents = plan.agents
         if self._stops_before_learning and 0 not in (plan.learn_games, plan.learn_steps):
             answer({"plan": vars(Plan(plan.learn_games, plan.learn_steps, plan.parallel, list(plan.agents)))})
             raise StoppedError("only the plan was wanted")
@@ -132,16 +131,14 @@ def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
     settings, team, entry_file = Settings(**task["settings"]), task["team"], task["entry_file"]
     if entry_file is not None:
         sources = [*settings.agents_from, f"{entry_file}::{_ENTRY_AGENT}"]
-        settings = dataclasses.replace(
-            settings, agents=settings.agents | {team: _ENTRY_AGENT}, agents_from=sources
-        )
+        settings = settings.replace(agents=settings.agents | {team: _ENTRY_AGENT}, agents_from=sources)
     if task["has_time_limit"]:
         sample_time_use(team, lambda owner, seconds: answer({"owner": owner, "seconds": seconds}))
     watcher = _PlanWatcher(task["stops_before_learning"])
     try:
-        run_experiment(settings, Venue(in_process=True, out=Path(task["out"])), watcher)
+        run_experiment(settings, Deployment(in_process=True, out=Path(task["out"])), watcher)
     except (Exception, SystemExit) as error:
-        fault = fault_of(error, team, entry_file, watcher.agents)
+        fault = fault_of(error, team, entry_file)
         answer({"culprit": fault.culprit, "reason": fault.reason[:50_000].encode(errors="replace").decode()})
     else:
         answer({})

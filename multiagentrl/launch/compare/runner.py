@@ -12,10 +12,10 @@ from multiagentrl.launch.compare.entries import Comparison, list_entries
 from multiagentrl.launch.compare.executors import dask_cluster, local_processes
 from multiagentrl.launch.compare.experiments import EntryJobs, Experiments
 from multiagentrl.launch.compare.faults import ENTRY
-from multiagentrl.launch.compare.input_files import InputFiles
 from multiagentrl.launch.compare.ranking import Standing, rank
+from multiagentrl.launch.experiment_file import read_settings
 from multiagentrl.launch.hosting import DEFAULT_PARENT, write_report
-from multiagentrl.launch.settings import read_settings
+from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.storage.files import naming, write_whole
 from multiagentrl.storage.run_folder import RunFolder, slug
 from multiagentrl.storage.tables import cell

@@ -1,13 +1,13 @@
 """Puts the user's files on a worker, which may run another operating system, and translates their paths."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Callable
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from multiagentrl.launch.settings import Settings, with_file_moved
+from multiagentrl.common.settings import Settings
+from multiagentrl.launch.simulators import with_file_moved
 
 
 class StagedFiles:
@@ -39,8 +39,7 @@ class StagedFiles:
 
     def local_settings(self, settings: Settings) -> Settings:
         sources = (source.partition("::") for source in settings.agents_from)
-        return dataclasses.replace(
-            settings,
+        return settings.replace(
             simulator=with_file_moved(self.local_path(settings.simulator), self.local_path),
             agents_from=[self.local_path(file) + separator + name for file, separator, name in sources],
             options={name: self.local_path(value) for name, value in settings.options.items()},

@@ -17,12 +17,12 @@ class Kind(IntEnum):
     REPLAY = auto()  # a request that the router has answered already
     REQUEST = auto()
     DROP = auto()  # the session's adapter has vanished
+    UPDATE = auto()  # time has passed
     STOP = auto()  # the controller is stopping
     EXIT = auto()
     # To the router
     REPLY = auto()
     LAST_REPLY = auto()  # the session has ended
-    FINISHED_REPLY = auto()  # the session has ended, and its experiment has finished
     ACTIVITY = auto()  # what `status` shows
     FAILURE = auto()  # why the worker is about to exit
 

@@ -17,7 +17,7 @@ class Opening:
         self.requests: list[bytes] = []  # for the worker to go through again
         self._size = 0
         self.name = ""  # the experiment's, if it has one
-        self.simulator, self.workers = "experiment", 1
+        self.simulator = "experiment"
         self.mentioned: set[str] = set()  # the game and the agents
 
     @property
@@ -25,10 +25,11 @@ class Opening:
         return self._session.stage is Stage.CLOSED
 
     def answer(self, request: bytes, messages: list[Any]) -> list[bytes] | None:
-        """The reply's messages, or None if the request asks for games and so needs a worker."""
+        """The reply's messages, or None if the request needs a worker: for games, or for a policy."""
         kinds = [fields.get("type") if type(fields) is dict else None for fields in messages]
         first_ask = next(
-            (at for at, kind in enumerate(kinds) if type(kind) is str and kind == "NextGames"), None
+            (at for at, kind in enumerate(kinds) if type(kind) is str and kind in ("NextGames", "Policy")),
+            None,
         )
         declarations = messages[:first_ask]
         replies = self._session.encode(self._session.answer(declarations))
@@ -49,8 +50,8 @@ class Opening:
     def _note(self, kind: Any, fields: dict[str, Any]) -> None:
         agents = [fields.get("agent_class")]
         if kind == "Open":
-            self.name, self.workers = str(fields.get("name") or ""), int(fields.get("workers") or 1)
+            self.name = str(fields.get("name") or "")
             self.simulator = str(fields.get("simulator", self.simulator))
             self.mentioned.add(str(fields.get("game")))
-            agents = list(fields.get("agents", {}).values())
+            agents = list((fields.get("agents") or {}).values())
         self.mentioned |= {agent.partition(":")[0] for agent in agents if isinstance(agent, str)}

@@ -21,7 +21,7 @@ from multiagentrl.messages.codec import decode
 log = logging.getLogger("multiagentrl.controller")
 
 SESSION_OVER = ProtocolError("no request can come after the session has ended")
-_LATECOMER_SECONDS = 60.0  # how long a finished experiment waits for the adapters that it expects
+_UPDATE_SECONDS = 60.0  # after its last reply, by when all that it learned has been saved
 
 
 class RoutedPeer(Peer):
@@ -68,11 +68,11 @@ class ExperimentProcess:
         self.successor: ExperimentProcess | None = None  # of the same name; it starts when this has exited
         self.is_exiting = False
         self._keys = itertools.count(1)
-        self._still_expected = opening.workers
         self._activity = b""
         self._failure: MultiagentError | None = None
         self._busy_since: float | None = None  # when it began the request that it is answering
-        self._deadline = math.inf  # for the next step towards its exit
+        self._deadline = math.inf  # for its exit
+        self._update_until = 0.0
         near_end, self._far_channel = socket.socketpair()
         self._lifeline, self._far_lifeline = socket.socketpair()
         self._channel = RouterEnd(near_end, selector, self._on_frame)
@@ -101,8 +101,6 @@ class ExperimentProcess:
         for request in opening.requests:
             self._channel.send(Kind.REPLAY, peer.key, request)
         self.peers[peer.key] = peer
-        self._still_expected -= 1
-        self._deadline = math.inf
 
     def forward(self, peer: RoutedPeer, request: bytes) -> None:
         self._channel.send(Kind.REQUEST, peer.key, request)
@@ -121,25 +119,22 @@ class ExperimentProcess:
                 if kind != Kind.REPLY:
                     self._on_last_reply(peer)
                     peer.end(SESSION_OVER)
-                    self._remove(peer, has_finished=kind == Kind.FINISHED_REPLY)
+                    self._remove(peer)
             has_more = any(other.answered < other.received for other in self.peers.values())
-            self._busy_since = time.monotonic() if has_more else None
+            now = time.monotonic()
+            self._busy_since, self._update_until = now if has_more else None, now + _UPDATE_SECONDS
 
     def drop(self, peer: RoutedPeer) -> None:
         self._channel.send(Kind.DROP, peer.key)
-        self._remove(peer, has_finished=False)
+        self._remove(peer)
 
-    def _remove(self, peer: RoutedPeer, has_finished: bool) -> None:
+    def _remove(self, peer: RoutedPeer) -> None:
         del self.peers[peer.key]
         if not self.peers:
-            if has_finished and self._still_expected > 0 and not self.is_exiting:
-                self._deadline = time.monotonic() + _LATECOMER_SECONDS
-            else:
-                self.ask_to_exit()
+            self.ask_to_exit()
 
     def ask_to_stop(self) -> None:
         """Each of its adapters is told at its next request, and the process exits when all have been."""
-        self._still_expected = 0
         self._channel.send(Kind.STOP)
         if not self.peers:
             self.ask_to_exit()
@@ -163,12 +158,11 @@ class ExperimentProcess:
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
-    def check_deadline(self) -> None:
+    def sweep(self) -> None:
         if time.monotonic() > self._deadline:
-            if self.is_exiting:
-                self.end()
-            else:
-                self.ask_to_exit()
+            self.end()
+        elif self._busy_since is None and time.monotonic() < self._update_until:
+            self._channel.send(Kind.UPDATE)  # so that it saves while its simulator is in a long step
 
     def _on_lifeline(self, events: int) -> None:
         """It has exited, and its remaining adapters are told why."""

@@ -14,8 +14,8 @@ import msgpack
 
 from multiagentrl import __version__
 from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
-from multiagentrl.controller.experiment import Config
-from multiagentrl.controller.experiments import Experiments
+from multiagentrl.controller.config import Config
+from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.controller.peers import RECONNECT_SECONDS, Peers, error_reply
 from multiagentrl.controller.session import Session
 from multiagentrl.launch.child_main import GRACE_SECONDS
@@ -38,7 +38,7 @@ _MAX_UNANSWERED = 4 * MAX_OUTSTANDING  # of one session; it bounds what waits fo
 _DESCRIPTORS = 8192  # one for each adapter and two for each experiment; the usual limit is 1,024
 
 
-class _Openings(Experiments):
+class _Openings(ExperimentManager):
     """What a session needs before it has an experiment."""
 
     def __init__(self, config: Config, describe: Callable[[], list[Any]]) -> None:
@@ -209,7 +209,7 @@ class Router:
         self._start()
         self._drop(self._peers.take_vanished(at_once=self._openings.is_stopping))
         for process in self._processes:
-            process.check_deadline()
+            process.sweep()
 
 
 def _read_address(request: bytes) -> tuple[str, int] | None:

@@ -9,7 +9,7 @@ import traceback
 from typing import Any
 
 from multiagentrl.common.errors import MultiagentError, ProtocolError
-from multiagentrl.controller.experiments import Experiments
+from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.controller.peers import error_reply
 from multiagentrl.controller.session import Session
 from multiagentrl.launch.hosting import controller_config
@@ -17,14 +17,12 @@ from multiagentrl.launch.standalone.channel import Kind, WorkerEnd
 from multiagentrl.messages.codec import Decoder, Encoder
 from multiagentrl.messages.envelope import Sealer, unseal
 from multiagentrl.messages.order import Stage
-from multiagentrl.messages.replies import ResultsMessage
-from multiagentrl.messages.schema import write_message
 
 _ACTIVITY_SECONDS = 0.02  # between reports, while there are requests
 
 
 class _Worker:
-    def __init__(self, channel: WorkerEnd, experiments: Experiments) -> None:
+    def __init__(self, channel: WorkerEnd, experiments: ExperimentManager) -> None:
         self._channel, self._experiments = channel, experiments
         self._decode, self._encoder = Decoder().decode, Encoder()
         self._sessions: dict[int, tuple[str, Sealer, Session]] = {}  # by the router's key
@@ -37,7 +35,6 @@ class _Worker:
             if kind == Kind.REQUEST and key in self._sessions:
                 self._answer(key, payload)
             elif kind == Kind.OPEN:
-                self._experiments.forget_finished()
                 name = payload.decode()
                 self._sessions[key] = name, Sealer(name), Session(self._experiments, self._encoder)
             elif kind == Kind.REPLAY:
@@ -45,6 +42,8 @@ class _Worker:
             elif kind == Kind.DROP and key in self._sessions:
                 self._sessions.pop(key)[2].close()
                 self._report_activity()
+            elif kind == Kind.UPDATE:
+                self._experiments.update()
             elif kind == Kind.STOP:
                 self._experiments.ask_to_stop()
             elif kind == Kind.EXIT:
@@ -52,20 +51,18 @@ class _Worker:
 
     def _answer(self, key: int, request: bytes) -> None:
         name, sealer, session = self._sessions[key]
-        number, replies = session.requests_answered + 1, []
+        number = session.requests_answered + 1
         try:
             messages = unseal(self._decode(request))[2]
         except ProtocolError as error:
             session.close()
             reply = error_reply(name, number, error)
         else:
-            replies = session.answer(messages)
-            reply = sealer.seal(number, session.encode(replies))
+            reply = sealer.seal(number, session.encode(session.answer(messages)))
         kind = Kind.REPLY
         if session.stage is Stage.CLOSED:
             del self._sessions[key]
-            has_finished = any(type(one) is ResultsMessage and one.finished for one in replies)
-            kind = Kind.FINISHED_REPLY if has_finished else Kind.LAST_REPLY
+            kind = Kind.LAST_REPLY
         if len(self._experiments.running) != self._reported_count or time.monotonic() > self._next_report:
             self._report_activity()  # first, so that whoever has the reply sees it in `status`
         self._channel.send(kind, key, reply)
@@ -73,9 +70,7 @@ class _Worker:
     def _report_activity(self) -> None:
         self._next_report = time.monotonic() + _ACTIVITY_SECONDS
         self._reported_count = len(self._experiments.running)
-        self._channel.send(
-            Kind.ACTIVITY, 0, self._encoder.encode(write_message(self._experiments.activity()))
-        )
+        self._channel.send(Kind.ACTIVITY, 0, self._encoder.encode(self._experiments.activity()))
 
     def close(self) -> None:
         while self._sessions:
@@ -88,7 +83,7 @@ def work(connection: socket.socket, config: dict[str, Any]) -> None:
     channel = WorkerEnd(connection)
     with contextlib.ExitStack() as stack:
         try:
-            experiments = Experiments(controller_config(**config))
+            experiments = ExperimentManager(controller_config(**config))
             signal.signal(signal.SIGTERM, lambda *_: experiments.ask_to_stop())
             stack.enter_context(contextlib.closing(_Worker(channel, experiments))).run()
         except BaseException as error:  # a session passes on what is no Exception, such as CancelledError

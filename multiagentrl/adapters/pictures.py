@@ -10,14 +10,14 @@ from multiagentrl.common.pictures import Grid, Picture
 from multiagentrl.messages.requests import PictureMessage
 
 
-class Camera:
+class PictureSender:
     def __init__(self, client: Client, live: bool) -> None:
         self._client, self.is_live = client, live
         self.watched = 0  # games below this number
         self._frames: Counter[int] = Counter()
         self._bytes: Counter[int] = Counter()
 
-    def shoot(self, game: int, draw: Callable[[], Picture | None], final: bool = False) -> None:
+    def send(self, game: int, draw: Callable[[], Picture | None], final: bool = False) -> None:
         """Drawing costs time, so it stops where the replay is full anyway."""
         is_full = self._frames[game] >= limits.REPLAY_FRAMES or self._bytes[game] >= limits.REPLAY_BYTES
         if self.is_live or final or not is_full:

@@ -1,6 +1,10 @@
-"""Finds the user's files that an experiment reads. They are sent to workers, and a change means a replay."""
+"""Finds the user's files that an experiment reads.
+
+They are sent to workers, and a change in them is noticed.
+"""
 
 import ast
+import hashlib
 import os
 import sys
 import warnings
@@ -9,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.launch.settings import Settings, own_source
-from multiagentrl.launch.simulators import adapter_file
+from multiagentrl.common.settings import Settings
+from multiagentrl.launch.simulators import adapter_file, own_source
 from multiagentrl.storage.run_folder import RunFolder
 
 MAX_BYTES = 512 * 2**20
@@ -47,6 +51,29 @@ class InputFiles:
         except OSError as error:
             raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
         return {str(path): self._contents[path] for path in sorted(sizes)}
+
+
+def digests(settings: Settings) -> dict[str, str]:
+    """A hash of each of the simulator's Python files and of each file in an option, by short names."""
+    found: dict[str, Path] = {}
+    if isinstance(settings.simulator, str):
+        code = [file for file in _simulator_files(settings.simulator) if file.suffix == ".py"]
+        top = os.path.commonpath([file.parent for file in code]) if code else ""
+        found = {file.relative_to(top).as_posix(): file for file in code}
+    paths = ((name, Path(value)) for name, value in settings.options.items() if _is_path(value))
+    found |= {f"the file of option {name}": path for name, path in paths if path.is_file()}
+    return {name: _digest(file) for name, file in found.items() if file.stat().st_size <= MAX_BYTES}
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _simulator_files(simulator: str) -> Iterable[Path]:
+    """The user's own code for a simulator: its file, and what that imports from beside it."""
+    if (file := adapter_file(simulator)) is None and Path(source := own_source(simulator)).is_file():
+        file = Path(source)
+    return _with_imports(file) if file and file.is_file() else ()
 
 
 def _named_in(settings: Settings) -> Iterator[Path]:

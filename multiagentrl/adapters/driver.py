@@ -4,7 +4,9 @@ import contextlib
 import csv
 import logging
 import time
+import traceback
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,19 +17,25 @@ from multiagentrl.adapters.client import Client, Link
 from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, require, unknown
 from multiagentrl.common.terms import Array
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
-from multiagentrl.messages.requests import FinishExperimentMessage, NextGamesMessage, OpenMessage
-from multiagentrl.storage.tables import cell
+from multiagentrl.messages.requests import (
+    FinishExperimentMessage,
+    NextGamesMessage,
+    OpenMessage,
+    PolicyMessage,
+)
+from multiagentrl.storage.tables import as_text
 
 log = logging.getLogger("multiagentrl")
 
 _WAIT_FOR_OTHERS_SECONDS = 0.005
+_POLICY_PIECE_BYTES = 2**25
 
 
 class Watcher:
     """Told how an experiment is going. Override what matters."""
 
     wants_frames = False  # of every test game, as it is played
-    wants_to_stop = False  # set it, and the experiment is saved once the games in hand have finished
+    wants_to_stop = False  # set it, and the experiment is saved once the games that were dealt have finished
 
     def on_plan(self, plan: PlanMessage) -> None:
         pass
@@ -68,20 +76,23 @@ class Result:
         require(phase in self.summary, unknown("phase", phase, self.summary))
         teams = [name for totals in self.summary.values() for name in totals["teams"]]
         require(team in teams, unknown("team", team, set(teams)))
-        [written] = next(csv.reader([cell(team)]))
+        written = as_text(team)
         with (self.folder / "games.csv").open(encoding="utf-8", newline="") as file:
             rows = [row for row in csv.DictReader(file) if (row["phase"], row["team"]) == (phase, written)]
         _, games = np.unique([int(row["game"]) for row in rows], return_inverse=True)
         return np.bincount(games, [float(row["return"] or "nan") for row in rows]) / np.bincount(games)
 
 
-def conduct(adapter: Adapter, link: Link, settings: OpenMessage, watcher: Watcher) -> Result:
+def drive(
+    adapter: Adapter, link: Link, settings: OpenMessage, policies: Mapping[str, Path], watcher: Watcher
+) -> Result:
+    """`policies` has the file that each team starts from."""
     client = Client(link, watcher.on_frame)
     try:
-        client.queue(settings)
+        client.queue(settings.fields())
+        _send_policies(client, policies)
         adapter.declare(client, settings, watcher)
-        client.queue(NextGamesMessage())
-        plan, deal = client.exchange()
+        plan, deal = client.exchange(NextGamesMessage())
         watcher.on_plan(plan)
         last_played = time.monotonic()
         while deal.phase is not None:
@@ -97,19 +108,29 @@ def conduct(adapter: Adapter, link: Link, settings: OpenMessage, watcher: Watche
             if watcher.wants_to_stop:
                 break
             client.awaited, client.has_enough = "the next games", False
-            client.queue(NextGamesMessage())
-            [deal] = client.exchange()
+            [deal] = client.exchange(NextGamesMessage())
         adapter.finish()
         client.awaited = "the results"
-        client.queue(FinishExperimentMessage())
-        [results] = client.exchange()
+        [results] = client.exchange(FinishExperimentMessage())
     except BaseException as error:
         if not isinstance(error, LinkError):
             with contextlib.suppress(Exception):  # the first error is the one to report
-                client.leave()
+                client.leave(None if isinstance(error, KeyboardInterrupt) else _reason(error))
         raise
     if not results.finished:
         raise StoppedError(f"the experiment was stopped, and is saved in {plan.folder}")
     for notice in results.notices:
         log.warning("%s", notice)
     return Result(Path(plan.folder), plan.agents, results.summary)
+
+
+def _send_policies(client: Client, policies: Mapping[str, Path]) -> None:
+    for team, path in policies.items():
+        with path.open("rb") as file:
+            while piece := file.read(_POLICY_PIECE_BYTES):
+                client.exchange(PolicyMessage(team, piece))
+
+
+def _reason(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error, limit=-3 * (not isinstance(error, MultiagentError))))
+    return text.strip()[-10_000:].encode(errors="replace").decode()

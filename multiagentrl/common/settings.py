@@ -1,0 +1,99 @@
+"""What a user can ask for. The command's options, the API, the TOML file and `Open` all follow from it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, get_type_hints
+
+from msgspec import Struct, structs
+
+from multiagentrl.common import limits
+from multiagentrl.common.errors import require
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Describes one field of `Settings`."""
+
+    flag: str
+    metavar: str
+    help: str
+    bounds: tuple[int, int] | None = None
+    decides_results: bool = False  # if so, it must agree to resume or share an experiment
+    is_recorded: bool = True  # in experiment.toml
+
+
+def _count(flag: str, text: str, least: int = 0, most: int = limits.GAMES, **more: bool) -> Setting:
+    return Setting(flag, "N", text, (least, most), **more)
+
+
+class Settings(Struct, frozen=True):
+    """None leaves a choice to the experiment's file, the simulator or the controller.
+
+    `agents` and `policies` are by team, and the team "" stands for every team that can use the value.
+    """
+
+    simulator: Any = "experiment"  # a name, folder or TOML file; from a script also a class or an experiment
+    options: Annotated[dict[str, Any], Setting("--set", "key=value", "A simulator option.")] = {}
+    agents: Annotated[
+        dict[str, str], Setting("--agent", "[TEAM=]NAME[:key=value,...]", "Who plays a team.")
+    ] = {}
+    agents_from: Annotated[list[str], Setting("--agents-from", "FILE_OR_MODULE", "More agent classes.")] = []
+    policies: Annotated[
+        dict[str, str], Setting("--policy", "[TEAM=]RUN_FOLDER", "Start from a saved policy.")
+    ] = {}
+    frozen: Annotated[
+        list[str],
+        Setting("--freeze", "TEAM", "A team that plays without learning or exploring.", decides_results=True),
+    ] = []
+    learn_games: Annotated[
+        int | None, _count("--learn-games", "Games to learn from.", decides_results=True)
+    ] = None
+    learn_steps: Annotated[
+        int | None, _count("--learn-steps", "Stop learning after N actions.", 0, 2**60, decides_results=True)
+    ] = None
+    test_games: Annotated[int | None, _count("--test-games", "Games to score.", decides_results=True)] = None
+    test_game_steps: Annotated[
+        int | None, _count("--test-game-steps", "End each test game after N steps of the simulator.", 1)
+    ] = None
+    seed: Annotated[
+        int | None,
+        _count(
+            "--seed", "Decides every world and draw. Default: 0.", -(2**63), 2**63 - 1, decides_results=True
+        ),
+    ] = None
+    parallel: Annotated[
+        int | None, _count("--parallel", "Games in flight.", 1, limits.GAMES_IN_FLIGHT, decides_results=True)
+    ] = None
+    workers: Annotated[
+        int | None, _count("--workers", "Adapter processes, for a slow simulator.", 1, limits.ADAPTERS)
+    ] = None
+    record: Annotated[int | None, _count("--record", "Test games to keep replays of. Default: 3.")] = None
+    name: Annotated[
+        str | None,
+        Setting("--name", "NAME", "The run folder's name. An unfinished one goes on.", is_recorded=False),
+    ] = None
+    share: Annotated[
+        bool, Setting("--share", "", "Feed the named experiment with other adapters.", is_recorded=False)
+    ] = False
+    exact: Annotated[
+        bool,
+        Setting(
+            "--exact", "", "Go back to the last block's end, for an unbroken run's result.", is_recorded=False
+        ),
+    ] = False
+
+    def replace(self, **changes: Any) -> Self:
+        return structs.replace(self, **changes)
+
+    def check_bounds(self) -> None:
+        for name, setting in SETTINGS.items():
+            if setting.bounds is not None and (value := getattr(self, name)) is not None:
+                least, most = setting.bounds
+                require(least <= value <= most, f"{name} must be {least} to {most:,}, not {value}")
+
+
+SETTINGS: dict[str, Setting] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Settings, include_extras=True).items()
+    if name != "simulator"
+}
+DEFAULTS = {"test_games": 100, "seed": 0, "record": 3, "workers": 1}  # where nobody has chosen

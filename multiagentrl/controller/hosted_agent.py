@@ -1,0 +1,161 @@
+"""The agent that plays one group: makes it, takes snapshots of it, and says when a fault is its own."""
+
+import reprlib
+import traceback
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from multiagentrl.agents.base import GroupInfo
+from multiagentrl.agents.batch import BatchAgent
+from multiagentrl.agents.ordinary import OrdinaryAgents
+from multiagentrl.common import seeds
+from multiagentrl.common.errors import AgentError, MultiagentError, require
+from multiagentrl.common.hashing import hashable
+from multiagentrl.common.terms import AgentId, Array, Box, Phase
+from multiagentrl.controller.actions import ActionColumns, ActionStore, ActionTable, ActionValues
+from multiagentrl.controller.declarations import Group
+from multiagentrl.controller.plan import AgentChoice, TeamPlan
+from multiagentrl.storage.policies import GroupPolicy, SavedPolicy
+
+
+class HostedAgent:
+    def __init__(
+        self,
+        group: Group,
+        plan: TeamPlan,
+        everyone: Sequence[AgentId],
+        games: Array,
+        seed: int,
+        saved: SavedPolicy | None,
+    ) -> None:
+        """`games` is the number of the game in each slot. `saved` is what `restore` will be called for."""
+        self.group, self.plan = group, plan
+        self._saved = None if saved is None else _part_for(group, saved)
+        self.is_ordinary = not plan.distinct[0].is_batch
+        table = self._action_table()
+        store = ActionValues if self.is_ordinary else ActionColumns
+        self.actions: ActionStore = store(group, table, len(games) * len(group.agent_ids))
+        constants = group.facts.get("constants", {})
+        for constant in constants.values():
+            if isinstance(constant, np.ndarray):
+                constant.flags.writeable = False
+        space = group.actions if isinstance(group.actions, Box) else table.values
+        self._info = GroupInfo(
+            tuple(plan.choices), group.state_space, space, MappingProxyType(constants), seed
+        )
+        self._attributes = {
+            "team": group.team,
+            "enemy_ids": tuple(agent_id for agent_id in everyone if agent_id not in plan.choices),
+            "group_info": self._info,
+            "map_width": group.facts.get("map_width"),
+            "map_height": group.facts.get("map_height"),
+        }
+        self.agent: BatchAgent
+        if self.is_ordinary:
+            instances = [
+                self._make(plan.choices[own], agent_id=own) for _ in games for own in group.agent_ids
+            ]
+            self.agent = OrdinaryAgents(instances, games)
+        else:
+            self.agent = self._make(plan.distinct[0])
+        rng = seeds.generator(seed, group.team)
+        vars(self.agent).update(
+            self._attributes, agent_ids=tuple(group.agent_ids), slot_count=len(games), rng=rng
+        )
+        self.call("prepare", self.agent.prepare)
+
+    def _action_table(self) -> ActionTable:
+        """A policy's numbers refer to the actions that it was learned with."""
+        declared, learned = self.group.actions, self._saved.actions if self._saved else []
+        if isinstance(declared, Box):
+            return ActionTable(None)
+        if declared is None or not learned:
+            return ActionTable(declared)
+        table = ActionTable(learned)
+        # In format 1 a whole team shared one list, of which each agent had some.
+        is_from_a_wider_team = (
+            self._saved and not self._saved.agent_ids and len(self.plan.choices) > len(self.group.agent_ids)
+        )
+        require(
+            None not in map(table.find, declared)
+            if is_from_a_wider_team
+            else hashable(learned) == hashable(declared),
+            f"the policy for {self.group.team} was learned with the actions {reprlib.repr(learned)}, "
+            f"not {reprlib.repr(declared)}",
+        )
+        return table
+
+    def _make(self, choice: AgentChoice, **own: Any) -> Any:
+        agent = self.call("its constructor", choice.agent_class, **choice.options)
+        vars(agent).update(self._attributes, **own)
+        vars(agent).pop("ally_ids", None)  # a placeholder from its constructor
+        return agent
+
+    @property
+    def phase(self) -> Phase:
+        return self._info.phase
+
+    def start_block(self, phase: Phase, first_game: int) -> None:
+        self._info.phase = phase
+        self.agent.rng = seeds.generator(self._info.seed, phase, first_game, self.group.team)
+
+    def set_progress(self, progress: float) -> None:
+        self._info.progress = progress
+
+    def snapshot(self, for_resuming: bool) -> GroupPolicy:
+        method = self.agent.get_checkpoint if for_resuming else self.agent.get_policy
+        policy = self.call(method.__name__, method)
+        return GroupPolicy(self.actions.table.values, policy, self.group.agent_ids, self.group.facts)
+
+    def restore(self, for_resuming: bool) -> None:
+        saved, self._saved = self._saved, None
+        if saved is not None and self.group.actions is None:
+            self.actions.places(saved.actions)
+        if saved is not None and saved.policy is not None:
+            method = self.agent.set_checkpoint if for_resuming else self.agent.set_policy
+            self.call(method.__name__, method, saved.policy)
+
+    def call(self, what: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except BaseException as error:
+            self.blame(error, f"team {self.group.team}, in {what}")
+
+    def blame(self, error: BaseException, place: str) -> NoReturn:
+        """Raise whatever the agent raised, even `SystemExit`, as an error that the adapter can be sent."""
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        if isinstance(error, MultiagentError):
+            blamed = type(error)(f"{self.plan.label} ({place}): {error}")
+        else:
+            frames = error.__traceback__
+            while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+                frames = frames.tb_next
+            trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+            blamed = AgentError(f"{self.plan.label} ({place}) raised {error!r:.300}\n{trace}")
+        blamed.team = self.group.team
+        raise blamed from error
+
+
+_OWN_MODULES = ("multiagentrl.controller.", OrdinaryAgents.__module__)
+
+
+def _part_for(group: Group, saved: SavedPolicy) -> GroupPolicy:
+    """The part that was learned with the same spaces, and of several such the one with the same agents."""
+
+    def likeness(part: GroupPolicy) -> tuple[bool, bool]:
+        facts = ("actions", "state_space")
+        is_alike = all(
+            hashable(part.declaration.get(fact)) == hashable(group.facts.get(fact)) for fact in facts
+        )
+        return is_alike, not set(part.agent_ids).isdisjoint(group.agent_ids)
+
+    best = max(saved.groups, key=likeness)
+    require(
+        len(saved.groups) == 1 or any(likeness(best)),
+        f"the policy for {group.team} has no part for the states and actions of agent {group.agent_ids[0]!r}",
+    )
+    return best

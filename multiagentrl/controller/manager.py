@@ -1,0 +1,145 @@
+"""The experiments that a controller is running: which one an adapter joins, and in which folder."""
+
+import contextlib
+import hmac
+import logging
+import re
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import Any
+
+from multiagentrl import __version__
+from multiagentrl.common.errors import MultiagentError, StoppedError, require
+from multiagentrl.controller.assignment import Assignment
+from multiagentrl.controller.config import Config
+from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.experiment import Experiment
+from multiagentrl.controller.identity import changed_files, check_same, digest, identify
+from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.resuming import Resumption
+from multiagentrl.messages.replies import ActivityMessage, PlanMessage, ResultsMessage
+from multiagentrl.messages.requests import OpenMessage
+from multiagentrl.storage.run_folder import RunFolder, new_folder, numbered
+
+log = logging.getLogger("multiagentrl.controller")
+
+_SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+Finished = tuple[PlanMessage, ResultsMessage]  # for a worker that has come too late
+
+
+class ExperimentManager:
+    def __init__(
+        self, config: Config, free_if_deserted: Callable[[Experiment], None] = lambda _: None
+    ) -> None:
+        self._config, self._free_if_deserted = config, free_if_deserted
+        self.running: list[Experiment] = []
+        self.is_stopping = False
+
+    def admit(self, settings: OpenMessage) -> Declarations:
+        if self.is_stopping:
+            raise StoppedError("the controller is shutting down")
+        is_own = not self._config.token or hmac.compare_digest(
+            settings.token.encode(), self._config.token.encode()
+        )
+        require(is_own, "this controller is private to the run that started it")
+        require(type(settings.simulator) is str, "Open.simulator must be a string")
+        require(
+            settings.name is None or _SAFE_NAME.fullmatch(settings.name),
+            f"an experiment's name is up to 64 letters, digits, '_', '-' and '.', not {settings.name!r:.100}",
+        )
+        require(settings.name or not settings.share, "a shared experiment needs a name")
+        require(settings.max_parallel is None or settings.max_parallel > 0, "max_parallel must be at least 1")
+        return Declarations(settings)
+
+    def join(self, declared: Declarations) -> Experiment | Finished:
+        if (experiment := self._named(declared.settings.name)) is not None:
+            self._free_if_deserted(experiment)  # this adapter may be a dead one, started again
+        if (experiment := self._named(declared.settings.name)) is None:
+            return self._start(declared)
+        settings, what = declared.settings, f"the running experiment {declared.settings.name}"
+        require(
+            settings.share and experiment.settings.share,
+            f"{what} has an adapter already. To feed it from several, start each with --share",
+        )
+        plan = Plan(declared, self._config.registry, experiment.plan.greedy)
+        plan.check_sharable()
+        identity = identify(declared, plan)
+        check_same(experiment.identity, identity, what, experiment.identity | identity)
+        files = changed_files(experiment.settings.digests, settings.digests)
+        require(not files, f"{what} has another version of the simulator: {files} differs")
+        log.info("%s: an adapter joined", experiment.folder.path)
+        return experiment
+
+    def _named(self, name: str | None) -> Experiment | None:
+        open_ones = (one for one in self.running if one.failure is None and not one.is_finished)
+        return next((one for one in open_ones if name and one.settings.name == name), None)
+
+    def _start(self, declared: Declarations) -> Experiment | Finished:
+        config, settings, folder = self._config, declared.settings, None
+        for folder in self._candidate_folders(settings.name):
+            if settings.share and folder.summary.exists() and (finished := self._finished(declared, folder)):
+                return finished
+            if folder.is_unused or folder.is_unfinished:
+                break
+        is_resumed = folder is not None and (config.resume if config.single_run else folder.is_unfinished)
+        if folder is not None and not is_resumed:
+            hint = f"; `multiagentrl resume {folder.path}` goes on with it" if folder.is_unfinished else ""
+            require(
+                folder.is_unused,
+                f"{folder.path} holds an earlier run or other files, and is never overwritten{hint}",
+            )
+        resumption = Resumption.read(folder, settings.exact) if folder and is_resumed else None
+        plan = Plan(declared, config.registry, resumption.greedy_teams if resumption else ())
+        experiment = Experiment(declared, plan, config, resumption)
+        experiment.begin(folder or RunFolder(new_folder(config.out, settings.simulator)), resumption)
+        self.running.append(experiment)
+        return experiment
+
+    def _candidate_folders(self, name: str | None) -> Iterable[RunFolder]:
+        if self._config.single_run:
+            return [RunFolder(self._config.out)]
+        return (RunFolder(numbered(self._config.out / name, number)) for number in count(1)) if name else ()
+
+    def _finished(self, declared: Declarations, folder: RunFolder) -> Finished | None:
+        plan = Plan(declared, self._config.registry)
+        if folder.read_status().digest != digest(identify(declared, plan), plan.settings.name):
+            return None
+        notice = (
+            f"The experiment {plan.settings.name} has finished already. To play it again, give another name."
+        )
+        return plan.describe(str(folder.path), [notice]), ResultsMessage(True, folder.read_summary(), [])
+
+    def leave(self, experiment: Experiment, assignment: Assignment, failure: str | None) -> None:
+        try:
+            experiment.remove_adapter(assignment, failure)
+        finally:
+            if not experiment.assignments:
+                self.running.remove(experiment)
+
+    def update(self) -> None:
+        """Lets experiments write what is due while their simulators are busy."""
+        for experiment in self.running:
+            with contextlib.suppress(MultiagentError):  # its adapters are told at their next request
+                experiment.update()
+
+    def ask_to_stop(self) -> None:
+        self.is_stopping = True
+        for experiment in self.running:
+            experiment.ask_to_stop()
+
+    def activity(self) -> ActivityMessage:
+        require(not self._config.token, "this controller is private to the run that started it")
+        return ActivityMessage(__version__, [_describe(experiment) for experiment in self.running])
+
+
+def _describe(experiment: Experiment) -> dict[str, Any]:
+    schedule = experiment.schedule
+    return {
+        "folder": str(experiment.folder.path),
+        "simulator": experiment.settings.simulator,
+        "phase": schedule.stretch.phase.value,
+        "progress": 1.0 if experiment.is_finished else schedule.progress,
+        "games": schedule.first + schedule.finished,
+        "steps": schedule.steps,
+        "adapters": len(experiment.assignments),
+    }

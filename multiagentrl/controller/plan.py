@@ -1,0 +1,186 @@
+"""Decides who plays each team, how many games there are, and how many run side by side."""
+
+import inspect
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from multiagentrl.agents.base import Agent, BaseControllerAgent
+from multiagentrl.agents.batch import BatchAgent
+from multiagentrl.common import limits
+from multiagentrl.common.errors import require, unknown
+from multiagentrl.common.options import check_options, defaults, format_agent, parse_agent
+from multiagentrl.common.terms import AgentId
+from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.registry import Registry, unknown_agent
+from multiagentrl.messages.replies import PlanMessage
+from multiagentrl.storage.policies import SavedPolicy
+
+_USUAL_SEATS = 16_384
+_USUAL_INSTANCES = 64  # of an ordinary agent, whose constructor may be costly
+_LEAST_GAMES_PER_SLOT = 16  # games played side by side cannot learn from each other's endings
+_LEAST_STEPS_PER_SEAT = 2000  # the same under a budget of steps, before any game's length is known
+
+
+@dataclass(frozen=True)
+class AgentChoice:
+    """An agent class with its options."""
+
+    name: str
+    agent_class: type[Agent]
+    options: dict[str, Any]
+
+    @property
+    def is_batch(self) -> bool:
+        return issubclass(self.agent_class, BatchAgent)
+
+    @property
+    def all_options(self) -> dict[str, Any]:
+        return defaults(self.agent_class) | self.options
+
+    @property
+    def saves(self) -> bool:
+        return self._overrides("get_policy", "get_checkpoint")
+
+    @property
+    def shows_learning(self) -> bool:
+        return self.agent_class.learns and (self.saves or self._overrides("learn", "observe"))
+
+    def _overrides(self, *methods: str) -> bool:
+        base = BatchAgent if self.is_batch else BaseControllerAgent
+        return any(getattr(self.agent_class, name, None) is not getattr(base, name, None) for name in methods)
+
+
+@dataclass(frozen=True)
+class TeamPlan:
+    name: str
+    choices: dict[AgentId, AgentChoice]
+    distinct: list[AgentChoice]  # more than one only if the adapter named ordinary agents of several classes
+    policy: SavedPolicy | None  # to start from
+    learns: bool
+
+    @property
+    def label(self) -> str:
+        return "+".join(dict.fromkeys(choice.name for choice in self.distinct))
+
+    @property
+    def text(self) -> str:
+        """As NAME[:options]."""
+        return format_agent(self.label, self.distinct[0].all_options if len(self.distinct) == 1 else {})
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self.learns and any(choice.shows_learning and not choice.saves for choice in self.distinct)
+
+
+class Plan:
+    def __init__(self, declared: Declarations, registry: Registry, greedy: Collection[str] = ()) -> None:
+        """The `greedy` teams go on from a checkpoint of format 1, which tested the likeliest action."""
+        self._declared, self._registry, settings = declared, registry, declared.settings
+        self.greedy = greedy
+        self._check_names()
+        teams = [self._plan_team(name, name in greedy) for name in declared.teams]
+        choices = [choice for team in teams for choice in team.distinct]
+        learn_games = settings.learn_games
+        if learn_games is None and settings.learn_steps is None:
+            caps = filter(None, (choice.agent_class.learn_games for choice in choices))
+            has_learner = any(c.shows_learning for team in teams if team.learns for c in team.distinct)
+            learn_games = min([settings.suggested_learn_games, *caps]) if has_learner else 0
+        has_learn_phase = learn_games != 0 and settings.learn_steps != 0
+        self.teams = {team.name: replace(team, learns=team.learns and has_learn_phase) for team in teams}
+        self._why_not_shared = ""
+        self.parallel = self._choose_parallel(learn_games)
+        self.settings: Any = settings.replace(learn_games=learn_games, parallel=self.parallel)
+        self.settings.check_bounds()
+        if settings.expects_others:
+            self.check_sharable()
+
+    def describe(self, folder: str, notices: list[str]) -> PlanMessage:
+        settings, agents = self.settings, {name: team.label for name, team in self.teams.items()}
+        counts = (settings.learn_games, settings.learn_steps, settings.test_games, self.parallel)
+        return PlanMessage(folder, agents, *counts, notices)
+
+    def check_sharable(self) -> None:
+        require(not self._why_not_shared, f"the experiment cannot be shared: {self._why_not_shared}")
+
+    def _check_names(self) -> None:
+        settings, teams = self._declared.settings, self._declared.teams
+        require(teams, "the experiment has no agents: declare each with StartExperiment")
+        for team in (*settings.agents.keys() - {""}, *settings.frozen, *self._declared.policy_files):
+            require(team in teams, "" if team in teams else unknown("team", team, teams))
+        require(all(parse_agent(text)[0] for text in settings.agents.values()), "an agent's name is empty")
+        if "" in settings.agents:
+            name, _ = parse_agent(settings.agents[""])
+            known = {known for team in teams for known in self._registry.choices(settings.game, team)}
+            require(name in known, unknown_agent(name, known))
+
+    def _plan_team(self, team: str, is_greedy: bool) -> TeamPlan:
+        settings, policy = self._declared.settings, None
+        source = f"the policy for {team} in {settings.policies.get(team, 'Open')}"
+        asked, for_all = settings.agents.get(team), settings.agents.get("")
+        if not asked and for_all and parse_agent(for_all)[0] in self._registry.choices(settings.game, team):
+            asked = for_all
+        if team in self._declared.policy_files:
+            policy = SavedPolicy.read(self._declared.policy_files[team], source)
+            asked = asked or (None if "+" in parse_agent(policy.agent)[0] else policy.agent)
+            only_plays = team in settings.frozen or 0 in (settings.learn_games, settings.learn_steps)
+            is_greedy |= policy.was_tested_greedily and only_plays
+        texts = {
+            agent_id: asked or message.agent_class or self._registry.fallback
+            for agent_id, message in self._declared.teams[team].items()
+        }
+        chosen = {text: self._choose(team, text, policy, is_greedy) for text in dict.fromkeys(texts.values())}
+        distinct = list(chosen.values())
+        learns = team not in settings.frozen and any(choice.agent_class.learns for choice in distinct)
+        plan = TeamPlan(
+            team, {agent: chosen[text] for agent, text in texts.items()}, distinct, policy, learns
+        )
+        require(
+            len(distinct) == 1 or not any(choice.is_batch for choice in distinct),
+            f"team {team} mixes {plan.label}, but a BatchAgent plays a whole team: use separate teams",
+        )
+        owner = plan.label if policy is None else parse_agent(policy.agent)[0]
+        require(owner == plan.label, f"{source} was learned by {owner}, so {plan.label} cannot use it")
+        return plan
+
+    def _choose(self, team: str, text: str, policy: SavedPolicy | None, is_greedy: bool) -> AgentChoice:
+        name, options = parse_agent(text)
+        agent_class = self._registry.find(self._declared.settings.game, team, name)
+        require(not inspect.isabstract(agent_class), f"agent {name} has no `act` method")
+        if policy is not None and (saved := parse_agent(policy.agent))[0] == name:
+            options = saved[1] | options  # such as the size of a network
+        if is_greedy and defaults(agent_class).get("deterministic") is False:
+            options = {"deterministic": True} | options
+        return AgentChoice(name, agent_class, check_options(f"agent {name}", agent_class, options))
+
+    def _choose_parallel(self, learn_games: int | None) -> int:
+        settings, agent_count = self._declared.settings, len(self._declared.agent_ids)
+        games = max(1, limits.GAMES if learn_games is None else learn_games, settings.test_games or 0)
+        suggested = max(settings.suggested_parallel, _USUAL_INSTANCES * settings.expects_others)
+        usual = [suggested, _USUAL_SEATS // agent_count]
+        hard_limits = {f"the limit is {limits.SEATS:,} agents in flight": limits.SEATS // agent_count}
+        if settings.max_parallel is not None and not settings.expects_others:
+            hard_limits[f"the simulator plays at most {settings.max_parallel} at once"] = (
+                settings.max_parallel
+            )
+        for team in self.teams.values():
+            for choice in team.distinct:
+                usual += [
+                    choice.agent_class.parallel or games,
+                    games if choice.is_batch else _USUAL_INSTANCES,
+                ]
+                if team.learns and not choice.is_batch and choice.agent_class.learns:
+                    self._why_not_shared = (
+                        f"{choice.name} learns, so its one instance plays one game at a time "
+                        "(make it a BatchAgent, or say `learns = False` if it does not learn)"
+                    )
+                    hard_limits[self._why_not_shared] = 1
+            if team.learns and learn_games is not None:
+                usual.append(learn_games // _LEAST_GAMES_PER_SLOT)
+            if team.learns and settings.learn_steps is not None:
+                usual.append(settings.learn_steps // (agent_count * _LEAST_STEPS_PER_SEAT))
+        if settings.parallel is None:
+            return min(max(min(usual), settings.workers or 1), games, *hard_limits.values())
+        for reason, most in hard_limits.items():
+            require(settings.parallel <= most, f"cannot play {settings.parallel} games in parallel: {reason}")
+        return min(settings.parallel, games)

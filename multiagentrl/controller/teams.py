@@ -1,0 +1,140 @@
+"""All of an experiment's agents, the slots in which they play, and how far their learning has come."""
+
+import numpy as np
+
+from multiagentrl.common import limits
+from multiagentrl.common.errors import ProtocolError, unknown
+from multiagentrl.common.terms import AgentId, Array, Phase
+from multiagentrl.controller.columns import all_below, all_set
+from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.hosted_agent import HostedAgent
+from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.resuming import Resumption
+from multiagentrl.controller.schedule import Stretch
+from multiagentrl.controller.transitions import TransitionBuilder
+from multiagentrl.storage.policies import Experience, SavedPolicy
+
+
+class Teams:
+    def __init__(self, declared: Declarations, plan: Plan, resumption: Resumption | None) -> None:
+        self._plan, self._games = plan, np.zeros(plan.parallel, np.intp)  # the game in each slot
+        self._free_slots = list(reversed(range(plan.parallel)))
+        is_resumed = resumption is not None and resumption.has_progress
+        is_checkpoint = resumption is not None and is_resumed and not resumption.is_finished
+        saved = (
+            resumption.teams
+            if resumption and is_resumed
+            else {n: team.policy for n, team in plan.teams.items()}
+        )
+        self.earlier = {
+            name: self._earlier(saved.get(name), resumption if is_resumed else None) for name in plan.teams
+        }
+        self.first_world = max(own.worlds for own in self.earlier.values())
+
+        everyone, seed = list(declared.agent_ids.values()), plan.settings.seed
+        self.builders: list[TransitionBuilder] = []
+        for group in declared.groups:
+            hosted = HostedAgent(
+                group, plan.teams[group.team], everyone, self._games, seed, saved.get(group.team)
+            )
+            hosted.restore(for_resuming=is_checkpoint)
+            self.builders.append(TransitionBuilder(hosted, self._games))
+        self.by_team: dict[str, list[TransitionBuilder]] = {name: [] for name in plan.teams}
+        for builder in self.builders:
+            self.by_team[builder.group.team].append(builder)
+        # Each agent's builder, and its place among that builder's agents.
+        self.places: dict[AgentId, tuple[TransitionBuilder, int]] = {
+            own: (builder, member)
+            for builder in self.builders
+            for member, own in enumerate(builder.group.agent_ids)
+        }
+        self._member_places = {name: self._places_of(name) for name in plan.teams}
+        self._learners: list[tuple[HostedAgent, float]] = []
+
+    def _places_of(self, team: str) -> Array:
+        """For each member of a team: which of the team's groups it is in, and its place there."""
+        numbers = {builder: number for number, builder in enumerate(self.by_team[team])}
+        places = map(self.places.__getitem__, self._plan.teams[team].choices)
+        return np.array([(numbers[builder], place) for builder, place in places]).T.copy()
+
+    def _earlier(self, saved: SavedPolicy | None, resumption: Resumption | None) -> Experience:
+        """What a team had learned before this run."""
+        settings = self._plan.settings
+        if saved is None or resumption is not None:
+            return saved.earlier if saved else Experience()
+        if saved.experience is None:  # format 1 does not say, so it is taken to have had this run's budget
+            return Experience(settings.learn_games or 0, settings.learn_steps or 0, limits.GAMES // 2)
+        return saved.experience
+
+    def experience(self, games: int, steps: int, worlds: int) -> dict[str, Experience]:
+        """What each team has learned, after so much of this run."""
+        worlds += self.first_world
+        return {
+            name: Experience(own.games + games, own.steps + steps, worlds)
+            if self._plan.teams[name].learns
+            else own
+            for name, own in self.earlier.items()
+        }
+
+    def snapshot(self, team: str, experience: Experience | None, for_resuming: bool) -> SavedPolicy:
+        groups = [builder.hosted.snapshot(for_resuming) for builder in self.by_team[team]]
+        return SavedPolicy(self._plan.teams[team].text, groups, team, experience, self.earlier[team])
+
+    def count_steps(self) -> int:
+        return sum([builder.steps_taken for builder in self.builders])
+
+    def start_block(self, stretch: Stretch, first_game: int) -> None:
+        self._learners.clear()
+        for builder in self.builders:
+            builder.start_block(stretch.phase, first_game, builder.group.team in stretch.learners)
+            builder.hosted.set_progress(1.0)
+            if builder.is_learning:  # from a policy, learning goes on as if this were the end of a longer run
+                own = self.earlier[builder.group.team]
+                done, budget = (own.steps, stretch.steps) if stretch.steps else (own.games, stretch.games)
+                self._learners.append((builder.hosted, done / (done + budget)))
+
+    def set_progress(self, progress: float) -> None:
+        for hosted, start in self._learners:
+            hosted.set_progress(start + (1 - start) * progress)
+
+    def stop_learning(self) -> None:
+        for builder in self.builders:
+            builder.stop_learning()
+
+    def learning_notices(self) -> list[str]:
+        notices = []
+        for builder in self.builders:
+            hosted, team = builder.hosted, builder.group.team
+            if hosted.plan.learns and hosted.phase is Phase.LEARN and self._learners:
+                notice = hosted.call("learning_notice", hosted.agent.learning_notice)
+                if builder.was_paid and not builder.steps_taken:
+                    notice = (
+                        f"learned nothing: team {team} was paid, but never asked for an action. "
+                        "A reward teaches only after a State that wants one. "
+                        "In the tutorial's loop, call receive_action()."
+                    )
+                notices += [f"{hosted.plan.label} {notice}"] * bool(notice)
+        return list(dict.fromkeys(notices))
+
+    def locate(self, team: str, members: Array) -> tuple[TransitionBuilder, Array]:
+        """The builder of these members of a team, and their places among its own agents."""
+        if team not in self.by_team:
+            raise ProtocolError(unknown("team", team, self.by_team))
+        builders, (groups, places) = self.by_team[team], self._member_places[team]
+        if not all_below(members, len(places)):
+            raise ProtocolError(f"members must be 0 to {len(places) - 1}, for the agents of team {team}")
+        if len(builders) == 1:
+            return builders[0], members
+        if not all_set(groups[members] == groups[members[0]]):
+            raise ProtocolError("the members in one message must have the same `actions` and `state_space`")
+        return builders[groups[members[0]]], places[members]
+
+    def start_games(self, games: Array) -> Array:
+        slots = np.array([self._free_slots.pop() for _ in range(len(games))])
+        self._games[slots] = games
+        for builder in self.builders:
+            builder.start_games(slots)
+        return slots
+
+    def free(self, slots: list[int]) -> None:
+        self._free_slots += slots

@@ -1,0 +1,84 @@
+"""What summary.json says of a phase, kept in constant memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from multiagentrl.common.statistics import Mean
+from multiagentrl.common.terms import Array, Outcome
+
+_MOST_SEATS_SHOWN = 8  # of a team whose agents play against each other
+
+
+@dataclass
+class Scores:
+    """Of a team, or of one agent."""
+
+    returns: Mean = field(default_factory=Mean)
+    wins: int = 0
+    illegal: int = 0
+    was_paid: bool = False
+    losses: int = 0
+    opposed_games: int = 0  # in which its agents' returns cancelled, or one won and another lost
+
+    def add(self, rows: Array) -> None:
+        """`rows` are in the order of their games."""
+        games = rows["game"] - (rows["game"][0] if len(rows) else 0)
+        won, lost = (rows["outcome"] == outcome.code for outcome in (Outcome.WON, Outcome.LOST))
+        sums, sizes, wins, losses = (
+            np.bincount(games, own) for own in (rows["returns"], abs(rows["returns"]), won, lost)
+        )
+        self.returns.add(sums, np.bincount(games))
+        self.wins, self.losses = self.wins + int(wins.sum()), self.losses + int(losses.sum())
+        self.illegal += int(rows["illegal"].sum())
+        self.opposed_games += int(np.count_nonzero((abs(sums) < 1e-9 * sizes) | (wins * losses > 0)))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "mean": self.returns.value if self.was_paid else None,
+            "ci95": self.returns.ci95 if self.was_paid else None,
+            "win_rate": self.wins / self.returns.count if self.returns.count else None,
+            "illegal": self.illegal,
+        }
+
+    @property
+    def plays_itself(self) -> bool:
+        """A mean of exactly zero is what is left of opposed returns, however many games were drawn."""
+        cancels = self.opposed_games > 0 and abs(self.returns.value or 0) < 1e-9
+        return cancels or 2 * self.opposed_games > self.returns.games
+
+
+@dataclass
+class PhaseTotals:
+    games: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    teams: dict[str, Scores] = field(default_factory=dict)
+    seats: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by team and agent
+
+    def add(self, team: str, rows: Array, agents: Mapping[int, str]) -> None:
+        """`agents` names the team's agents by their numbers in `rows`."""
+        self.steps += int(rows["steps"].sum())
+        self.teams.setdefault(team, Scores()).add(rows)
+        for number, name in agents.items() if 1 < len(agents) <= _MOST_SEATS_SHOWN else ():
+            seats = self.seats.setdefault(team, {})
+            seats.setdefault(name, Scores(was_paid=True)).add(rows[rows["agent"] == number])
+
+    def mark_paid(self, teams: Sequence[str]) -> None:
+        for team in teams:
+            self.teams.setdefault(team, Scores()).was_paid = True
+
+    def summary(self) -> dict[str, Any]:
+        seats = {team: own for team, own in self.seats.items() if self.teams[team].plays_itself}
+        return {
+            "games": self.games,
+            "steps": self.steps,
+            "seconds": self.seconds,
+            "teams": {team: scores.summary() for team, scores in self.teams.items()},
+            "seats": {
+                team: {name: scores.summary() for name, scores in own.items()} for team, own in seats.items()
+            },
+            "has_winners": any(scores.wins or scores.losses for scores in self.teams.values()),
+        }

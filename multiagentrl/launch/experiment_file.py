@@ -1,0 +1,138 @@
+"""Reads an experiment's TOML file, and lays the user's other settings over it."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from multiagentrl import catalog
+from multiagentrl.common.errors import UsageError, require, unknown
+from multiagentrl.common.loading import is_file_name, load
+from multiagentrl.common.options import parse_agent, parse_value, plain
+from multiagentrl.common.settings import Settings
+from multiagentrl.launch.simulators import own_source, with_file_moved, with_paths_from
+from multiagentrl.messages.schema import whole
+
+
+def expand(settings: Settings, keeps_agents: bool = True) -> Settings:
+    """If the simulator is an experiment's file: its settings, with these laid over them."""
+    if not (
+        isinstance(settings.simulator, str | Path) and Path(settings.simulator).suffix.lower() == ".toml"
+    ):
+        return settings
+    path = Path(settings.simulator)
+    content = _read_toml(path)
+    has_budget = settings.learn_games is not None or settings.learn_steps is not None
+    if "versions" in content and (has_budget or settings.agents or not keeps_agents):
+        content["parallel"] = None  # a run records what suited its own agents and budget
+    saved = with_paths_from(path.parent, _settings_in(content, path))
+    if "" in settings.policies:
+        saved = saved.replace(policies={})
+    if "" in settings.agents:
+        saved = saved.replace(agents=_not_playable(saved, parse_agent(settings.agents[""])[0]))
+    return overlay(saved, settings.replace(simulator=None))
+
+
+def overlay(saved: Settings, given: Settings) -> Settings:
+    """Either kind of learning budget replaces both of the saved ones."""
+    if given.learn_games is not None or given.learn_steps is not None:
+        saved = saved.replace(learn_games=None, learn_steps=None)
+    changes: dict[str, Any] = {}
+    for name, value in msgspec.structs.asdict(given).items():
+        if isinstance(value, dict):
+            changes[name] = getattr(saved, name) | value
+        elif isinstance(value, list):
+            changes[name] = list(dict.fromkeys(getattr(saved, name) + value))
+        elif value is not None:
+            changes[name] = value
+    return saved.replace(**changes)
+
+
+def sendable(settings: Settings) -> dict[str, Any]:
+    """For another process, where `Settings(**sent)` gives them back."""
+    options = {name: plain(value) for name, value in settings.options.items()}
+    return msgspec.structs.asdict(settings) | {"simulator": str(settings.simulator), "options": options}
+
+
+def _not_playable(saved: Settings, name: str) -> dict[str, str]:
+    """The file's agents for the teams that a game's own agent `name` cannot play."""
+    own = load(catalog.GAMES[saved.simulator].agents) if saved.simulator in catalog.GAMES else {}
+    teams = [team for team, agents in own.items() if name in agents and name not in catalog.GENERAL_AGENTS]
+    return {team: text for team, text in saved.agents.items() if teams and team not in teams}
+
+
+def read_settings(path: Path) -> Settings:
+    return _settings_in(_read_toml(path), path)
+
+
+def _read_toml(path: Path) -> Any:
+    try:
+        return _from_toml(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _settings_in(content: dict[str, Any], path: Path) -> Settings:
+    is_recorded = content.pop("versions", None) is not None
+    for name in content:
+        require(
+            name in Settings.__struct_fields__,
+            f"{path}: {unknown('option', name, Settings.__struct_fields__)}",
+        )
+    require(isinstance(content.get("simulator"), str), f"{path} needs the option simulator, as text")
+    try:
+        whole_numbers = {name: whole(value) for name, value in content.items() if type(value) is float}
+        settings = msgspec.convert(content | whole_numbers, Settings)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path}: {str(error).replace('$.', '')}") from None
+
+    def locate(text: str) -> str:
+        file, separator, name = text.partition("::")
+        return (
+            str(_found_again(path.parent / file, path) if is_recorded else path.parent / file)
+            + separator
+            + name
+        )
+
+    simulator = settings.simulator
+    if own_source(simulator):
+        simulator = with_file_moved(simulator, locate)
+    elif simulator.endswith(".py") or (simulator and Path(locate(simulator), "adapter.py").is_file()):
+        simulator = locate(simulator)
+    paths = {
+        name: value
+        for name, value in settings.options.items()
+        if isinstance(value, str) and Path(value).is_absolute()
+    }
+    return settings.replace(
+        simulator=simulator,
+        options=settings.options
+        | ({name: locate(value) for name, value in paths.items()} if is_recorded else {}),
+        agents_from=[locate(source) if is_file_name(source) else source for source in settings.agents_from],
+        policies={team: locate(folder) for team, folder in settings.policies.items()},
+    )
+
+
+def _found_again(recorded: Path, file: Path) -> Path:
+    """If a recorded path is gone, the project has moved.
+
+    Look for the path's end around the run folder, and here.
+    """
+    if recorded.exists() or not recorded.is_absolute():
+        return recorded
+    folders = [*file.resolve().parents[1:5], Path.cwd()]
+    ends = [Path(*recorded.parts[start:]) for start in range(1, len(recorded.parts))]
+    candidates = [folder / end for end in ends for folder in folders]
+    candidates += [folder for folder in folders if not recorded.suffix and (folder / "adapter.py").is_file()]
+    return next((candidate for candidate in candidates if candidate.exists()), recorded)
+
+
+def _from_toml(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {"literal"} and isinstance(value["literal"], str):
+            return parse_value(value["literal"])
+        return {name: _from_toml(item) for name, item in value.items()}
+    return list(map(_from_toml, value)) if isinstance(value, list) else value
