@@ -7,7 +7,7 @@ from multiagentrl.agents.batch import BatchAgent, Decisions, Transitions
 from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.common.pictures import Grid, Layer
 from multiagentrl.common.spaces import Spaces
-from multiagentrl.common.terms import Box, Outcome, Phase
+from multiagentrl.common.terms import Box, Outcome, Parts, Phase
 from multiagentrl.launch.api import BaseExperiment
 from multiagentrl.simulators.base import Game, Simulator, Step
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
@@ -26,6 +26,7 @@ __all__ = [
     "Layer",
     "MultiagentError",
     "Outcome",
+    "Parts",
     "Phase",
     "Result",
     "Simulator",

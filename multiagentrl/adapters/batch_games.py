@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.adapters.loop import Loop
-from multiagentrl.adapters.tick import Games, Group, Tick
-from multiagentrl.common.errors import SimulatorError
+from multiagentrl.adapters.roster import Group
+from multiagentrl.adapters.tick import Games, Tick
+from multiagentrl.common.errors import SimulatorError, require
 from multiagentrl.common.pictures import Picture
-from multiagentrl.common.terms import Array, Box, Phase
+from multiagentrl.common.terms import Array, Box, Parts, Phase
 from multiagentrl.messages import requests
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
 
@@ -22,9 +23,23 @@ class _Columns:
         self.actions: Any = group.spaces.actions
         self.agents = np.array([columns[agent_id] for agent_id in group.agent_ids.values()])
         self.members = np.array(list(group.agent_ids), np.uint16)
-        self.team = rules.teams[next(iter(group.agent_ids.values()))]  # the simulator's name for it
+        first = next(iter(group.agent_ids.values()))
+        self.team = rules.teams.get(first, group.team)  # the simulator's name for it
         self.dtype = np.dtype(rules.state_dtype(self.team))
-        self.action_shape = self.actions.low.shape if isinstance(self.actions, Box) else ()
+        self.action_shape: tuple[int, ...] = (self.actions.size,) if isinstance(self.actions, Parts) else ()
+        if isinstance(self.actions, Box):
+            self.action_shape = self.actions.low.shape
+
+    def action_in(self, row: Array) -> Any:
+        numbers, actions = np.ravel(row)[: math.prod(self.action_shape)], self.actions
+        if not isinstance(actions, Parts):
+            return (
+                numbers.reshape(self.action_shape) if isinstance(actions, Box) else actions[int(numbers[0])]
+            )
+        pairs = zip(actions.parts, actions.columns, strict=True)
+        return [
+            numbers[own] if isinstance(part, Box) else part[int(numbers[own.start])] for part, own in pairs
+        ]
 
     def flagged(self, flags: Array) -> tuple[Array, Array]:
         """The row of each of this group's flags that is set, and its agent's place in the group."""
@@ -37,26 +52,69 @@ class BatchGames(Games):
     def __init__(self, loop: Loop[BatchSimulator], capacity: int) -> None:
         self._loop, self._simulator = loop, loop.new_simulator()
         self._simulator.allocate(capacity)
-        columns = {agent_id: column for column, agent_id in enumerate(loop.rules.teams)}
+        roster = loop.roster
+        require(len(roster.vacancies) < 2, "a BatchSimulator's agents can be born into only one team")
+        self._vacancies = [place for places in roster.vacancies.values() for place in places]
+        places = [*roster.places.values(), *self._vacancies]
+        columns = {group.agent_ids[member]: column for column, (group, member) in enumerate(places)}
         self._groups = [
-            _Columns(group, loop.rules, columns)
-            for group in dict.fromkeys(own for own, _ in loop.places.values())
+            _Columns(group, loop.rules, columns) for group in dict.fromkeys(group for group, _ in places)
         ]
+        self._born = np.full((capacity, len(self._vacancies)), -1)  # the id in each vacancy
         self._agent_count = len(columns)
         self._games, self._in_use = np.zeros(capacity, np.int32), np.zeros(capacity, bool)  # by slot
         self._gone: Array | None = None  # made when an agent first finishes before its game does
+        if self._vacancies:
+            self._gone = np.zeros((capacity, self._agent_count), bool)
         self._live = self._in_use.nonzero()[0]
+        self._has_clock = False
         self._asked: list[tuple[_Columns, Array, Array]] = []
         # Actions of different shapes are flattened, and padded with zeros to the longest.
         shapes = {own.action_shape for own in self._groups}
         self._action_shape = shapes.pop() if len(shapes) == 1 else (max(map(math.prod, shapes)),)
-        self._action_dtype = float if any(isinstance(own.actions, Box) for own in self._groups) else np.intp
+        self._action_dtype = (
+            float if any(isinstance(own.actions, Box | Parts) for own in self._groups) else np.intp
+        )
 
     def reset(self, slots: list[int], games: list[int], seeds: list[int]) -> Tick:
         filled = np.array(slots)
         self._games[filled], self._in_use[filled] = games, True
         self._simulator.reset(filled, np.array(seeds))
-        return Tick(self._games[filled])
+        tick = Tick(self._games[filled])
+        if self._gone is not None:
+            self._gone[filled], self._born[filled] = False, -1
+            self._gone[filled, self._agent_count - len(self._vacancies) :] = True
+            tick.born = self._births(filled)
+        self._add_infos(tick, filled, np.zeros(len(filled)) if self._has_clock else None, None)
+        return tick
+
+    def _births(self, slots: Array) -> list[requests.StartGameMessage]:
+        if self._gone is None or not (self._vacancies and len(slots)):
+            return []
+        ids, first, messages = (
+            np.asarray(self._simulator.born_ids(slots)),
+            self._agent_count - len(self._vacancies),
+            [],
+        )
+        if ids.shape != (len(slots), len(self._vacancies)) or ids.dtype.kind != "i":
+            raise SimulatorError(
+                f"born_ids must return integers in the shape {(len(slots), len(self._vacancies))}"
+            )
+        for row, column in np.argwhere((ids >= 0) & (ids != self._born[slots])).tolist():
+            slot, (group, member) = slots.item(row), self._vacancies[column]
+            messages.append(
+                requests.StartGameMessage(ids.item(row, column), self._games.item(slot), group.team, member)
+            )
+            self._gone[slot, first + column] = False
+        self._born[slots] = ids
+        return messages
+
+    def _add_infos(self, tick: Tick, slots: Array, times: Array | None, figures: Any) -> None:
+        global_states = self._simulator.observe_global(slots) if self._loop.needs_global_state else None
+        if times is not None or figures or global_states is not None:
+            tick.infos.append(
+                requests.InfosMessage(self._games[slots], times, figures and dict(figures), global_states)
+            )
 
     def observe(self) -> list[Any]:
         live = self._live = self._in_use.nonzero()[0]
@@ -87,8 +145,12 @@ class BatchGames(Games):
         tick = Tick(rewards=self._rewards(self._grid("rewards", step.rewards), ending_rows))
         if step.executed is not None and self._loop.phase is Phase.LEARN:
             tick.executed = self._replaced(chosen, step.executed)
+        self._has_clock = step.time is not None
+        self._add_infos(tick, live, step.time, step.figures)
         if len(ending_rows):
             self._finish(step, ending_rows, tick)
+        if self._vacancies:
+            tick.born = self._births(live[self._in_use[live]])
         return tick
 
     def _grid(self, name: str, values: Array) -> Array:
@@ -121,12 +183,7 @@ class BatchGames(Games):
         for own, rows, places in self._asked if np.count_nonzero(differs) else ():
             changed = differs.any(axis=2)[rows, own.agents[places]]
             for row, place in zip(rows[changed].tolist(), places[changed].tolist(), strict=True):
-                numbers = np.ravel(executed[row, own.agents[place]])[: math.prod(own.action_shape)]
-                action = (
-                    numbers.reshape(own.action_shape)
-                    if isinstance(own.actions, Box)
-                    else own.actions[int(numbers[0])]
-                )
+                action = own.action_in(executed[row, own.agents[place]])
                 agent_id = own.group.agent_ids[own.members.item(place)]
                 messages.append(
                     requests.RewardMessage(agent_id, None, action, 0.0, self._games.item(self._live[row]))
@@ -142,10 +199,10 @@ class BatchGames(Games):
         if self._gone is None and np.count_nonzero(leaving) < leaving.size:
             self._gone = np.zeros((len(self._games), self._agent_count), bool)
         if self._gone is not None:
+            is_over = leaving.all(axis=1)  # with births, a game goes on while it is empty
             leaving &= ~self._gone[slots]
             self._gone[slots] |= leaving
-            over = slots[self._gone[slots].all(axis=1)]
-            self._gone[over] = False
+            over = slots[is_over if self._vacancies else self._gone[slots].all(axis=1)]
         tick.final_states, tick.left = [], []
         for own in self._groups:
             own_rows, places = own.flagged(leaving)
@@ -176,8 +233,6 @@ class BatchGames(Games):
             np.zeros((len(self._live), self._agent_count)), np.searchsorted(self._live, slots)
         )
         self._in_use[slots] = False
-        if self._gone is not None:
-            self._gone[slots] = False
         return Tick(rewards=rewards)
 
     def picture(self, slot: int) -> Picture | None:

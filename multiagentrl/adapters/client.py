@@ -9,13 +9,17 @@ from multiagentrl.messages.replies import EnoughMessage, ErrorMessage, FrameMess
 from multiagentrl.messages.requests import FinishExperimentMessage
 
 _ERRORS = {kind.code: kind for kind in errors.MultiagentError.__subclasses__()}
-_LEAVING_SECONDS = 5.0
+_SECONDS_AFTER_STOP, _SECONDS_AFTER_FAILURE = 1.7, 60.0  # for a busy agent to answer, so that it can be saved
 
 
 class Link(Protocol):
     """Carries one session's requests to a controller."""
 
     timeout: float
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every request has had its reply."""
 
     def send(self, messages: list[bytes]) -> None: ...
 
@@ -30,7 +34,7 @@ class Client:
         self.queued: list[bytes] = []  # encoded at once, so that a state cannot change on its way
         self.awaited = "the controller's first reply"  # for the error if it never comes
         self.has_enough = False  # of the games that were dealt
-        self._outstanding = 0
+        self.needs_global_state = False
         self._is_open = False
 
     def queue(self, message: Any) -> None:
@@ -39,9 +43,8 @@ class Client:
     def send(self, last: Iterable[Any] = ()) -> None:
         """One request, of all that is queued and then of `last`."""
         messages, self.queued = [*self.queued, *map(self.encode, last)], []
-        self._link.send(messages)
-        self._outstanding += 1
         self._is_open = True
+        self._link.send(messages)
 
     def receive(self) -> list[Any]:
         try:
@@ -51,7 +54,6 @@ class Client:
                 f"waited {waited} for {self.awaited}. The controller is alive, so an agent may be stuck; "
                 "if it is only slow, raise --timeout"
             ) from None
-        self._outstanding -= 1
         last = replies[-1]  # an error comes alone, and news comes after the answers
         if type(last) is ErrorMessage:
             self._is_open = False
@@ -70,11 +72,14 @@ class Client:
         self.send(last)
         return self.receive()
 
-    def leave(self, failure: str | None) -> None:
+    def leave(self, failure: str | None, on_saving: Callable[[], None]) -> None:
         """After a failure or a stop on this side, tell the controller to save and let go."""
         if self._is_open:
             self.queued.clear()
-            self._link.timeout, self._on_frame = _LEAVING_SECONDS, lambda frame: None
-            while self._outstanding:
+            timeout, self._on_frame = self._link.timeout, lambda frame: None
+            self._link.timeout = min(timeout, _SECONDS_AFTER_FAILURE if failure else _SECONDS_AFTER_STOP)
+            while not self._link.is_idle:
                 self.receive()
+            on_saving()
+            self._link.timeout = timeout
             self.exchange(FinishExperimentMessage(failure=failure))

@@ -6,7 +6,7 @@ import logging
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,20 @@ class Watcher:
         pass
 
 
+class Progress:
+    """How far learning has come within a deal, by this adapter's own count."""
+
+    def __init__(self, plan: PlanMessage, deal: GamesMessage) -> None:
+        self._plan, self._deal = plan, deal
+        self.steps = 0
+
+    def at(self, game: int) -> float:
+        plan = self._plan
+        by_steps = self._deal.progress + self.steps / plan.learn_steps if plan.learn_steps else 0.0
+        by_games = game / plan.learn_games if plan.learn_games else 0.0
+        return min(1.0, max(by_games, by_steps)) if self._deal.phase == "learn" else 1.0
+
+
 class Adapter(ABC):
     """Plays one simulator's games through a client."""
 
@@ -84,15 +98,21 @@ class Result:
 
 
 def drive(
-    adapter: Adapter, link: Link, settings: OpenMessage, policies: Mapping[str, Path], watcher: Watcher
+    adapter: Adapter,
+    link: Link,
+    settings: OpenMessage,
+    policies: Mapping[str, Path],
+    watcher: Watcher,
+    on_saving: Callable[[], None] = lambda: None,
 ) -> Result:
     """`policies` has the file that each team starts from."""
-    client = Client(link, watcher.on_frame)
+    client, plan = Client(link, watcher.on_frame), None
     try:
         client.queue(settings.fields())
         _send_policies(client, policies)
         adapter.declare(client, settings, watcher)
-        plan, deal = client.exchange(NextGamesMessage())
+        plan, *needs, deal = client.exchange(NextGamesMessage())
+        client.needs_global_state = any(own.global_state for own in needs)
         watcher.on_plan(plan)
         last_played = time.monotonic()
         while deal.phase is not None:
@@ -110,12 +130,15 @@ def drive(
             client.awaited, client.has_enough = "the next games", False
             [deal] = client.exchange(NextGamesMessage())
         adapter.finish()
+        on_saving()
         client.awaited = "the results"
         [results] = client.exchange(FinishExperimentMessage())
     except BaseException as error:
-        if not isinstance(error, LinkError):
+        if isinstance(error, LinkError):
+            error.folder = plan and Path(plan.folder)
+        else:
             with contextlib.suppress(Exception):  # the first error is the one to report
-                client.leave(None if isinstance(error, KeyboardInterrupt) else _reason(error))
+                client.leave(None if isinstance(error, KeyboardInterrupt) else _reason(error), on_saving)
         raise
     if not results.finished:
         raise StoppedError(f"the experiment was stopped, and is saved in {plan.folder}")

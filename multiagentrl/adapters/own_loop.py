@@ -1,21 +1,22 @@
 """For a simulator that owns its loop, and sends each agent's messages itself."""
 
 import contextlib
+import copy
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, cast
 
 from msgspec.structs import replace
 
 from multiagentrl.adapters.client import Client
-from multiagentrl.adapters.driver import Adapter, Watcher
+from multiagentrl.adapters.driver import Adapter, Progress, Watcher
 from multiagentrl.adapters.pictures import PictureSender
 from multiagentrl.common.errors import ProtocolError, SimulatorError
 from multiagentrl.common.pictures import Picture
-from multiagentrl.common.terms import AgentId, Box, Phase
+from multiagentrl.common.terms import AgentId, Box, Parts, Phase
 from multiagentrl.messages import requests
 from multiagentrl.messages.replies import AckMessage, GamesMessage, PlanMessage
-from multiagentrl.messages.schema import as_list
+from multiagentrl.messages.spaces import write_actions
 from multiagentrl.simulators.base import Game
 
 _MOST_QUEUED_BYTES = 2**24
@@ -31,6 +32,7 @@ class BaseAdapterAgent:
     agent_class: type | str | None = None
     map_width: int | None = None
     map_height: int | None = None
+    max_agents: int | None = None  # if set, it does not play, but stands for agents that `give_birth` makes
 
     state: Any = None
     actions: Any = None  # those that are legal now, or a Box
@@ -52,11 +54,17 @@ class BaseAdapterAgent:
         return self.channel.communicate(message, self.actions)
 
     def start_experiment(self) -> None:
-        box = vars(self.actions) if isinstance(self.actions, Box) else None
-        sizes = (self.map_width, self.map_height)
-        self.communicate(
-            requests.StartExperimentMessage(self.agent_id, self.agent_type, self.agent_class, *sizes, box)  # type: ignore[arg-type]
-        )
+        space = write_actions(self.actions) if isinstance(self.actions, Box | Parts) else None
+        agent_id, agent_class = None if self.max_agents else self.agent_id, cast(Any, self.agent_class)
+        declared = (agent_id, self.agent_type, agent_class, self.map_width, self.map_height, space)
+        self.communicate(requests.StartExperimentMessage(*declared, max_agents=self.max_agents))
+
+    def give_birth(self, agent_id: AgentId) -> Self:
+        """With `max_agents`: a copy of this agent that has joined the game under a new id."""
+        newborn = copy.copy(self)
+        newborn.agent_id = agent_id
+        self.channel.add_newborn(newborn)
+        return newborn
 
     def finish_experiment(self) -> None:
         self.communicate(requests.FinishExperimentMessage(self.agent_id))
@@ -97,6 +105,14 @@ class OwnLoop:
     def execute_game(self) -> None:
         """Play one game, from its first state to its last reward."""
 
+    def send_info(
+        self, time: float | None = None, figures: Mapping[str, float] | None = None, global_state: Any = None
+    ) -> None:
+        """As the same fields of a `Step`. Call it before the states and rewards of the same moment."""
+        self.agents[0].communicate(
+            requests.InfoMessage(time, None if figures is None else dict(figures), global_state)
+        )
+
     def picture(self) -> Picture | None:
         """The game as an onlooker sees it. Asked for only when someone watches or records."""
         return None
@@ -133,6 +149,7 @@ class Channel(Adapter):
         self._latest: dict[AgentId, PendingAction] = {}
         self._unsent_bytes = 0
         self._is_in_game = self._is_cut_off = False
+        self._newborns: dict[Any, BaseAdapterAgent] = {}  # those that are alive
         self._steps: dict[AgentId, int] = {}
         self._awaiting_state: set[AgentId] = set()  # those that have sent no State since their last action
 
@@ -145,24 +162,33 @@ class Channel(Adapter):
 
     def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
         experiment, phase = self._experiment, Phase(str(deal.phase))
-        self._pictures.watched = deal.watched
+        self._pictures.watched, self._progress = deal.watched, Progress(plan, deal)
         self._max_steps = self._test_game_steps if phase is Phase.TEST else None
         for number, seed in zip(deal.games, deal.seeds, strict=True):
             if self._client.has_enough:
                 return
-            experiment.game, self._is_cut_off = Game(phase, number, seed), False
+            experiment.game, self._is_cut_off = Game(phase, number, seed, self._progress.at(number)), False
             self._steps.clear()
+            players = [agent for agent in experiment.agents if not agent.max_agents]
+            if not players:
+                self.communicate(requests.StartGameMessage())
             for agent in experiment.agents:
                 agent.is_learning = phase is Phase.LEARN
+            for agent in players:
                 agent.start_game()
             with contextlib.suppress(_CutOff):
                 experiment.execute_game()
             self._send_picture(final=True)
-            for agent in experiment.agents:
+            for agent in (*players, *self._newborns.values()):
                 agent.finish_game()
+            self._progress.steps += sum(self._steps.values())
             if self._is_in_game:
                 self.communicate(requests.FinishGameMessage())
             self._watcher.on_games_finished(1)
+
+    def add_newborn(self, agent: BaseAdapterAgent) -> None:
+        self._newborns[agent.agent_id] = agent
+        agent.start_game()
 
     def finish(self) -> None:
         for agent in self._experiment.agents:
@@ -205,13 +231,17 @@ class Channel(Adapter):
             case requests.StartExperimentMessage(agent_class=type() as agent_class):
                 self._on_agent_class(agent_class)
                 return replace(message, agent_class=agent_class.__name__)
+            case requests.StartGameMessage(agent_id=agent_id) if agent_id in self._newborns:
+                return replace(message, agent_team=self._newborns[agent_id].agent_type)
             case requests.StartGameMessage():
                 self._is_in_game = True
             case requests.FinishGameMessage(agent_id=None):
                 self._is_in_game = False
                 self._latest.clear()
+                self._newborns.clear()
             case requests.FinishGameMessage(agent_id=int() | str() as agent_id):
                 self._latest.pop(agent_id, None)
+                self._newborns.pop(agent_id, None)
         is_cut_off = self._is_cut_off and type(message) is requests.FinishGameMessage
         return replace(message, truncated=True) if is_cut_off else message
 
@@ -245,7 +275,5 @@ class Channel(Adapter):
             self._pictures.send(game, self._experiment.picture, final)
 
 
-def _listed(legal: Any) -> list[Any] | None:
-    return (
-        legal if legal is None or type(legal) is list else None if isinstance(legal, Box) else as_list(legal)
-    )
+def _listed(legal: Any) -> Any:
+    return None if isinstance(legal, Box) else write_actions(legal)

@@ -17,6 +17,10 @@ class RemoteLink:
         self._seal, self._decode = Sealer(secrets.token_hex(8)).seal, Decoder().decode
         self._sent = self._answered = 0
 
+    @property
+    def is_idle(self) -> bool:
+        return self._sent == self._answered
+
     def send(self, messages: list[bytes]) -> None:
         request = self._seal(self._sent + 1, messages)
         if len(request) > limits.MESSAGE_BYTES - 1024:  # the controller would only hang up
@@ -30,7 +34,7 @@ class RemoteLink:
     def receive(self) -> list[Any]:
         while True:
             _, number, messages = unseal(self._decode(self._connection.receive(self.timeout)))
-            if number == self._answered + 1 or (number == 0 and messages):  # the rest are repeats or probes
+            if number == self._answered + 1 or (number == 0 and messages):  # the rest are repeats
                 self._answered += 1
                 self._connection.settle()
                 return [read_message(fields, REPLIES) for fields in messages]

@@ -6,7 +6,6 @@ Each form of simulator reports it, and it is sent from here.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -14,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import Struct
 
+from multiagentrl.adapters.roster import Group
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.pictures import Picture
-from multiagentrl.common.spaces import Spaces
-from multiagentrl.common.terms import AgentId, Phase
+from multiagentrl.common.terms import Phase
 from multiagentrl.messages import requests
 from multiagentrl.messages.message import Column
 from multiagentrl.messages.replies import ActionMessage
@@ -28,24 +27,17 @@ if TYPE_CHECKING:
 _PLAIN_NUMBERS = frozenset({float, int})
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    """The agents of one team that are alike. A column message is about one group."""
-
-    team: str
-    spaces: Spaces
-    agent_ids: dict[int, AgentId]  # by their places in the team
-
-
 class Tick(Struct):
     """What has happened since the actions were chosen, in the order in which the controller is told."""
 
     started: Column = None  # the games that begin with every agent in them
     joined: list[requests.StartGameMessage] = []
+    infos: list[requests.InfosMessage] = []  # clocks, figures and global states
     executed: list[requests.RewardMessage] = []  # the actions that the rules replaced
     rewards: Sequence[requests.RewardsMessage] = ()  # those that do not come with a state that is due
     final_states: Sequence[Any] = ()  # only learning needs them
     left: Sequence[requests.FinishAgentsMessage] = ()
+    born: list[requests.StartGameMessage] = []  # after those that left, whose places they may take
     ended: Column = ()  # the slots whose games are over. For the agents still in them:
     truncated: Column = ()
     outcomes: Column = None
@@ -70,7 +62,7 @@ class Games(ABC):
 
     @abstractmethod
     def abandon(self, slots: list[int]) -> Tick:
-        """Cut these games off. Returns the rewards that `observe` would have told."""
+        """Cut these games off. Returns their rewards and figures that have not been told."""
 
     @abstractmethod
     def picture(self, slot: int) -> Picture | None: ...
@@ -106,6 +98,7 @@ class GameBatch:
                 actions.append(
                     [reply.action] if type(reply) is ActionMessage else getattr(reply, "actions", ())
                 )
+            self._loop.progress.steps += sum(map(len, actions))
             tick = self._form.step(actions)
             self._ticks += 1
             if tick is not None:
@@ -126,7 +119,15 @@ class GameBatch:
         if tick.started is not None and len(tick.started):
             queue(requests.StartGamesMessage(tick.started))
         final_states = tick.final_states if self._loop.phase is Phase.LEARN else ()
-        for message in (*tick.joined, *tick.executed, *tick.rewards, *final_states, *tick.left):
+        for message in (
+            *tick.joined,
+            *tick.infos,
+            *tick.executed,
+            *tick.rewards,
+            *final_states,
+            *tick.left,
+            *tick.born,
+        ):
             queue(message)
         if ended := tick.ended:
             for slot in set(self._watched).intersection(ended) if self._watched else ():

@@ -25,6 +25,7 @@ class GroupInfo:
     actions: Actions | None
     constants: Mapping[str, Any]
     seed: int
+    has_births: bool = False  # if so, some of the ids only stand for places that newborns take
     phase: Phase = Phase.LEARN
     progress: float = 0.0
 
@@ -94,6 +95,7 @@ class Transition:
     next_legal_actions: Any
     terminated: bool  # nothing follows
     truncated: bool  # a time limit cut the game off, so `next_state` still has a value
+    duration: float = 1.0  # by the simulator's clock, so that what follows is worth discount ** duration
 
 
 class BaseControllerAgent(Agent, ABC):

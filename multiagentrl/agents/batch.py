@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Decisions(Rows):
     states: Array  # records or rows from a BatchSimulator, else objects
     legal: Array  # flags, with a column for each of `actions`; no columns if actions are continuous
     keys: Array  # 64 bits for each row, keyed by seed, phase, game and agent
+    global_states: Array | None = None  # objects; only while learning, if the agent `uses_global_state`
 
     def random(self, stream: int = 0) -> Array:
         """A number in [0, 1) for each row, whichever games run beside it. Streams go up to 255."""
@@ -51,12 +53,21 @@ class Transitions(Rows):
     next_legal: Array
     terminated: Array
     truncated: Array
+    durations: Array | float = 1.0  # by the simulator's clock; without one, each transition lasts 1
+
+    def discounts(self, discount: float) -> Array:
+        """The weight of each next state's value: 0 after a termination, and less after a longer time."""
+        return np.asarray(discount**self.durations * ~self.terminated)
 
 
 class BatchAgent(Agent, ABC):
     """Plays all alike agents of a team, in all games in flight. Only `act` must be written."""
 
+    takes_parts: ClassVar[bool] = False  # if not, it is given a list of the parts' combinations
+    uses_global_state: ClassVar[bool] = False
+
     agent_ids: Sequence[AgentId]
+    team_agents: Sequence["BatchAgent"]  # an instance for each group of alike teammates, this one included
     slot_count: int
     rng: np.random.Generator  # keyed by seed, phase, block of games and team, so it needs no saving
 
@@ -83,6 +94,9 @@ class BatchAgent(Agent, ABC):
         result must keep one shape and dtype.
         """
         return decisions.states
+
+    def perceive_waiting(self, waiting: Decisions) -> None:
+        """While learning: states that want no action yet, for a critic that sees teammates."""
 
     @abstractmethod
     def act(self, decisions: Decisions, explore: bool) -> Array:

@@ -59,7 +59,8 @@ class LinearQ(FeatureLearner):
         features, action_count = transitions.states, taken.shape[1]
         optimiser, values = self.optimiser_for(features, action_count), self.scores(features, action_count)
         next_values = max_legal(self.scores(transitions.next_states, action_count), transitions.next_legal)
-        targets = transitions.rewards + self.discount * ~transitions.terminated * next_values
+        discounts = transitions.discounts(self.discount)
+        targets = transitions.rewards + discounts * next_values
         td_errors = targets[:, None] - values
         optimiser.gradient += score_gradients(features, td_errors * taken).sum(axis=0)
         optimiser.add_samples(combined_features(features, taken))
@@ -70,7 +71,7 @@ class LinearQ(FeatureLearner):
             traces = self._traces[transitions.seats]
             optimiser.gradient += np.tensordot(targets - max_legal(values, transitions.legal), traces, 1)
             goes_on = ~(transitions.terminated | transitions.truncated)
-            decay = self.discount * self.trace * goes_on[:, None, None]
+            decay = (discounts * self.trace * goes_on)[:, None, None]
             self._traces[transitions.seats] = decay * (traces + score_gradients(features, taken))
         if optimiser.samples >= self.batch:
             optimiser.step(anneal(self.rate, self.rate / 10, self.progress))

@@ -1,6 +1,6 @@
 """Lets ordinary agents be used as one `BatchAgent`, with an instance for each seat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from multiagentrl.agents.batch import BatchAgent
 from multiagentrl.agents.row import Row
 from multiagentrl.common.errors import require
 from multiagentrl.common.pictures import Layer
-from multiagentrl.common.terms import Array
+from multiagentrl.common.terms import AgentId, Array
 from multiagentrl.messages.codec import decode, encode
 
 
@@ -20,9 +20,11 @@ class OrdinaryAgents(BatchAgent):
     A group that learns has one slot, so that each of its instances sees every game.
     """
 
-    def __init__(self, instances: list[BaseControllerAgent], games: Array) -> None:
-        """`games` is the number of the game in each slot."""
-        self._instances, self._games = instances, games
+    def __init__(
+        self, instances: list[BaseControllerAgent], games: Array, id_at: Callable[[int], AgentId]
+    ) -> None:
+        """`games` is the number of the game in each slot, and `id_at` tells who sits in a seat."""
+        self._instances, self._games, self._id_at = instances, games, id_at
         self._is_started = [False] * len(instances)
 
     def start_games(self, slots: Array) -> None:
@@ -32,7 +34,10 @@ class OrdinaryAgents(BatchAgent):
 
     def start_lives(self, seats: Array) -> None:
         for seat in seats.tolist():
-            agent, self._is_started[seat] = self._instances[seat], True
+            agent = self._instances[seat]
+            if self._is_started[seat]:  # by an earlier life
+                agent.finish_game()
+            self._is_started[seat], agent.agent_id = True, self._id_at(seat)
             agent.game_number = self._games.item(seat // len(self.agent_ids))
             if type(agent._rng) is np.random.Generator:  # another kind is the agent's own
                 agent.rng = None
@@ -51,9 +56,8 @@ class OrdinaryAgents(BatchAgent):
 
     def learn(self, t: Any) -> None:
         legal = t.next_legal[:] if type(t.next_legal) is list else t.next_legal
-        self._instances[t.seats].observe(
-            Transition(t.states, t.actions, float(t.rewards), t.next_states, legal, t.terminated, t.truncated)
-        )
+        end = t.next_states, legal, t.terminated, t.truncated, float(t.durations)
+        self._instances[t.seats].observe(Transition(t.states, t.actions, float(t.rewards), *end))
 
     def finish_games(self, slots: Array) -> Mapping[str, Array]:
         size, figures = len(self.agent_ids), {}

@@ -89,7 +89,7 @@ class PolicyGradient(FeatureLearner):
 
         seats, over = transitions.seats, transitions.terminated | transitions.truncated
         traces.partial_td_errors[seats] += traces.discounts[seats] * transitions.rewards
-        traces.discounts[seats] *= self.discount * ~transitions.terminated
+        traces.discounts[seats] *= transitions.discounts(self.discount)
 
         rows = np.flatnonzero(over | has_choice(transitions.next_legal))
         next_features = _critic_features(transitions.next_states[rows], transitions.next_legal[rows])

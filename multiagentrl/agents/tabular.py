@@ -96,7 +96,7 @@ class QLearning(BatchAgent):
 
     def learn(self, transitions: Transitions) -> None:
         next_values = max_legal(self._values[transitions.next_states], transitions.next_legal)
-        targets = transitions.rewards + self.discount * np.where(transitions.terminated, 0.0, next_values)
+        targets = transitions.rewards + transitions.discounts(self.discount) * next_values
         self._update(transitions.states, transitions.actions, targets)
 
     def _update(self, rows: Array, actions: Array, targets: Array) -> None:
@@ -130,26 +130,33 @@ class Sarsa(QLearning):
         super().prepare()
         # A transition is held until the next shows which action was executed after it.
         self._is_held = np.zeros(self.seat_count, bool)
-        self._held = np.zeros(self.seat_count, [("row", np.intp), ("action", np.intp), ("reward", float)])
+        self._held = np.zeros(
+            self.seat_count, [("row", int), ("action", int), ("reward", float), ("discount", float)]
+        )
 
     def start_games(self, slots: Array) -> None:
         self._is_held.reshape(self.slot_count, -1)[slots] = False
 
     def learn(self, transitions: Transitions) -> None:
         rows, seats = transitions.states, transitions.seats
-        actions, rewards = transitions.actions, transitions.rewards
+        actions, rewards, discounts = (
+            transitions.actions,
+            transitions.rewards,
+            transitions.discounts(self.discount),
+        )
         follows = self._is_held[seats]
         held = self._held[seats[follows]]
         next_values = self._values[rows[follows], actions[follows]]
-        self._update(held["row"], held["action"], held["reward"] + self.discount * next_values)
+        self._update(held["row"], held["action"], held["reward"] + held["discount"] * next_values)
 
         ends = transitions.terminated | transitions.truncated
         if ends.any():  # no action follows a time limit, so use the expected value, as Expected SARSA does
             last_rows = transitions.next_states[ends]
             probabilities = self._probabilities(last_rows, transitions.next_legal[ends], explore=True)
-            next_values = (probabilities * self._values[last_rows]).sum(axis=1) * transitions.truncated[ends]
-            self._update(rows[ends], actions[ends], rewards[ends] + self.discount * next_values)
+            next_values = (probabilities * self._values[last_rows]).sum(axis=1)
+            self._update(rows[ends], actions[ends], rewards[ends] + discounts[ends] * next_values)
         self._is_held[seats] = ~ends
         self._held["row"][seats] = rows
         self._held["action"][seats] = actions
         self._held["reward"][seats] = rewards
+        self._held["discount"][seats] = discounts

@@ -110,25 +110,24 @@ class Display(Watcher):
         self._tracer.add(frame)
 
 
+def _score_cells(scores: dict[str, Any], was_paid: bool) -> list[str]:
+    score = with_interval(scores["mean"], scores["ci95"]) if was_paid else "no rewards sent"
+    return [score, percent(scores["win_rate"]), f"{scores['illegal']:,}"]
+
+
 def print_result(result: Result) -> None:
     rows = []
     for phase, totals in result.summary.items():
         for team, own in totals["teams"].items():
-            # The mean of a team that plays itself hides who wins.
-            seats = {
-                f"{team}: {agent}": scores for agent, scores in totals.get("seats", {}).get(team, {}).items()
-            }
-            for name, scores in (seats or {team: own}).items():
-                score = (
-                    "no rewards sent"
-                    if own["mean"] is None
-                    else with_interval(scores["mean"], scores["ci95"])
-                )
-                counts = [percent(scores["win_rate"]), f"{scores['illegal']:,}"]
-                rows.append([phase, name, result.agents[team], f"{totals['games']:,}", score, *counts])
+            seats = totals.get("seats", {}).get(team, {})  # of a team that plays itself
+            start = [phase, team, result.agents[team], f"{totals['games']:,}"]
+            cancels = seats and abs(own["mean"] or 0) < 1e-9
+            rows.append([*start, *(["", "", ""] if cancels else _score_cells(own, own["mean"] is not None))])
+            for agent, scores in seats.items():
+                rows.append(["", f"  seat {agent}", "", "", *_score_cells(scores, own["mean"] is not None)])
     headings = ["Phase", "Team", "Agent", "Games", "Return of one agent (95%)", "Won", "Illegal"]
     has_winners = any(totals.get("has_winners") for totals in result.summary.values())
-    shown = [True] * 5 + [has_winners, any(row[-1] != "0" for row in rows)]
+    shown = [True] * 5 + [has_winners, any(row[-1] not in ("", "0") for row in rows)]
     print_table(list(compress(headings, shown)), [list(compress(row, shown)) for row in rows], text_columns=3)
     steps, seconds = (
         sum(totals[name] for totals in result.summary.values()) for name in ("steps", "seconds")

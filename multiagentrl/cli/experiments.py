@@ -28,7 +28,7 @@ def run(
     """Learn, then test, with a controller process and an adapter."""
     from multiagentrl.launch.running import Deployment, run_experiment
 
-    deployment = Deployment(in_process=in_process, out=out, timeout=timeout)
+    deployment = Deployment(in_process=in_process, may_kill_process=in_process, out=out, timeout=timeout)
     _show(lambda watcher: run_experiment(_traced(settings, trace), deployment, watcher), trace)
 
 
@@ -68,7 +68,7 @@ def resume(
     """
     from multiagentrl.launch.running import Deployment, resume_experiment
 
-    deployment = Deployment(in_process=in_process, timeout=timeout)
+    deployment = Deployment(in_process=in_process, may_kill_process=in_process, timeout=timeout)
     _show(lambda watcher: resume_experiment(folder, settings, deployment, watcher))
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class MultiagentError(Exception):
@@ -39,6 +40,7 @@ class LinkError(MultiagentError):
     """The other process cannot be reached, or has stopped answering."""
 
     code = "link"
+    folder: Path | None = None  # of the run that it ended
 
 
 class StoppedError(MultiagentError):

@@ -16,6 +16,36 @@ from multiagentrl.common.errors import UsageError, require, unknown
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf}
 _OTHER_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
+_USUAL_NAMES = {  # of the learners' options, in papers and in other libraries
+    "discount": "gamma",
+    "rate": "learning_rate lr alpha step_size",
+    "rate_falls": "anneal_lr",
+    "trace": "gae_lambda lambda lam",
+    "max_norm": "max_grad_norm grad_clip",
+    "width": "net_arch hidden_size hidden_dim",
+    "depth": "num_layers n_layers",
+    "activation": "activation_fn",
+    "shared": "share_policy parameter_sharing",
+    "normalise": "normalize norm_obs",
+    "history": "n_stack frame_stack",
+    "batch": "batch_size minibatch_size",
+    "rollout": "n_steps num_steps",
+    "epochs": "n_epochs update_epochs num_epochs",
+    "clip": "clip_range clip_coef clip_param",
+    "value_weight": "vf_coef",
+    "entropy_weight": "ent_coef entropy_coeff",
+    "spread": "log_std_init",
+    "replay": "buffer_size",
+    "warm_up": "learning_starts",
+    "update_every": "train_freq train_frequency",
+    "updates": "gradient_steps",
+    "lookahead": "n_steps n_step",
+    "target_every": "target_update_interval target_network_frequency",
+    "epsilon": "exploration_initial_eps start_e",
+    "final_epsilon": "exploration_final_eps end_e",
+    "explore_span": "exploration_fraction",
+    "mixer_width": "mixing_embed_dim",
+}
 _COMMA_BEFORE_NAME = re.compile(r",(?=\s*[\w-]+\s*=)")
 
 
@@ -106,7 +136,11 @@ def check_options(owner: str, constructor: Callable[..., Any], options: Mapping[
         elif takes_any:  # as text, "no" would count as true
             checked[name] = _OTHER_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
         else:
-            raise UsageError(f"{owner}: {unknown('option', name, named)}")
+            ours = [own for own, usual in _USUAL_NAMES.items() if own in named and name in usual.split()]
+            raise UsageError(
+                f"{owner}: "
+                + (f"{name} is called {ours[0]} here" if ours else unknown("option", name, named))
+            )
     for name, parameter in named.items():
         require(
             name in checked or parameter.default is not parameter.empty, f"{owner} needs the option {name}"

@@ -96,4 +96,4 @@ SETTINGS: dict[str, Setting] = {
     for name, hint in get_type_hints(Settings, include_extras=True).items()
     if name != "simulator"
 }
-DEFAULTS = {"test_games": 100, "seed": 0, "record": 3, "workers": 1}  # where nobody has chosen
+DEFAULTS = {"test_games": 100, "seed": 0, "record": 3}  # where nobody has chosen

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from multiagentrl.controller.checkpoints import CHECKPOINT_SECONDS
+from multiagentrl.controller.records.checkpoints import CHECKPOINT_SECONDS
 from multiagentrl.controller.registry import Registry
 
 

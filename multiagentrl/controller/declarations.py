@@ -1,5 +1,6 @@
 """What an adapter says before the first game: its settings, policies and agents."""
 
+import contextlib
 import reprlib
 import tempfile
 import zlib
@@ -15,9 +16,10 @@ from multiagentrl.common.errors import ProtocolError, require
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.settings import DEFAULTS
 from multiagentrl.common.spaces import StateSpace, UnknownSpace
-from multiagentrl.common.terms import Actions, AgentId, Box
+from multiagentrl.common.terms import Actions, AgentId
 from multiagentrl.messages.layout import read_layout
 from multiagentrl.messages.requests import OpenMessage, StartExperimentMessage
+from multiagentrl.messages.spaces import read_actions, vacancy_id
 
 _TEAM_FACTS = ("map_width", "map_height", "constants", "state_layout", "allow_illegal")
 _OWN_FACTS = ("actions", "state_space")  # teammates may differ in these
@@ -30,6 +32,13 @@ class Group:
     team: str
     facts: dict[str, Any]  # the fields of StartExperiment
     agent_ids: list[AgentId] = field(default_factory=list)
+    vacancies: list[int] = field(default_factory=list)  # the places in `agent_ids` for agents that are born
+
+    @property
+    def replies_in_lists(self) -> bool:
+        """A client that declared its bounds as lists may not read arrays."""
+        parts = self.facts["actions"].get("parts", [self.facts["actions"]])
+        return not any(type(part) is dict and type(part["low"]) is np.ndarray for part in parts)
 
     @cached_property
     def state_dtype(self) -> np.dtype[Any] | None:
@@ -37,6 +46,9 @@ class Group:
 
     @cached_property
     def state_space(self) -> StateSpace:
+        if "state_space" not in self.facts:  # a client of protocol 1 may have it among the constants
+            with contextlib.suppress(LookupError, TypeError, msgspec.ValidationError):
+                return msgspec.convert(self.facts["constants"]["state_spaces"][self.team], StateSpace)  # type: ignore[no-any-return]
         try:
             given = self.facts.get("state_space", UnknownSpace())
             return msgspec.convert(given, StateSpace, strict=False)  # type: ignore[no-any-return]
@@ -49,10 +61,10 @@ class Group:
         if actions is None and self.state_dtype is not None:
             raise ProtocolError(f"team {self.team} has a state_layout, so it must declare its actions")
         try:
-            return Box(**actions) if isinstance(actions, dict) else actions
+            return read_actions(actions)
         except (TypeError, ValueError, OverflowError) as error:
             raise ProtocolError(
-                f"StartExperiment.actions must be a list, or `low` and `high`: {error}"
+                f"StartExperiment.actions must be a list, or have `low` and `high`, or `parts`: {error}"
             ) from None
 
 
@@ -83,7 +95,17 @@ class Declarations:
         self.policy_checksums[team] = zlib.crc32(data, self.policy_checksums.get(team, 0))
 
     def add_agent(self, message: StartExperimentMessage) -> None:
-        agent_id, team = message.agent_id, message.agent_team
+        if (message.agent_id is None) == (message.max_agents is None):
+            raise ProtocolError("StartExperiment needs agent_id, or max_agents for agents that will be born")
+        if message.agent_id is not None:
+            self._add(message.agent_id, message)
+        elif not 0 < (count := message.max_agents or 0) <= limits.AGENTS:
+            raise ProtocolError(f"StartExperiment.max_agents must be 1 to {limits.AGENTS:,}, not {count}")
+        for number in range(message.max_agents or 0):
+            self._add(vacancy_id(message.agent_team, number), message)
+
+    def _add(self, agent_id: AgentId, message: StartExperimentMessage) -> None:
+        team = message.agent_team
         check_name("StartExperiment.agent_id", str(agent_id))
         check_name("StartExperiment.agent_team", team)
         if str(agent_id) in self.agent_ids:
@@ -114,7 +136,10 @@ class Declarations:
                 keys = usual_keys | {
                     fact: numbers.setdefault(hashable(value), len(numbers)) for fact, value in own.items()
                 }
-                groups.setdefault((team, *keys.values()), Group(team, usual | own)).agent_ids.append(agent_id)
+                group = groups.setdefault((team, *keys.values()), Group(team, usual | own))
+                if message.max_agents:
+                    group.vacancies.append(len(group.agent_ids))
+                group.agent_ids.append(agent_id)
         return list(groups.values())
 
 

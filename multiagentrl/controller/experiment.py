@@ -11,14 +11,14 @@ from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedEr
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.common.terms import Array, Phase
 from multiagentrl.controller.assignment import Assignment
-from multiagentrl.controller.checkpoints import Checkpoints
 from multiagentrl.controller.config import Config
 from multiagentrl.controller.declarations import Declarations
-from multiagentrl.controller.identity import digest, identify
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.recorder import Recorder
-from multiagentrl.controller.results import Results
-from multiagentrl.controller.resuming import Resumption
+from multiagentrl.controller.records.checkpoints import Checkpoints
+from multiagentrl.controller.records.identity import digest, identify
+from multiagentrl.controller.records.recorder import Recorder
+from multiagentrl.controller.records.results import Results
+from multiagentrl.controller.records.resuming import Resumption
 from multiagentrl.controller.schedule import Schedule, Stretch
 from multiagentrl.controller.teams import Teams
 from multiagentrl.messages.replies import UNSAVED_NOTICE, GamesMessage
@@ -75,7 +75,7 @@ class Experiment:
             if resumption is not None and resumption.has_progress:
                 self._resume(resumption)
             else:
-                self.results.forget_all()
+                self.results.cut_back({}, [])  # a run that was stopped before any checkpoint has left rows
                 self._checkpoints.write_first()
             self._checkpoints.write_settings(self._config.registry.sources)
             self._write_status("running")
@@ -96,7 +96,7 @@ class Experiment:
             first, steps = self.results.reopen_learning(resumption.learned["seconds"])
             schedule.set_checkpoint(
                 {"phase": Phase.LEARN, "first": first, "steps": steps, "steps_per_game": 0.0},
-                self.results.finished_games,
+                self.results.block.games,
             )
             self.results.open_block(Phase.LEARN)
             self._write_checkpoint()
@@ -105,7 +105,7 @@ class Experiment:
             self.results.set_checkpoint(
                 saved["results"], Phase(saved["schedule"]["phase"]), saved["schedule"]["first"]
             )
-            schedule.set_checkpoint(saved["schedule"], self.results.finished_games)
+            schedule.set_checkpoint(saved["schedule"], self.results.block.games)
             if not resumption.is_within_block:
                 self.folder.latest_save.unlink(missing_ok=True)
         games = schedule.first + schedule.finished
@@ -130,7 +130,7 @@ class Experiment:
         if self.is_finished:
             return GamesMessage(None, [], [], 0, 0, 1.0)
         if self.settings.expects_others or self._adapters_seen > 1:
-            adapters = len(self.assignments) + max(0, self.settings.workers - self._adapters_seen)
+            adapters = len(self.assignments) + max(0, (self.settings.workers or 1) - self._adapters_seen)
             in_arrays = any(builder.group.state_dtype is not None for builder in self.teams.builders)
             schedule.deal_share(assignment, self.assignments, adapters, in_arrays)
         else:
@@ -162,9 +162,9 @@ class Experiment:
         finished = [builder.finish_games(slots, truncated, outcomes) for builder in self.teams.builders]
         for slot in self.recorder.replays.keys() & slots.tolist() if self.recorder.replays else ():
             self.recorder.end_game(slot)
-        self.results.add(games, finished)
+        self.results.block.add(games, finished, self.teams.slots.figures(slots))
         assignment.finish(games)
-        self.teams.free(slots.tolist())
+        self.teams.slots.free(slots.tolist())
         self.schedule.count_finished(len(games))
         self._update_progress()
 
@@ -271,7 +271,7 @@ class Experiment:
         """Its games go back to be dealt again. When the last adapter has left, the experiment is saved."""
         self.assignments.remove(assignment)
         self.recorder.forget(assignment.in_flight.values())
-        self.teams.free(list(assignment.in_flight.values()))
+        self.teams.slots.free(list(assignment.in_flight.values()))
         self.schedule.take_back(assignment.give_up())
         if not (self.assignments or self.is_finished or self.failure):
             self._should_stop = True

@@ -1,5 +1,6 @@
 """The agent that plays one group: makes it, takes snapshots of it, and says when a fault is its own."""
 
+import itertools
 import reprlib
 import traceback
 from collections.abc import Callable, Sequence
@@ -11,13 +12,16 @@ import numpy as np
 from multiagentrl.agents.base import GroupInfo
 from multiagentrl.agents.batch import BatchAgent
 from multiagentrl.agents.ordinary import OrdinaryAgents
-from multiagentrl.common import seeds
+from multiagentrl.common import limits, seeds
 from multiagentrl.common.errors import AgentError, MultiagentError, require
 from multiagentrl.common.hashing import hashable
-from multiagentrl.common.terms import AgentId, Array, Box, Phase
-from multiagentrl.controller.actions import ActionColumns, ActionStore, ActionTable, ActionValues
+from multiagentrl.common.terms import Actions, AgentId, Box, Parts, Phase
+from multiagentrl.controller.accounts import Accounts
+from multiagentrl.controller.action_codecs import ActionCodec, ActionTable, BoxCodec, PartsCodec
+from multiagentrl.controller.actions import ActionColumns, ActionStore, ActionValues
 from multiagentrl.controller.declarations import Group
 from multiagentrl.controller.plan import AgentChoice, TeamPlan
+from multiagentrl.controller.slots import Slots
 from multiagentrl.storage.policies import GroupPolicy, SavedPolicy
 
 
@@ -27,24 +31,28 @@ class HostedAgent:
         group: Group,
         plan: TeamPlan,
         everyone: Sequence[AgentId],
-        games: Array,
+        slots: Slots,
         seed: int,
         saved: SavedPolicy | None,
     ) -> None:
-        """`games` is the number of the game in each slot. `saved` is what `restore` will be called for."""
-        self.group, self.plan = group, plan
+        """`saved` is what `restore` will be called for."""
+        self.group, self.plan, self.seed = group, plan, seed
         self._saved = None if saved is None else _part_for(group, saved)
         self.is_ordinary = not plan.distinct[0].is_batch
-        table = self._action_table()
+        self.accounts, (space, codec) = Accounts(group, slots.count), self._space_and_codec()
         store = ActionValues if self.is_ordinary else ActionColumns
-        self.actions: ActionStore = store(group, table, len(games) * len(group.agent_ids))
-        constants = group.facts.get("constants", {})
+        self.actions: ActionStore = store(
+            space, codec, slots.count * len(group.agent_ids), group.state_dtype is not None
+        )
+        self._listed_actions = codec.values if isinstance(codec, ActionTable) else []
+
+        constants = MappingProxyType(group.facts.get("constants", {}))
         for constant in constants.values():
             if isinstance(constant, np.ndarray):
                 constant.flags.writeable = False
-        space = group.actions if isinstance(group.actions, Box) else table.values
+        actions = codec.values if isinstance(codec, ActionTable) else space
         self._info = GroupInfo(
-            tuple(plan.choices), group.state_space, space, MappingProxyType(constants), seed
+            tuple(plan.choices), group.state_space, actions, constants, seed, bool(group.vacancies)
         )
         self._attributes = {
             "team": group.team,
@@ -55,38 +63,52 @@ class HostedAgent:
         }
         self.agent: BatchAgent
         if self.is_ordinary:
-            instances = [
-                self._make(plan.choices[own], agent_id=own) for _ in games for own in group.agent_ids
-            ]
-            self.agent = OrdinaryAgents(instances, games)
+            seats = [agent_id for _ in range(slots.count) for agent_id in group.agent_ids]
+            instances = [self._make(plan.choices[agent_id], agent_id=agent_id) for agent_id in seats]
+            self.agent = OrdinaryAgents(instances, slots.games, self.accounts.agent_id)
         else:
             self.agent = self._make(plan.distinct[0])
-        rng = seeds.generator(seed, group.team)
-        vars(self.agent).update(
-            self._attributes, agent_ids=tuple(group.agent_ids), slot_count=len(games), rng=rng
-        )
+        own = {
+            "agent_ids": tuple(group.agent_ids),
+            "slot_count": slots.count,
+            "rng": seeds.generator(seed, group.team),
+        }
+        vars(self.agent).update(self._attributes | own)
+
+    def prepare(self, teammates: Sequence["HostedAgent"]) -> None:
+        """`teammates` play the team's groups, this one included."""
+        vars(self.agent)["team_agents"] = [teammate.agent for teammate in teammates]
         self.call("prepare", self.agent.prepare)
 
-    def _action_table(self) -> ActionTable:
+    def _space_and_codec(self) -> tuple[Actions | None, ActionCodec]:
         """A policy's numbers refer to the actions that it was learned with."""
-        declared, learned = self.group.actions, self._saved.actions if self._saved else []
-        if isinstance(declared, Box):
-            return ActionTable(None)
-        if declared is None or not learned:
-            return ActionTable(declared)
-        table = ActionTable(learned)
+        space, learned = self.group.actions, self._saved.actions if self._saved else []
+        if isinstance(space, Box):
+            return space, BoxCodec(space, self.group.replies_in_lists)
+        if has_parts := isinstance(space, Parts):
+            takes_parts = self.is_ordinary or getattr(self.plan.distinct[0].agent_class, "takes_parts", False)
+            can_be_listed = space.combinations <= limits.ACTIONS and self.group.state_dtype is None
+            if not can_be_listed or (takes_parts and not (learned or self.is_ordinary)):
+                require(
+                    takes_parts,
+                    f"{self.plan.label} cannot choose the actions of team {self.group.team}: their parts "
+                    f"are not all discrete, or have over {limits.ACTIONS:,} combinations. Try ppo",
+                )
+                return space, PartsCodec(space, self.group.replies_in_lists)
+            space = list(itertools.product(*space.parts))  # type: ignore[arg-type]
+        if space is None or not learned:
+            return space, ActionTable(space, has_parts)
+        table = ActionTable(learned, has_parts)
         # In format 1 a whole team shared one list, of which each agent had some.
-        is_from_a_wider_team = (
+        was_shared = (
             self._saved and not self._saved.agent_ids and len(self.plan.choices) > len(self.group.agent_ids)
         )
         require(
-            None not in map(table.find, declared)
-            if is_from_a_wider_team
-            else hashable(learned) == hashable(declared),
+            None not in map(table.find, space) if was_shared else hashable(learned) == hashable(space),
             f"the policy for {self.group.team} was learned with the actions {reprlib.repr(learned)}, "
-            f"not {reprlib.repr(declared)}",
+            f"not {reprlib.repr(space)}",
         )
-        return table
+        return space, table
 
     def _make(self, choice: AgentChoice, **own: Any) -> Any:
         agent = self.call("its constructor", choice.agent_class, **choice.options)
@@ -108,12 +130,13 @@ class HostedAgent:
     def snapshot(self, for_resuming: bool) -> GroupPolicy:
         method = self.agent.get_checkpoint if for_resuming else self.agent.get_policy
         policy = self.call(method.__name__, method)
-        return GroupPolicy(self.actions.table.values, policy, self.group.agent_ids, self.group.facts)
+        return GroupPolicy(self._listed_actions, policy, self.group.agent_ids, self.group.facts)
 
     def restore(self, for_resuming: bool) -> None:
         saved, self._saved = self._saved, None
-        if saved is not None and self.group.actions is None:
-            self.actions.places(saved.actions)
+        if saved is not None and self.group.actions is None and isinstance(self.actions.codec, ActionTable):
+            self.actions.codec.places(saved.actions)
+            self.actions.fit_width()
         if saved is not None and saved.policy is not None:
             method = self.agent.set_checkpoint if for_resuming else self.agent.set_policy
             self.call(method.__name__, method, saved.policy)

@@ -14,9 +14,9 @@ from multiagentrl.controller.assignment import Assignment
 from multiagentrl.controller.config import Config
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.experiment import Experiment
-from multiagentrl.controller.identity import changed_files, check_same, digest, identify
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.resuming import Resumption
+from multiagentrl.controller.records.identity import changed_files, check_same, digest, identify
+from multiagentrl.controller.records.resuming import Resumption
 from multiagentrl.messages.replies import ActivityMessage, PlanMessage, ResultsMessage
 from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.storage.run_folder import RunFolder, new_folder, numbered

@@ -100,6 +100,11 @@ class Plan:
         counts = (settings.learn_games, settings.learn_steps, settings.test_games, self.parallel)
         return PlanMessage(folder, agents, *counts, notices)
 
+    @property
+    def uses_global_state(self) -> bool:
+        learners = (choice for team in self.teams.values() if team.learns for choice in team.distinct)
+        return any(getattr(choice.agent_class, "uses_global_state", False) for choice in learners)
+
     def check_sharable(self) -> None:
         require(not self._why_not_shared, f"the experiment cannot be shared: {self._why_not_shared}")
 

@@ -20,8 +20,9 @@ from multiagentrl.common.errors import (
     unknown,
 )
 from multiagentrl.common.terms import OUTCOMES, AgentId, Array
+from multiagentrl.controller import message_columns as read
 from multiagentrl.controller.assignment import Assignment
-from multiagentrl.controller.columns import all_below, column
+from multiagentrl.controller.columns import column
 from multiagentrl.controller.config import Config
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.experiment import Experiment
@@ -135,16 +136,17 @@ class Session:
     def _next_games(self, message: requests.NextGamesMessage) -> list[Any]:
         if self.experiment is not None:
             return [self.experiment.deal(self._assignment)]
+        has_global_state = self._declared.settings.has_global_state
         joined = self._manager.join(vars(self).pop("_declared"))
         if not isinstance(joined, Experiment):
             plan, self._results = joined
             self._enter(Stage.TOO_LATE)
             return [plan, replies.GamesMessage(None, [], [], 0, 0, 1.0)]
         self.experiment, self._assignment, self._places = joined, joined.add_adapter(), joined.teams.places
-        return [
-            joined.plan.describe(str(joined.folder.path), joined.first_notices),
-            joined.deal(self._assignment),
-        ]
+        answers: list[Any] = [joined.plan.describe(str(joined.folder.path), joined.first_notices)]
+        if has_global_state:
+            answers.append(replies.NeedsMessage(joined.plan.uses_global_state))
+        return [*answers, joined.deal(self._assignment)]
 
     def _finish_experiment(self, message: requests.FinishExperimentMessage) -> list[Any]:
         if message.agent_id is not None:  # one agent's goodbye
@@ -174,18 +176,26 @@ class Session:
             return self._start_games(requests.StartGamesMessage([game]))
         if game not in self._assignment.in_flight:
             self.experiment.start_games(self._assignment, np.array([game]))
+        if message.agent_id not in self._places:
+            slot = self._assignment.in_flight[game]
+            self.experiment.teams.give_birth(slot, message.agent_id, message.agent_team, message.member)
+            return None
         builder, seat, _ = self._seat(game, message.agent_id)
+        if seat % builder.size in builder.group.vacancies:
+            raise ProtocolError(
+                f"{message.agent_id} is a place, and an agent that is born there needs an id of its own"
+            )
         return builder.join(np.array([seat]))
 
     def _start_games(self, message: requests.StartGamesMessage) -> None:
         slots = self.experiment.start_games(self._assignment, column("games", message.games, np.intp))
         for builder in self.experiment.teams.builders:
-            builder.join(builder.seats_by_slot[slots].ravel())
+            builder.join(builder.declared_seats_by_slot[slots].ravel())
 
     def _state(self, message: requests.StateMessage) -> list[Any] | None:
         builder, seat, game = self._seat(message.game, message.agent_id)
         if builder.group.state_dtype is not None:
-            raise _not_records(builder)
+            raise read.not_records(builder)
         builder.report(seat, message.reward, message.state, message.legal_actions, message.wants_action)
         if not message.wants_action:
             return None
@@ -197,8 +207,8 @@ class Session:
     def _states(self, message: requests.StatesMessage) -> list[Any] | None:
         builder, seats = self._seats(message)
         if message.rewards is not None:
-            _pay(builder, seats, message.rewards)
-        states = _state_column(builder, message.states, len(seats))
+            read.pay(builder, seats, message.rewards)
+        states = read.state_column(builder, message.states, len(seats))
         builder.report(seats, None, states, message.legal_actions, message.wants_action)
         if not message.wants_action:
             return None
@@ -210,14 +220,35 @@ class Session:
         if message.reward is None:
             raise ProtocolError("Reward lacks the field reward")
         if message.state is not None and builder.group.state_dtype is not None:
-            raise _not_records(builder)
+            raise read.not_records(builder)
         legal = KEEP_LEGAL if message.legal_actions is None else message.legal_actions
         builder.report(seat, message.reward, NO_STATE if message.state is None else message.state, legal)
         if message.action is not None:
             builder.hosted.actions.set_executed(seat, message.action)
 
     def _rewards(self, message: requests.RewardsMessage) -> None:
-        _pay(*self._seats(message), message.rewards)
+        read.pay(*self._seats(message), message.rewards)
+
+    def _info(self, message: requests.InfoMessage) -> None:
+        times, global_states = (
+            None if own is None else [own] for own in (message.time, message.global_state)
+        )
+        figures = {name: [value] for name, value in (message.figures or {}).items()}
+        self._infos(
+            requests.InfosMessage([self._assignment.meant_game(message.game)], times, figures, global_states)
+        )
+
+    def _infos(self, message: requests.InfosMessage) -> None:
+        slots, known = (
+            self._assignment.slots(column("games", message.games, np.intp)),
+            self.experiment.teams.slots,
+        )
+        if message.times is not None:
+            known.set_times(slots, column("times", message.times, np.float64, slots.shape))
+        if message.global_states is not None:
+            known.set_global_states(slots, read.objects("global_states", message.global_states, len(slots)))
+        for name, values in (message.figures or {}).items():
+            known.set_figures(slots, name, column(f"the figure {name}", values, np.float64, slots.shape))
 
     def _picture(self, message: requests.PictureMessage) -> None:
         if not isinstance(message.picture, dict | np.ndarray | str | None):
@@ -241,13 +272,13 @@ class Session:
     def _finish_agents(self, message: requests.FinishAgentsMessage) -> None:
         self._decide()
         builder, seats = self._seats(message)
-        _refuse_repeats(builder, seats)
-        builder.leave(seats, *_endings(message, len(seats)))
+        read.refuse_repeats(builder, seats)
+        builder.leave(seats, *read.endings(message, len(seats)))
 
     def _finish_games(self, message: requests.FinishGamesMessage) -> None:
         self._decide()
         games = column("games", message.games, np.intp)
-        self.experiment.finish_games(self._assignment, games, *_endings(message, len(games)))
+        self.experiment.finish_games(self._assignment, games, *read.endings(message, len(games)))
 
     def _decide(self) -> None:
         """Fill in the replies to the states that want an action."""
@@ -261,7 +292,7 @@ class Session:
             grouped.setdefault(ask[:2], []).append(ask)
         for (builder, explore), own in grouped.items():
             seats = np.concatenate([[seats] if type(seats) is int else seats for _, _, seats, _ in own])
-            _refuse_repeats(builder, seats)
+            read.refuse_repeats(builder, seats)
             actions, row = builder.decide(seats, explore), 0
             self.experiment.recorder.note_moves(builder, seats, actions)
             for _, _, own_seats, reply in own:
@@ -279,6 +310,8 @@ class Session:
         if slot is None:
             slot = self._assignment.slots(np.array([game])).item()  # which says what is wrong
         if (place := self._places.get(agent_id)) is None:
+            if born := self.experiment.teams.born_seat(slot, agent_id):
+                return *born, game  # type: ignore[return-value]
             raise ProtocolError(
                 f"agent {agent_id!r:.70} is not among those declared: {list(self._places)!r:.300}"
             )
@@ -304,6 +337,10 @@ class LocalLink(Session):
         super().__init__(ExperimentManager(config), Encoder())
         self._decode, self._replies = Decoder(max_items=math.inf).decode, deque[list[Any]]()
         self.receive = self._replies.popleft
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._replies
 
     def send(self, messages: list[bytes]) -> None:
         answers = self.answer(list(map(self._decode, messages)))
@@ -331,56 +368,11 @@ _HANDLERS: dict[type, Callable[[Session, Any], Any]] = {
     requests.StatesMessage: Session._states,
     requests.RewardMessage: Session._reward,
     requests.RewardsMessage: Session._rewards,
+    requests.InfoMessage: Session._info,
+    requests.InfosMessage: Session._infos,
     requests.PictureMessage: Session._picture,
     requests.FinishGameMessage: Session._finish_game,
     requests.FinishAgentsMessage: Session._finish_agents,
     requests.FinishGamesMessage: Session._finish_games,
     requests.FinishExperimentMessage: Session._finish_experiment,
 }
-
-
-def _pay(builder: TransitionBuilder, seats: Array, given: Any) -> None:
-    rewards = column("rewards", given, np.float64, seats.shape)
-    if np.count_nonzero(np.bincount(seats)) < len(seats):  # an agent is paid more than once
-        seats, rows = np.unique(seats, return_inverse=True)
-        rewards = np.bincount(rows, rewards)
-    builder.report(seats, rewards)
-
-
-def _refuse_repeats(builder: TransitionBuilder, seats: Array) -> None:
-    if np.count_nonzero(counts := np.bincount(seats)) < len(seats):
-        raise ProtocolError(f"{builder.place(counts.argmax())} appears twice in one tick")
-
-
-def _endings(message: Any, count: int) -> tuple[Array, Array]:
-    truncated = column("truncated", message.truncated, np.bool_, (count,))
-    if message.outcomes is None:
-        return truncated, np.zeros(count, np.intp)
-    if not all_below(outcomes := column("outcomes", message.outcomes, np.intp, (count,)), len(OUTCOMES)):
-        raise ProtocolError(f"outcomes must be places in {[outcome.value for outcome in OUTCOMES]}")
-    return truncated, outcomes
-
-
-def _not_records(builder: TransitionBuilder) -> ProtocolError:
-    return ProtocolError(
-        f"team {builder.group.team} has a state_layout, so its states travel as bytes in States"
-    )
-
-
-def _state_column(builder: TransitionBuilder, states: Any, count: int) -> Array:
-    dtype = builder.group.state_dtype
-    if isinstance(states, bytes):
-        if dtype is None or len(states) != count * dtype.itemsize:
-            raise ProtocolError(
-                f"states has {len(states)} bytes, which is not {count} of the team's state_layout"
-            )
-        return np.frombuffer(states, dtype)
-    if dtype is not None:
-        raise _not_records(builder)
-    if (
-        not isinstance(states, list | tuple | np.ndarray)
-        or getattr(states, "ndim", 1) == 0
-        or len(states) != count
-    ):
-        raise ProtocolError(f"states must have a row for each of the {count} games")
-    return np.fromiter(states, object, count)

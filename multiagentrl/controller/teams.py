@@ -9,16 +9,16 @@ from multiagentrl.controller.columns import all_below, all_set
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.hosted_agent import HostedAgent
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.resuming import Resumption
+from multiagentrl.controller.records.resuming import Resumption
 from multiagentrl.controller.schedule import Stretch
+from multiagentrl.controller.slots import Slots
 from multiagentrl.controller.transitions import TransitionBuilder
 from multiagentrl.storage.policies import Experience, SavedPolicy
 
 
 class Teams:
     def __init__(self, declared: Declarations, plan: Plan, resumption: Resumption | None) -> None:
-        self._plan, self._games = plan, np.zeros(plan.parallel, np.intp)  # the game in each slot
-        self._free_slots = list(reversed(range(plan.parallel)))
+        self._plan, self.slots = plan, Slots(plan.parallel)
         is_resumed = resumption is not None and resumption.has_progress
         is_checkpoint = resumption is not None and is_resumed and not resumption.is_finished
         saved = (
@@ -35,18 +35,25 @@ class Teams:
         self.builders: list[TransitionBuilder] = []
         for group in declared.groups:
             hosted = HostedAgent(
-                group, plan.teams[group.team], everyone, self._games, seed, saved.get(group.team)
+                group, plan.teams[group.team], everyone, self.slots, seed, saved.get(group.team)
             )
-            hosted.restore(for_resuming=is_checkpoint)
-            self.builders.append(TransitionBuilder(hosted, self._games))
+            self.builders.append(TransitionBuilder(hosted, self.slots))
         self.by_team: dict[str, list[TransitionBuilder]] = {name: [] for name in plan.teams}
         for builder in self.builders:
             self.by_team[builder.group.team].append(builder)
+        for builders in self.by_team.values():
+            for builder in builders:
+                builder.hosted.prepare([teammate.hosted for teammate in builders])
+            for builder in builders:
+                builder.hosted.restore(for_resuming=is_checkpoint)
         # Each agent's builder, and its place among that builder's agents.
         self.places: dict[AgentId, tuple[TransitionBuilder, int]] = {
             own: (builder, member)
             for builder in self.builders
             for member, own in enumerate(builder.group.agent_ids)
+        }
+        self._with_births = {
+            builder.group.team: builder for builder in self.builders if builder.group.vacancies
         }
         self._member_places = {name: self._places_of(name) for name in plan.teams}
         self._learners: list[tuple[HostedAgent, float]] = []
@@ -130,11 +137,27 @@ class Teams:
         return builders[groups[members[0]]], places[members]
 
     def start_games(self, games: Array) -> Array:
-        slots = np.array([self._free_slots.pop() for _ in range(len(games))])
-        self._games[slots] = games
+        slots = self.slots.occupy(games)
         for builder in self.builders:
             builder.start_games(slots)
         return slots
 
-    def free(self, slots: list[int]) -> None:
-        self._free_slots += slots
+    def born_seat(self, slot: int, agent_id: AgentId) -> tuple[TransitionBuilder, int] | None:
+        living = ((builder, builder.accounts.living[slot]) for builder in self._with_births.values())
+        return next(((builder, seats[agent_id]) for builder, seats in living if agent_id in seats), None)
+
+    def give_birth(self, slot: int, agent_id: AgentId, team: str | None, member: int | None) -> None:
+        """The team may be left out if only one has births."""
+        if team is None and len(self._with_births) == 1:
+            [team] = self._with_births
+        if team is None or team not in self._with_births:
+            raise ProtocolError(
+                f"agent {agent_id!r:.70} is not among those declared: {list(self.places)!r:.300}. "
+                f"To be born, its agent_team must have max_agents: {list(self._with_births)!r:.300}"
+            )
+        if self.born_seat(slot, agent_id):
+            raise ProtocolError(f"agent {agent_id!r} is in game {self.slots.games[slot]} already")
+        place = (
+            None if member is None else self.locate(team, np.array([min(max(member, -1), 2**31)]))[1].item()
+        )
+        self._with_births[team].give_birth(slot, agent_id, place)

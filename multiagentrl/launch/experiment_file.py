@@ -14,6 +14,8 @@ from multiagentrl.common.settings import Settings
 from multiagentrl.launch.simulators import own_source, with_file_moved, with_paths_from
 from multiagentrl.messages.schema import whole
 
+_KINDS = {dict: "a table", list: "a list of text", bool: "true or false"}
+
 
 def expand(settings: Settings, keeps_agents: bool = True) -> Settings:
     """If the simulator is an experiment's file: its settings, with these laid over them."""
@@ -83,11 +85,17 @@ def _settings_in(content: dict[str, Any], path: Path) -> Settings:
             f"{path}: {unknown('option', name, Settings.__struct_fields__)}",
         )
     require(isinstance(content.get("simulator"), str), f"{path} needs the option simulator, as text")
-    try:
-        whole_numbers = {name: whole(value) for name, value in content.items() if type(value) is float}
-        settings = msgspec.convert(content | whole_numbers, Settings)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{path}: {str(error).replace('$.', '')}") from None
+    for field in msgspec.structs.fields(Settings):
+        try:
+            if content.get(field.name) is not None:
+                content[field.name] = msgspec.convert(whole(content[field.name]), field.type)
+        except msgspec.ValidationError:
+            kind = _KINDS.get(type(getattr(Settings(), field.name)), "a whole number")
+            kind = "text" if field.name == "name" else kind
+            raise UsageError(
+                f"{path}: {field.name} must be {kind}, not {content[field.name]!r:.100}"
+            ) from None
+    settings = Settings(**content)
 
     def locate(text: str) -> str:
         file, separator, name = text.partition("::")

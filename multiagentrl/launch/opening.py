@@ -17,6 +17,7 @@ from multiagentrl.messages.requests import OpenMessage
 def opening(settings: Settings, found: Found, simulator: Any) -> tuple[OpenMessage, dict[str, Path]]:
     """The message, and the policy file that each team starts from."""
     own: dict[str, Any] = {"simulator": found.label, "options": found.options, "agents_from": []}
+    own["has_global_state"] = True  # any step may bring one
     own["digests"] = digests(
         Settings(
             found.label, {name: value for name, value in found.options.items() if name in found.path_options}

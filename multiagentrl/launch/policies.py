@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.adapters.loop import teams_of
 from multiagentrl.adapters.own_loop import OwnLoop
+from multiagentrl.adapters.roster import teams_of
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
@@ -51,7 +51,7 @@ def team_names(simulator: Any, named: Sequence[str]) -> dict[str, str]:
     """Each team's name in the controller, and in the simulator."""
     if isinstance(simulator, OwnLoop):
         return {agent.agent_type: agent.agent_type for agent in simulator.agents}
-    return {team: simulator.teams[agent_id] for agent_id, team in teams_of(simulator, set(named)).items()}
+    return teams_of(simulator, set(named))
 
 
 def teams_named(asked: Asked) -> list[str]:

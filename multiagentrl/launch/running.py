@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import secrets
-import signal
 import sys
 import threading
 import time
@@ -19,16 +18,17 @@ from multiagentrl.common.errors import LinkError, SimulatorError, StoppedError, 
 from multiagentrl.common.options import format_agent, parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch import hosting
-from multiagentrl.launch.children import Child, on_stop_signals
+from multiagentrl.launch.children import Child
 from multiagentrl.launch.experiment_file import expand, overlay, read_settings, sendable
 from multiagentrl.launch.hosting import Address, PrivateController
 from multiagentrl.launch.opening import opening
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
+from multiagentrl.launch.stopping import Stopper
 from multiagentrl.storage.run_folder import RunFolder, timed_name
 
 log = logging.getLogger("multiagentrl")
 
-_WIND_DOWN_SECONDS = 2.5  # after Ctrl-C, for the block to finish
+_WORKERS_LEAVING_SECONDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Deployment:
     in_process: bool = False
     out: Path | None = None
     resume: bool = False
+    may_kill_process: bool = False  # if an agent in it is stuck after Ctrl-C. Never for a notebook
     timeout: float | None = None  # for one reply
     expected_adapters: int | None = None  # on a shared experiment, if more than this run's workers
     classes: Mapping[str, type[Agent]] = dataclasses.field(default_factory=dict)  # a script's own agents
@@ -56,7 +57,8 @@ def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher)
     game = str(settings.simulator)
     classes = _script_classes() | dict(deployment.classes)
 
-    with _stopping_gently(watcher), _naming_exits(), contextlib.ExitStack() as stack:
+    stopper = Stopper(watcher)
+    with stopper.listening(deployment.may_kill_process), _naming_exits(), contextlib.ExitStack() as stack:
         private = None
         if deployment.address is None and not deployment.in_process:  # it starts up while the simulator does
             private = stack.enter_context(
@@ -84,12 +86,15 @@ def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher)
             message = message.replace(token=address.token)
             checks = {} if private is None else {"check_peer": private.check_alive}
             link = stack.enter_context(hosting.connected(address, deployment.timeout, **checks))
-            stack.enter_context(_workers(workers - 1, settings, address, deployment.timeout, message.workers))
+            others = _workers(workers - 1, settings, address, deployment.timeout, message.workers)
+            stopper.workers += stack.enter_context(others)
         try:
-            return drive(adapter, link, message, policies, watcher)
-        except LinkError:
-            if private is not None:
+            return drive(adapter, link, message, policies, watcher, stopper.disarm)
+        except BaseException as error:
+            if private is not None and (isinstance(error, LinkError) or not link.is_idle):
                 private.close(grace=0)  # it is stuck or frozen, and would not save
+                if isinstance(error, LinkError) and error.folder is not None:
+                    RunFolder(error.folder).record_failure(str(error))
             raise
 
 
@@ -134,30 +139,9 @@ def _script_classes() -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _stopping_gently(watcher: Watcher) -> Iterator[None]:
-    """On Ctrl-C or SIGTERM, finish the block so that the checkpoint is exact, if that is quick."""
-    main_thread = threading.get_ident()
-    interrupt = getattr(signal, "pthread_kill", lambda _, number: signal.raise_signal(number))
-    timer = threading.Timer(_WIND_DOWN_SECONDS, interrupt, (main_thread, signal.SIGINT))
-
-    def stop(*_: object) -> None:
-        if watcher.wants_to_stop:
-            timer.cancel()
-            raise KeyboardInterrupt
-        watcher.wants_to_stop = True
-        timer.start()
-
-    with on_stop_signals(stop):
-        try:
-            yield
-        finally:
-            timer.cancel()
-
-
-@contextlib.contextmanager
 def _workers(
     count: int, settings: Settings, address: Address, timeout: float | None, expected: int | None
-) -> Iterator[None]:
+) -> Iterator[list[Child]]:
     task = {
         "settings": sendable(settings) | {"workers": 1},
         "address": vars(address) | {"key_file": address.key_file and str(address.key_file)},
@@ -165,13 +149,13 @@ def _workers(
     }
     children = [Child(f"{__name__}:_work", task) for _ in range(count)]
     try:
-        yield
+        yield children
     finally:
         for child in children:
             if (ending := child.bad_ending()) is not None:
                 log.error("A worker's process %s, and its games went to the others.", ending)
             child.ask_to_stop()
-        deadline = time.monotonic() + _WIND_DOWN_SECONDS
+        deadline = time.monotonic() + _WORKERS_LEAVING_SECONDS
         for child in children:
             child.close(max(0.0, deadline - time.monotonic()))
 

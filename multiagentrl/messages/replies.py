@@ -31,6 +31,12 @@ class PlanMessage(Message):
     notices: list[str]
 
 
+class NeedsMessage(Message):
+    """Comes after Plan, for an adapter that said that it has a global state, which may be costly to send."""
+
+    global_state: bool
+
+
 class GamesMessage(Message):
     """Games to play. With none, ask again shortly; with no phase, the experiment is over."""
 

@@ -26,6 +26,7 @@ class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_un
     suggested_parallel: int = 1
     max_parallel: int | None = None
     digests: dict[str, str] = {}  # of the simulator's files, by their names
+    has_global_state: bool = False  # if so, it is told whether any learner wants one
     live: bool = False
     token: str = ""
 
@@ -49,16 +50,17 @@ class PolicyMessage(Message):
 class StartExperimentMessage(Message):
     """Declares one agent. From `map_width` on, a field that is left out is as its team first gave it."""
 
-    agent_id: AgentId
+    agent_id: AgentId | None = None
     agent_team: str = "agent"
     agent_class: str | None = None  # in the tutorial's loop also a class, which travels as its name
     map_width: int | None = None
     map_height: int | None = None
-    actions: list[Any] | dict[str, Any] | None = None  # a list, or the `low` and `high` of a Box
+    actions: list[Any] | dict[str, Any] | None = None  # as `spaces.write_actions` gives them
     constants: dict[str, Any] | None = None
     state_layout: dict[str, Any] | None = None
     allow_illegal: bool | None = None
     state_space: dict[str, Any] | None = None
+    max_agents: int | None = None  # in place of an id: room for this many agents that will be born
 
 
 class NextGamesMessage(Message):
@@ -70,6 +72,8 @@ class StartGameMessage(Message):
 
     agent_id: AgentId | None = None
     game: int | None = None  # may be left out while only one game is in flight
+    agent_team: str | None = None  # of an agent that is born
+    member: int | None = None  # its place in that team, by which columns will name it
 
 
 class StartGamesMessage(Message):
@@ -79,7 +83,7 @@ class StartGamesMessage(Message):
 class StateMessage(Message):
     agent_id: AgentId
     state: Any
-    legal_actions: list[Any] | None = None
+    legal_actions: list[Any] | dict[str, Any] | None = None
     explore: bool = True
     game: int | None = None
     reward: float | None = None  # saves a Reward before this message
@@ -102,7 +106,7 @@ class RewardMessage(Message):
     action: Any = None  # the one that was executed, if it may differ from the one chosen
     reward: float | None = None  # required; it has a default only so that it can come after the others
     game: int | None = None
-    legal_actions: list[Any] | None = None  # in `state`
+    legal_actions: list[Any] | dict[str, Any] | None = None  # in `state`
 
 
 class RewardsMessage(Message):
@@ -110,6 +114,22 @@ class RewardsMessage(Message):
     games: Column
     members: Column
     rewards: Column
+
+
+class InfoMessage(Message):
+    """About a game as a whole. It comes before the States of the same moment."""
+
+    time: float | None = None
+    figures: dict[str, float] | None = None
+    global_state: Any = None
+    game: int | None = None
+
+
+class InfosMessage(Message):
+    games: Column
+    times: Column = None
+    figures: dict[str, Column] | None = None
+    global_states: Column = None
 
 
 class PictureMessage(Message):

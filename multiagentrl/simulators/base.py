@@ -23,6 +23,8 @@ class Rules:
     teams: Mapping[AgentId, str] = {0: "agent"}  # every agent that may ever play, with its team
     actions: Actions | None = None  # None: each step lists its own legal actions
     state_space: StateSpace = UnknownSpace()
+    max_agents: int | None = None  # with `team_of`, agents may be born: at most so many are in a game at once
+    birth_teams: Collection[str] | None = None  # their teams; by default, those that a short trial game shows
     allow_illegal = False  # whether the rules say what an illegal action does
     constants: Mapping[str, Any] = {}  # sent once; every agent may read them
     map_width: int | None = None
@@ -37,6 +39,7 @@ class Rules:
     parallel = 64  # games in flight, unless the user or an agent asks otherwise
     max_parallel: int | None = None  # 1 if two instances would disturb each other
     max_game_steps: float = 100_000  # a longer game is taken to be endless, and is an error
+    needs_global_state = False  # set by the loop: if not, a costly global state can be left out
     copyable = False  # True if `reset` replaces all that a game changes, so a shallow copy is a new instance
 
     def actions_of(self, team: str) -> Actions | None:
@@ -46,6 +49,10 @@ class Rules:
     def spaces_of(self, agent_id: AgentId) -> Spaces:
         """Override this when teammates differ in their states or actions."""
         return Spaces(self.state_space, self.actions_of(self.teams[agent_id]))
+
+    def team_of(self, agent_id: Any) -> str:
+        """Override this, and set `max_agents`, if agents are born with ids that are not in `teams`."""
+        return self.teams[agent_id]
 
     def prepare_pictures(self) -> None:
         """Called before the first game when someone will watch live, for costly ways to draw."""
@@ -61,6 +68,7 @@ class Game:
     phase: Phase
     number: int
     seed: int
+    progress: float = 1.0  # of learning, from 0 to 1, for a curriculum. It is 1 in test games
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -84,6 +92,18 @@ class Step:
     outcomes: Mapping[Any, Outcome | str] | None = None  # for those that finish: won or lost
     executed: Mapping[Any, Any] | None = None  # where the rules replaced a chosen action
     absent: Collection[AgentId] = ()  # from `reset`: agents that join later, or never
+    time: float | None = None  # the simulator's clock; with it, `discount` is for one unit of time
+    figures: Mapping[str, float] | None = None  # its own measurements; a game keeps the last value of each
+    global_state: Any = None  # for critics and mixers while they learn; no policy ever gets it
+
+    def named(self, flag: str) -> Collection[AgentId] | None:
+        """The agents that `terminated` or `truncated` takes out; None if it ends the whole game."""
+        given = getattr(self, flag)
+        if isinstance(given, Mapping):
+            return {agent_id for agent_id, is_set in given.items() if is_set}
+        if isinstance(given, Collection):
+            return set(given)
+        return None if given else ()
 
 
 class Simulator(Rules, ABC):

@@ -1,6 +1,7 @@
 """The fast form of a simulator: many games, held in arrays."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ class BatchStep:
     truncated: Array
     outcomes: Array | None = None  # `Outcome.code`, read for the agents that finish
     executed: Array | None = None  # the actions, where the rules may have replaced some
+    time: Array | None = None  # each game's clock, which was 0 at its reset
+    figures: Mapping[str, Array] | None = None  # its own measurements, with a value for each game
 
 
 class BatchSimulator(Rules, ABC):
@@ -56,6 +59,17 @@ class BatchSimulator(Rules, ABC):
     @abstractmethod
     def step(self, slots: Array, actions: Array) -> BatchStep:
         """Execute `actions[i, agent]` in `slots[i]`, for the agents that were due."""
+
+    def observe_global(self, slots: Array) -> Array | None:
+        """A row for each slot that critics and mixers may see while they learn. No policy ever gets it."""
+        return None
+
+    def born_ids(self, slots: Array) -> Array:
+        """With `max_agents`, that many columns follow those of `teams`, for one team's newborns.
+
+        Returns the id in each such column, or -1 where it is vacant. A new id is a birth.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has max_agents, so it needs born_ids")
 
     def abandon(self, slots: Array) -> None:
         """A budget or a limit of steps has cut off the games in `slots`. They are not stepped again."""

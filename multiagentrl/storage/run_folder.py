@@ -1,5 +1,6 @@
 """Where each of a run's files lives. docs/run-folder.md describes them."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -12,7 +13,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from multiagentrl.common.errors import UsageError
+from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.messages.codec import decode, encode
 from multiagentrl.storage.files import DRAFT_SUFFIX, dump, load, naming, replacing, write_whole
 from multiagentrl.storage.policies import SavedPolicy
@@ -91,6 +92,12 @@ class RunFolder:
         return (
             replace(status, state="killed") if status.state == "running" and not self._is_locked() else status
         )
+
+    def record_failure(self, reason: str) -> None:
+        """For a run whose own process has died without a word."""
+        with contextlib.suppress(OSError, MultiagentError):
+            if (status := self.read_status()).state == "killed":
+                self.write_status(replace(status, state="failed", reason=reason))
 
     def _is_locked(self) -> bool:
         from filelock import FileLock

@@ -68,11 +68,12 @@ class GrowingTable:
                 file.writelines((",".join(map(_quoted, row)) + "\n").encode() for row in rows)
                 self._length = self._settled = file.tell()
 
-    def append(self, lines: Iterable[str]) -> None:
-        data = (("" if self._length else self._header) + "".join(lines)).encode()
-        with naming(self._path), self._path.open("ab") as file:
-            file.write(data)
-        self._length += len(data)
+    def append(self, lines: list[str], even_none: bool = False) -> None:
+        if lines or even_none:
+            data = (("" if self._length else self._header) + "".join(lines)).encode()
+            with naming(self._path), self._path.open("ab") as file:
+                file.write(data)
+            self._length += len(data)
 
     def settle(self, lines: list[str]) -> None:
         """Put `lines` in place of the provisional rows. A reader sees all of one or all of the other."""
@@ -82,7 +83,7 @@ class GrowingTable:
                 draft.seek(self._settled or len(self._header))
                 draft.write("".join(lines).encode())
                 self._length = draft.truncate()
-        elif lines:
+        else:
             self.append(lines)
         self._settled = self._length
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from multiagentrl.adapters.driver import Result, Watcher, drive
 from multiagentrl.agents.base import BaseControllerAgent
+from multiagentrl.common.errors import UsageError
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.settings import Settings
-from multiagentrl.common.terms import Box
+from multiagentrl.common.terms import Box, Parts
 from multiagentrl.controller.session import LocalLink
 from multiagentrl.launch.hosting import controller_config
 from multiagentrl.launch.opening import opening
@@ -68,7 +69,10 @@ def _human_agent(observer: GameObserver, peek: Callable[[], dict[str, Any]]) -> 
         learns = False
 
         def act(self, state: Any, legal_actions: Any, explore: bool) -> Any:
-            bindings = bind(self.actions or legal_actions)
+            actions = self.actions or legal_actions
+            if isinstance(actions, Parts):
+                raise UsageError("a person cannot choose actions of so many parts")
+            bindings = bind(actions)
             legal = None if isinstance(legal_actions, Box) else set(map(hashable, legal_actions))
             choices = [
                 {"label": one.label, "key": one.key, "legal": legal is None or hashable(one.action) in legal}

@@ -8,7 +8,7 @@ from multiagentrl.agents.linear_optimisers import NaturalGradient, RecursiveLeas
 from multiagentrl.agents.policy_gradient import PolicyGradient
 from multiagentrl.agents.tabular import Sarsa
 from multiagentrl.core import Step
-from multiagentrl.storage.run_folder import SavedPolicy
+from multiagentrl.storage.run_folder import read_policy
 from tests.support.spies import scripted
 
 LEARNERS = ["linear-q", "policy-gradient"]
@@ -38,7 +38,7 @@ class Errand(core.Simulator):
 
 def weights(result):
     (path,) = (result.folder / "policies").iterdir()
-    return SavedPolicy.read(path.read_bytes(), "").policy["weights"]
+    return read_policy(path).groups[0].policy["weights"]
 
 
 @pytest.mark.parametrize("agent", LEARNERS)

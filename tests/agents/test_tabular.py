@@ -7,7 +7,7 @@ from multiagentrl.agents.tabular import QLearning
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Phase
 from multiagentrl.core import Step
-from multiagentrl.storage.run_folder import SavedPolicy
+from multiagentrl.storage.run_folder import read_policy
 from tests.support.processes import games
 from tests.support.spies import scripted
 
@@ -46,7 +46,7 @@ def test_on_the_cliff_q_learning_finds_the_shortest_path_and_sarsa_the_safer_one
 
 
 def values(result):
-    policy = SavedPolicy.read((result.folder / "policies/team.msgpack").read_bytes(), "").policy
+    policy = read_policy(result.folder / "policies/team.msgpack").groups[0].policy
     return dict(zip(policy["states"], policy["values"].tolist(), strict=True))
 
 
@@ -141,7 +141,7 @@ def test_separate_tables_stay_with_their_agents_when_one_is_named_apart(run):
     assert run(Opposites, {"a": "random"}, policies=learned.folder, learn_games=0).returns("team").min() == 1
 
 
-def test_when_games_grow_longer_none_is_started_past_the_budget(run):
+def test_when_games_grow_longer_they_end_at_the_budget_and_none_is_started_past_it(run):
     class Growing(Cliff):
         def reset(self, game):
             self.left = 1 if game.number < 4 else 100
@@ -152,5 +152,5 @@ def test_when_games_grow_longer_none_is_started_past_the_budget(run):
             return Step({0: 0}, terminated=not self.left)
 
     result = run(Growing, "q-learning", learn_steps=500, test_games=3, parallel=4)
-    assert [(phase["games"], phase["steps"]) for phase in result.summary.values()] == [(12, 804), (3, 3)]
+    assert [(phase["games"], phase["steps"]) for phase in result.summary.values()] == [(12, 502), (3, 3)]
     assert [int(row["game"]) for row in games(result.folder, phase="learn")] == list(range(12))

@@ -48,21 +48,6 @@ def settings_of(folder):
     return settings | {"simulator": vars(worlds).get(settings["simulator"], settings["simulator"])}
 
 
-def likeliest(settings):
-    """Format 1 played the likeliest action. Until the controller sets that option for it, these tests do."""
-    samplers = ("policy-gradient:", "learner:")
-    agents = settings["agents"].items()
-    return {team: f"{text},deterministic=true" for team, text in agents if text.startswith(samplers)}
-
-
-def resume_with_likeliest(folder):
-    run = RunFolder(folder)
-    for text in likeliest(settings_of(folder)).values():
-        run.settings.write_text(run.settings.read_text().replace(text.rpartition(",")[0], text))
-        run.write_checkpoint(run.read_checkpoint() | {"version": "earlier"})
-    multiagentrl.resume(folder, settings_of(folder)["simulator"])
-
-
 def assert_same_games(found, expected):
     """Continuous actions are rounded differently by another processor."""
     returns = [[float(row.pop("return")) for row in rows] for rows in (found, expected)]
@@ -75,7 +60,7 @@ def test_a_stored_policy_of_any_agent_gives_the_test_games_of_its_release(run, n
     folder = FORMAT_1 / "policies" / name
     settings = settings_of(folder)
     same = {key: settings[key] for key in ("options", "agents_from", "test_games")}
-    again = run(settings["simulator"], likeliest(settings), policies=folder, learn_games=0, record=0, **same)
+    again = run(settings["simulator"], policies=folder, learn_games=0, record=0, **same)
     assert_same_games(games(again.folder), games(folder, phase="test"))
 
 
@@ -86,7 +71,7 @@ def test_a_stored_checkpoint_of_any_agent_goes_on_from_where_it_stopped(tmp_path
     whole.mkdir()
     shutil.copy(FORMAT_1 / "checkpoints" / f"{name}.csv", whole / "games.csv")
 
-    resume_with_likeliest(folder)
+    multiagentrl.resume(folder, settings_of(folder)["simulator"])
 
     rows, release_rows = games(folder), games(whole)
     assert 0 < len(stored_rows) < len(rows) == len(release_rows)

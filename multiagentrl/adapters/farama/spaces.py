@@ -82,7 +82,7 @@ def mask_reader(space: spaces.Space[Any]) -> Callable[[Any, Any], list[Any] | No
         mask = observation.get("action_mask") if type(observation) is dict else None
         if mask is None and type(info) is dict:
             mask = info.get("action_mask")
-        if mask is None or isinstance(actions, Box):
+        if mask is None or not isinstance(actions, list):
             return None
         if _is_flat(mask, len(actions)):
             return list(itertools.compress(actions, np.asarray(mask).tolist()))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import msgspec
 import numpy as np
 import torch
 from safetensors.torch import load, save
@@ -21,6 +22,7 @@ from multiagentrl.agents.deep.networks import Normaliser, PerAgent
 from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.common import seeds
 from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.spaces import UnknownSpace
 from multiagentrl.common.terms import AgentId, Array, Phase
 
 MAX_WEIGHTS = 10**8  # in a built-in network
@@ -76,7 +78,8 @@ class NeuralAgent(BatchAgent):
         if self.threads:
             torch.set_num_threads(self.threads)
             threadpool_limits(self.threads, "blas")
-        self._state_space = self.constants.get("state_spaces", {}).get(self.team)
+        is_unknown = isinstance(self.state_space, UnknownSpace)
+        self._state_space = None if is_unknown else msgspec.to_builtins(self.state_space)
         self._head = self._make_head()
         self._seats = np.arange(self.seat_count).reshape(self.slot_count, -1)
         self._has_policy = False

@@ -18,7 +18,7 @@ from multiagentrl.agents.deep.learner import NeuralLearner, require_room
 from multiagentrl.agents.deep.optimiser import flatten
 from multiagentrl.agents.deep.replay import ReplayBuffer, Steps
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.terms import Array, Box
+from multiagentrl.common.terms import Array, Box, Parts
 
 MAX_REPLAY, MAX_BATCH, MAX_LOOKAHEAD = 10**8, 2**16, 1000
 _CLEAR_REGRET = 3.0  # in typical TD errors; an action that loses less may still be the best
@@ -105,6 +105,7 @@ class DQN(NeuralLearner[Batch]):
     def _make_head(self) -> ActionHead:
         if isinstance(self.actions, Box):
             raise UsageError("action values need discrete actions; try ppo or mappo")
+        assert not isinstance(self.actions, Parts)
         return DiscreteHead(len(self.actions or ()) or self.vocabulary, deterministic=True)
 
     @property

@@ -16,7 +16,7 @@ from multiagentrl.agents.deep.learner import NeuralLearner, require_room
 from multiagentrl.agents.deep.networks import Normaliser, WithLogStd
 from multiagentrl.agents.deep.rollout import Rollout
 from multiagentrl.common.errors import require
-from multiagentrl.common.terms import Array, Box
+from multiagentrl.common.terms import Array, Box, Parts
 
 
 class Batch(NamedTuple):
@@ -74,6 +74,7 @@ class PPO(NeuralLearner[Batch]):
     def _make_head(self) -> ActionHead:
         if isinstance(self.actions, Box):
             return GaussianHead(self.actions)
+        assert not isinstance(self.actions, Parts)
         return DiscreteHead(len(self.actions or ()) or self.vocabulary, self.deterministic)
 
     def _make_policy_network(self, inputs: int) -> nn.Module:

@@ -8,6 +8,7 @@ import selectors
 import socket
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolError, StoppedError
@@ -17,6 +18,7 @@ from multiagentrl.launch.standalone.channel import Kind, RouterEnd
 from multiagentrl.launch.standalone.fork_server import ForkServer
 from multiagentrl.launch.standalone.opening import Opening
 from multiagentrl.messages.codec import decode
+from multiagentrl.storage.run_folder import RunFolder
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -179,6 +181,8 @@ class ExperimentProcess:
         if self.peers or code != b"0":
             folders = [experiment["folder"] for experiment in self.activity()]
             log.warning("%s: %s", ", ".join(folders) or self._simulator, error)
+            for folder in folders if self._activity else ():
+                RunFolder(Path(folder)).record_failure(str(error))
         for peer in self.peers.values():
             if peer.answered < peer.received:  # any other stays open, to be told at its next request
                 self._on_last_reply(peer)

@@ -128,7 +128,7 @@ def test_mappos_critic_sees_an_ally_at_the_same_step(run, simulator):
 def test_mappos_critic_sees_what_came_before_the_next_action_when_agents_are_asked_one_at_a_time(run):
     seen = allies_seen(run, OwnLoop())
     assert seen.pop((0, 0)) == {-1}  # its ally's first state is sent only after it has acted
-    assert seen.pop((0, 1)) <= {0, 1}
+    assert seen.pop((0, 1)) == {1}
     assert seen == {key: steps for key, steps in IN_STEP.items() if key not in [(0, 0), (0, 1)]}
 
 

@@ -9,7 +9,7 @@ from multiagentrl import core
 from multiagentrl.agents.pacman import AGENTS, beliefs, ghost_features
 from multiagentrl.agents.pacman.learners import GhostLearner, PacManLearner
 from multiagentrl.simulators.pacman import ticks
-from multiagentrl.storage.run_folder import SavedPolicy
+from multiagentrl.storage.run_folder import read_policy
 from tests.support.pacman import Table
 
 QUICK = {"test_games": 200, "parallel": 512}
@@ -20,7 +20,7 @@ def wins(result, team):
 
 
 def weights(result, team):
-    return SavedPolicy.read((result.folder / f"policies/{team}.msgpack").read_bytes(), "").policy["weights"]
+    return read_policy(result.folder / f"policies/{team}.msgpack").groups[0].policy["weights"]
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def test_a_frozen_team_stays_as_it_was_while_the_other_learns(run, trained):
 
 
 def test_a_policy_of_another_agent_is_refused(trained):
-    policy = SavedPolicy.read((trained.folder / "policies/ghost.msgpack").read_bytes(), "").policy
+    policy = read_policy(trained.folder / "policies/ghost.msgpack").groups[0].policy
     with pytest.raises(core.UsageError, match="not learned by PacManLearner"):
         PacManLearner().set_policy(policy)
 
@@ -108,7 +108,10 @@ def test_a_resumed_run_goes_on_exactly(run, tmp_path, monkeypatch, agent):
             if deal.games and deal.games[0]:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr("multiagentrl.controller.archive.Archive.is_checkpoint_due", True)
+    monkeypatch.setattr(
+        "multiagentrl.controller.records.checkpoints.Checkpoints.is_due",
+        lambda _, between_blocks: between_blocks,
+    )
     with pytest.raises(KeyboardInterrupt):
         run("pacman", {"ghost": agent}, test_games=5, out=tmp_path / "cut", watcher=Interrupter(), **settings)
     resumed = multiagentrl.resume(tmp_path / "cut")

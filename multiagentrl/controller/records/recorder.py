@@ -97,12 +97,12 @@ class Recorder:
             if self._live or not replay.is_full:
                 for row in np.flatnonzero(seats // builder.size == slot).tolist():
                     self._moves.setdefault(slot, []).append(
-                        self._move(builder, seats.item(row), builder.action_in(actions, row))
+                        self._move(builder, seats.item(row), builder.hosted.actions.in_reply(actions, row))
                     )
 
     def _move(self, builder: TransitionBuilder, seat: int, action: Any) -> dict[str, Any]:
         return {
-            "agent": str(builder.agent_id(seat)),
+            "agent": str(builder.accounts.agent_id(seat)),
             "state": self._brief(builder.states[seat])[:_TEXT_LENGTH],
             "action": action[:_TEXT_LENGTH] if isinstance(action, str) else self._brief(action),
             "thought": _text(_ask(builder, "thought", seat)),
@@ -117,8 +117,8 @@ class Recorder:
     def end_game(self, slot: int) -> None:
         endings = [
             {
-                "agent": str(builder.agent_id(seat)),
-                "outcome": OUTCOMES[builder.accounts["outcome"][seat]].value,
+                "agent": str(builder.accounts.agent_id(seat)),
+                "outcome": OUTCOMES[builder.accounts.outcome[seat]].value,
                 "thought": _text(_ask(builder, "closing_thought", seat)),
                 "report": _text(_ask(builder, "final_report", seat)),
             }
@@ -133,9 +133,9 @@ class Recorder:
         replay = self.replays[slot]
         scores = [
             {
-                "agent": str(builder.agent_id(seat)),
+                "agent": str(builder.accounts.agent_id(seat)),
                 "team": builder.group.team,
-                "return": builder.accounts["returns"].item(seat),
+                "return": builder.accounts.returns.item(seat),
             }
             for builder, seat in self._seats(slot)
         ]
@@ -154,7 +154,7 @@ class Recorder:
         seats = (
             (builder, seat) for builder in self._builders for seat in builder.seats_by_slot[slot].tolist()
         )
-        return [(builder, seat) for builder, seat in seats if builder.accounts["took_part"][seat]]
+        return [(builder, seat) for builder, seat in seats if builder.accounts.took_part[seat]]
 
 
 def _ask(builder: TransitionBuilder, method: str, seat: int) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 from multiagentrl import __version__
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Phase
-from multiagentrl.controller.identity import BUDGETS, Identity, changed_files, check_resumable
 from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.records.identity import BUDGETS, Identity, changed_files, check_resumable
 from multiagentrl.storage.policies import SavedPolicy
 from multiagentrl.storage.run_folder import RunFolder, read_policy
 

@@ -1,6 +1,6 @@
 """What summary.json says of a phase, kept in constant memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,9 +66,17 @@ class PhaseTotals:
             seats = self.seats.setdefault(team, {})
             seats.setdefault(name, Scores(was_paid=True)).add(rows[rows["agent"] == number])
 
-    def mark_paid(self, teams: Sequence[str]) -> None:
+    @property
+    def rows(self) -> int:
+        return round(sum(scores.returns.count for scores in self.teams.values()))
+
+    @property
+    def unpaid(self) -> list[str]:
+        return [team for team, scores in self.teams.items() if not scores.was_paid]
+
+    def mark_paid(self, teams: Iterable[str], paid: Collection[str]) -> None:
         for team in teams:
-            self.teams.setdefault(team, Scores()).was_paid = True
+            self.teams.setdefault(team, Scores()).was_paid |= team in paid
 
     def summary(self) -> dict[str, Any]:
         seats = {team: own for team, own in self.seats.items() if self.teams[team].plays_itself}

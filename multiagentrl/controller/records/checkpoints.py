@@ -11,8 +11,8 @@ import tomli_w
 from multiagentrl import __version__
 from multiagentrl.common.errors import AgentError
 from multiagentrl.common.settings import SETTINGS
-from multiagentrl.controller.identity import Identity
 from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.records.identity import Identity
 from multiagentrl.controller.teams import Teams
 from multiagentrl.messages.codec import UnsendableError
 from multiagentrl.storage.files import write_whole
@@ -57,7 +57,9 @@ class Checkpoints:
 
     def write_settings(self, agents_from: list[str]) -> None:
         agents = {name: team.text for name, team in self._plan.teams.items() if len(team.distinct) == 1}
-        settings = self._plan.settings.replace(agents=agents, agents_from=agents_from)
+        settings = self._plan.settings.replace(
+            agents=agents, agents_from=agents_from, workers=self._plan.settings.workers or 1
+        )
         names = ["simulator", *(name for name, setting in SETTINGS.items() if setting.is_recorded)]
         content = {name: value for name in names if (value := getattr(settings, name)) is not None}
         content["versions"] = {

@@ -1,0 +1,104 @@
+"""Works out a simulator's teams and groups, and the messages that declare them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from multiagentrl.adapters.random_play import play_randomly
+from multiagentrl.common.errors import require
+from multiagentrl.common.hashing import hashable
+from multiagentrl.common.spaces import Spaces, UnknownSpace
+from multiagentrl.common.terms import AgentId, Phase
+from multiagentrl.messages.layout import describe_layout
+from multiagentrl.messages.requests import StartExperimentMessage
+from multiagentrl.messages.spaces import vacancy_id, write_actions
+from multiagentrl.simulators.base import Game, Rules, Simulator
+from multiagentrl.simulators.batch import BatchSimulator
+
+_STEPS_TO_FIND_BIRTHS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The agents of one team that are alike. A column message is about one group."""
+
+    team: str
+    spaces: Spaces
+    agent_ids: dict[int, AgentId]  # by their places in the team
+
+
+Place = tuple[Group, int]
+
+
+def teams_of(rules: Rules, named: Collection[str]) -> dict[str, str]:
+    """Each team's name in the controller, and in the simulator."""
+    teams = {_team(agent_id, team, named): team for agent_id, team in rules.teams.items()}
+    return teams | {team: team for team in birth_teams(rules)}
+
+
+def _team(agent_id: AgentId, team: str, named: Collection[str]) -> str:
+    """An agent that the user has `named` like a team is a team of its own."""
+    return agent_id if isinstance(agent_id, str) and agent_id in named else team
+
+
+def birth_teams(rules: Rules) -> Collection[str]:
+    """Teams are declared before the first game. Unless the simulator lists these, a short game shows them."""
+    if rules.max_agents is None or type(rules).team_of is Rules.team_of:
+        return ()
+    if rules.birth_teams is None:
+        found: list[Any] = [len(rules.teams)]
+        if isinstance(rules, Simulator):
+            steps = play_randomly(rules, Game(Phase.LEARN, 0, 0), _STEPS_TO_FIND_BIRTHS)
+            found = [agent_id for step in steps for agent_id in step.states if agent_id not in rules.teams]
+        rules.birth_teams = sorted(set(map(rules.team_of, found)))
+        require(
+            rules.birth_teams, "no agent was born in a short trial game: list their teams in `birth_teams`"
+        )
+    return rules.birth_teams
+
+
+class Roster:
+    def __init__(self, rules: Rules, named: Collection[str]) -> None:
+        self._rules = rules
+        self.places: dict[AgentId, Place] = {}  # of the declared agents
+        self.vacancies: dict[str, list[Place]] = {}  # by team, for the agents that are born
+        self.messages: list[StartExperimentMessage] = []
+        self._groups: dict[str, dict[object, Group]] = {}  # by team and spaces
+        self._sizes: dict[str, int] = {}
+        for agent_id, own_team in rules.teams.items():
+            message = StartExperimentMessage(agent_id, _team(agent_id, own_team, named))
+            [self.places[agent_id]] = self._declare(message, own_team, rules.spaces_of(agent_id), [agent_id])
+        for team in birth_teams(rules):
+            message = StartExperimentMessage(None, team, max_agents=rules.max_agents)
+            ids: list[AgentId] = [vacancy_id(team, number) for number in range(rules.max_agents or 0)]
+            self.vacancies[team] = self._declare(
+                message, team, Spaces(rules.state_space, rules.actions_of(team)), ids
+            )
+
+    def _declare(
+        self, message: StartExperimentMessage, own_team: str, spaces: Spaces, agent_ids: list[AgentId]
+    ) -> list[Place]:
+        """What the team's first agent has said is not said again."""
+        rules, team = self._rules, message.agent_team
+        groups = self._groups.setdefault(team, {})
+        group = first = next(iter(groups.values()), None)
+        if group is None or spaces.actions is not group.spaces.actions or spaces.state != group.spaces.state:
+            written = write_actions(spaces.actions), msgspec.to_builtins(spaces.state)
+            group = groups.setdefault(hashable(written), Group(team, spaces, {}))
+            if group is not first:
+                message.actions = written[0]
+                message.state_space = None if first is None and spaces.state == UnknownSpace() else written[1]
+        if first is None:
+            message.map_width, message.map_height = rules.map_width, rules.map_height
+            message.constants, message.allow_illegal = dict(rules.constants), rules.allow_illegal
+            if isinstance(rules, BatchSimulator):
+                message.state_layout = describe_layout(np.dtype(rules.state_dtype(own_team)))
+        message.agent_class = rules.default_agents.get(own_team)
+        self.messages.append(message)
+        members = range(self._sizes.get(team, 0), self._sizes.get(team, 0) + len(agent_ids))
+        self._sizes[team] = members.stop
+        group.agent_ids.update(zip(members, agent_ids, strict=True))
+        return [(group, member) for member in members]

@@ -1,0 +1,134 @@
+"""The rows of games.csv and figures.csv for one block's finished games, as numbers and as text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from multiagentrl.common.terms import OUTCOMES, AgentId, Array
+from multiagentrl.controller.accounts import ACCOUNT
+from multiagentrl.controller.declarations import Group
+from multiagentrl.controller.transitions import Finished
+from multiagentrl.storage.tables import cell
+
+# `agent` is a place in `BlockRows.agents`, and `figure` is one in its list of names.
+_SCORES = ("returns", "steps", "illegal", "outcome")
+GAME_ROW = np.dtype(
+    [("game", "<i8"), ("agent", "<i8"), ("returns", "<f8"), *((name, "<i8") for name in _SCORES[1:])]
+)
+_FIGURE_ROW = np.dtype([("game", "<i8"), ("agent", "<i8"), ("figure", "<i8"), ("value", "<f8")])
+_OUTCOME_NAMES = np.array([outcome.value for outcome in OUTCOMES], object)
+_SIMULATOR = ("", "")  # in place of an agent and its team, for the simulator's own figures
+
+_Added = tuple[Array, Sequence[Finished], Mapping[str, Array]]
+
+
+class BlockRows:
+    def __init__(self, teams: Mapping[str, Sequence[AgentId]], groups: Sequence[Group]) -> None:
+        self.agents: list[tuple[AgentId, str]] = [_SIMULATOR]  # the declared ones, and then each life
+        self.agents += [(agent_id, team) for team, agent_ids in teams.items() for agent_id in agent_ids]
+        numbers = {agent: number for number, agent in enumerate(self.agents)}
+        self._groups = [
+            (own.team, np.array([numbers[one, own.team] for one in own.agent_ids])) for own in groups
+        ]
+        self._declared_count = len(self.agents)
+        self._figure_names: dict[str, int] = {}
+        self._added: list[_Added] = []
+        self.clear()
+
+    def clear(self) -> None:
+        del self.agents[self._declared_count :]
+        self.games = np.empty(0, np.intp)
+        self.scores, self.figures = np.empty(0, GAME_ROW), np.empty(0, _FIGURE_ROW)
+
+    def add(self, games: Array, groups: Sequence[Finished], figures: Mapping[str, Array]) -> None:
+        """They become rows only at `gather`, since that costs as much for one game as for a thousand."""
+        self._added.append((games, groups, figures))
+
+    def gather(self) -> None:
+        if not (added := self._added):
+            return
+        games, scores = np.concatenate([own for own, _, _ in added]), [self.scores]
+        figures = [
+            self.figures,
+            *self._figure_rows([(own, found) for own, _, found in added], np.zeros(1, int)),
+        ]
+        for index, (team, numbers) in enumerate(self._groups):
+            parts = [(own, groups[index]) for own, groups, _ in added]
+            accounts = np.frombuffer(b"".join([part.accounts.tobytes() for _, part in parts]), ACCOUNT)
+            rows, members = np.divmod(places := accounts["took_part"].nonzero()[0], len(numbers))
+            scores.append(
+                _records(
+                    GAME_ROW, games[rows], numbers[members], *(accounts[name][places] for name in _SCORES)
+                )
+            )
+            scores.append(np.array(list(self._life_rows(team, parts)), GAME_ROW))
+            figures += self._figure_rows([(own, part.figures) for own, part in parts], numbers)
+        gathered = np.concatenate([self.games, games]), np.concatenate(scores), np.concatenate(figures)
+        self.games, self.scores, self.figures, self._added = *gathered, []
+
+    def _life_rows(self, team: str, parts: list[tuple[Array, Finished]]) -> Iterator[tuple[Any, ...]]:
+        for games, part in parts:
+            for game, lives in zip(games, part.lives, strict=False):
+                for agent_id, account in lives:
+                    self.agents.append((agent_id, team))
+                    yield game, len(self.agents) - 1, *account[: len(_SCORES)]
+
+    def _figure_rows(
+        self, tables: list[tuple[Array, Mapping[str, Array]]], numbers: Array
+    ) -> Iterator[Array]:
+        for name in dict.fromkeys(name for _, figures in tables for name in figures):
+            having = [(games, figures[name]) for games, figures in tables if name in figures]
+            games, values = map(np.concatenate, zip(*having, strict=True))
+            rows, members = np.nonzero(~np.isnan(values))
+            figure = self._figure_names.setdefault(name, len(self._figure_names))
+            yield _records(_FIGURE_ROW, games[rows], numbers[members], figure, values[rows, members])
+
+    def score_lines(self, phase: str, start: int = 0) -> list[str]:
+        rows = in_order(self.scores[start:])
+        numbers = (_as_text(rows[name]) for name in _SCORES[:3])
+        columns = zip(*self._addresses(rows), *numbers, _OUTCOME_NAMES[rows["outcome"]].tolist(), strict=True)
+        return [
+            f"{phase},{game},{agent},{total},{steps},{illegal},{end}\n"
+            for game, agent, total, steps, illegal, end in columns
+        ]
+
+    def figure_lines(self, phase: str, start: int = 0) -> list[str]:
+        rows, names = in_order(self.figures[start:]), list(map(cell, self._figure_names))
+        columns = zip(*self._addresses(rows), rows["figure"].tolist(), _as_text(rows["value"]), strict=True)
+        return [f"{phase},{game},{agent},{names[figure]},{value}\n" for game, agent, figure, value in columns]
+
+    def _addresses(self, rows: Array) -> tuple[list[int], list[str]]:
+        labels = np.array([f"{cell(agent_id)},{cell(team)}" for agent_id, team in self.agents], object)
+        return rows["game"].tolist(), labels[rows["agent"]].tolist()
+
+    def get_checkpoint(self) -> dict[str, Any]:
+        names = {"lives": self.agents[self._declared_count :], "figure_names": list(self._figure_names)}
+        return names | {
+            "games": self.games,
+            "scores": self.scores.tobytes(),
+            "figures": self.figures.tobytes(),
+        }
+
+    def set_checkpoint(self, saved: dict[str, Any]) -> None:
+        self.agents += saved["lives"]
+        self._figure_names = {name: number for number, name in enumerate(saved["figure_names"])}
+        self.games, self.scores = saved["games"], np.frombuffer(saved["scores"], GAME_ROW)
+        self.figures = np.frombuffer(saved["figures"], _FIGURE_ROW)
+
+
+def in_order(rows: Array) -> Array:
+    return rows.take(np.lexsort((rows["agent"], rows["game"])))
+
+
+def _records(dtype: np.dtype[Any], *columns: Any) -> Array:
+    records = np.empty(len(columns[0]), dtype)
+    for name, values in zip(dtype.names or (), columns, strict=True):
+        records[name] = values
+    return records
+
+
+def _as_text(numbers: Array) -> list[str]:
+    """Scores repeat, and formatting is the slow part, so each distinct one is formatted once."""
+    distinct, places = np.unique(numbers + 0, return_inverse=True)  # adding 0 turns -0.0 into 0.0
+    return list(np.array(list(map(repr, distinct.tolist())), object)[places].tolist())
