@@ -13,6 +13,7 @@ from multiagentrl.common.settings import Settings
 
 _SEEDS = re.compile(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?")
 _MAX_SEEDS = 10_000
+_MAX_FIGURES, _FIGURES_IN_A_TABLE = 24, 3
 _RETURN, _WON = "Return of one agent (95%)", "Won"
 _BEHIND, _IQM = "Behind the leader (95%)", "Interquartile mean (95%)"
 _HEADINGS = ("Rank", "Agent", _RETURN, _WON, _BEHIND, _IQM)
@@ -124,12 +125,31 @@ def _print_ranking(ranking: dict[str, Any], content: dict[str, Any]) -> None:
         print_table(
             headings, [[row.get(heading, "") for heading in headings] for row in rows], text_columns=2
         )
+    _print_figures(ranking)
     for note in notes_on(ranking):
         print(note)
     for entry in ranking["entries"]:
         for field, words in (("forfeit", "forfeits"), ("error", "has no result")):
             if entry[field]:
                 print(f"{entry['agent']} {words}:", entry[field].partition("\n")[0])
+
+
+def _print_figures(ranking: dict[str, Any]) -> None:
+    from multiagentrl.cli.tables import print_table, with_interval
+    from multiagentrl.report.ranking import figure_names
+
+    names, entries = figure_names(ranking), [entry for entry in ranking["entries"] if entry["figures"]]
+    if names:
+        more = f" (the first {_MAX_FIGURES}; ranking.csv has all)" * (len(names) > _MAX_FIGURES)
+        print(f"The simulator's figures, with 95% intervals{more}:")
+    for start in range(0, min(len(names), _MAX_FIGURES), _FIGURES_IN_A_TABLE):
+        shown = names[start : start + _FIGURES_IN_A_TABLE]
+        rows = [
+            [entry["agent"]]
+            + [with_interval(**entry["figures"][name]) if name in entry["figures"] else "-" for name in shown]
+            for entry in entries
+        ]
+        print_table(["Agent", *shown], rows, text_columns=1)
 
 
 def _rows(entry: dict[str, Any]) -> list[dict[str, str]]:

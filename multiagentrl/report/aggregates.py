@@ -16,7 +16,8 @@ from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
 
 BINS = 256
 BARS = 48
-MAX_FIGURES = 48  # over all teams
+MAX_FIGURES = 48  # of the simulator, and again over all teams
+SIMULATOR = ""  # the team in the rows of the simulator's own figures
 _LARGEST = 1e140  # larger values are left out, as NaN is, so that sums of squares stay finite
 
 
@@ -128,20 +129,32 @@ class TeamScores:
         return self._seats if self.self_play.is_self_play else {}
 
 
+@dataclass
+class Figure:
+    learn: Curve = field(default_factory=Curve)
+    test: Mean = field(default_factory=Mean)
+
+    def add(self, chunk: Chunk, phase: Phase) -> None:
+        games, values = chunk.rows["game"], chunk.rows["value"]
+        if phase is Phase.LEARN:
+            self.learn.add(games, values)
+        else:
+            self.test.add(values, abs(values) < _LARGEST)
+
+
 class RunAggregates:
     def __init__(self, folder: RunFolder) -> None:
         self._games = TableReader(folder.games, GAMES_HEADER)
         self._figures = TableReader(folder.figures, FIGURES_HEADER)
         self.teams: dict[str, TeamScores] = defaultdict(TeamScores)
-        self.figures: dict[tuple[str, str], dict[Phase, Curve]] = {}  # by team and name
+        self.figures: dict[tuple[str, str], Figure] = {}  # by team and name
         self.has_more_figures = False
+        self.games: Counter[str] = Counter()  # that have finished, by phase
+        self._last_games: dict[str, int] = {}
 
     @property
     def is_stale(self) -> bool:
         return self._games.is_stale or self._figures.is_stale
-
-    def games(self, phase: Phase) -> int:
-        return max((team.phases[phase].returns.games for team in self.teams.values()), default=0)
 
     def read_new(self, is_complete: bool) -> None:
         for reader, add in ((self._games, self._add_games), (self._figures, self._add_figures)):
@@ -150,13 +163,24 @@ class RunAggregates:
                     add(chunk)
 
     def _add_games(self, chunk: Chunk) -> None:
-        for (phase, team), rows in chunk.groups("phase", "team"):
-            self.teams[team].add(rows, Phase(phase))
+        for (phase,), rows in chunk.groups("phase"):
+            # Games may finish out of order, but the rows of one are always together.
+            games = rows.rows["game"]
+            self.games[phase] += int(
+                np.count_nonzero(np.diff(games, prepend=self._last_games.get(phase, -1)))
+            )
+            self._last_games[phase] = int(games[-1])
+            for (team,), own in rows.groups("team"):
+                self.teams[team].add(own, Phase(phase))
 
     def _add_figures(self, chunk: Chunk) -> None:
-        for (phase, team, name), group in chunk.groups("phase", "team", "figure"):
-            if (team, name) not in self.figures and len(self.figures) == MAX_FIGURES:
-                self.has_more_figures = True
-                continue
-            curves = self.figures.setdefault((team, name), {phase: Curve() for phase in Phase})
-            curves[Phase(phase)].add(group.rows["game"], group.rows["value"])
+        for (phase, team, name), rows in chunk.groups("phase", "team", "figure"):
+            if (team, name) not in self.figures:
+                if (
+                    sum((other == SIMULATOR) == (team == SIMULATOR) for other, _ in self.figures)
+                    == MAX_FIGURES
+                ):
+                    self.has_more_figures = True
+                    continue
+                self.figures[team, name] = Figure()
+            self.figures[team, name].add(rows, Phase(phase))

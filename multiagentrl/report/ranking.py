@@ -5,6 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
+from multiagentrl.report.aggregates import MAX_FIGURES
 from multiagentrl.report.charts import Axis, interval_bar
 from multiagentrl.report.markup import (
     Content,
@@ -26,6 +27,7 @@ from multiagentrl.report.markup import (
 RANKING_FILE = "ranking.json"
 _COLUMNS = ("Mean return", "", "Behind the leader", "Won", "Interquartile mean")  # "" draws the interval
 _NOTE = "Mean return of one agent, with 95% intervals. All play the same worlds, so differences are paired."
+_FIGURES_NOTE = "The mean of each test game's last value, with its 95% interval."
 
 
 def describe_comparison(file: Path) -> Document:
@@ -35,10 +37,12 @@ def describe_comparison(file: Path) -> Document:
         agents = list(dict.fromkeys(entry["agent"] for ranking in rankings for entry in ranking["entries"]))
         colors = {agent: series(place) for place, agent in enumerate(agents)}
         tables = [_table(ranking, colors) for ranking in rankings]
+        figures = [one for ranking in rankings for one in _figure_cards(ranking, colors)]
         settings = {name: comparison[name] for name in ("simulator", "team", "test_games")}
         settings_card = card("Comparison", facts(settings | {"seeds": ", ".join(map(str, seeds))}))
         sections = [
             section("Ranking", _NOTE, tables, "full"),
+            section("The simulator's figures", _FIGURES_NOTE, figures, "small"),
             section("Settings", "Each run's own report has the rest.", [settings_card], "small"),
         ]
         counts = {"agent": len(agents), "seed": len(seeds), "test game": comparison["test_games"]}
@@ -66,8 +70,28 @@ def _table(ranking: dict[str, Any], colors: dict[str, str]) -> Html:
     head = tag("tr", (tag("th", heading) for heading in ("", "Agent", *columns, "Runs")))
     table = tag("table.ranking", tag("thead", head), tag("tbody", rows))
     notes = [tag("p.quiet", note) for note in notes_on(ranking)]
-    conditions = ", ".join(f"{name} = {value}" for name, value in ranking["conditions"].items())
+    conditions = _conditions(ranking)
     return card(conditions, table, notes) if conditions else tag("article.card", table, notes)
+
+
+def _conditions(ranking: dict[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in ranking["conditions"].items())
+
+
+def figure_names(ranking: dict[str, Any]) -> list[str]:
+    return list(dict.fromkeys(name for entry in ranking["entries"] for name in entry.get("figures", {})))
+
+
+def _figure_cards(ranking: dict[str, Any], colors: dict[str, str]) -> list[Html]:
+    cards = []
+    for name in figure_names(ranking)[:MAX_FIGURES]:
+        rows = [
+            tag(f"div.{colors[entry['agent']]}", tag("dt.key", entry["agent"]), tag("dd", estimate(**figure)))
+            for entry in ranking["entries"]
+            if (figure := entry["figures"].get(name))
+        ]
+        cards.append(card([name, tag("small", _conditions(ranking))], tag("dl.facts", rows)))
+    return cards
 
 
 def notes_on(ranking: dict[str, Any]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.terms import Phase
-from multiagentrl.report.aggregates import MAX_FIGURES, RunAggregates, Scores
+from multiagentrl.report.aggregates import MAX_FIGURES, SIMULATOR, Figure, RunAggregates, Scores
 from multiagentrl.report.charts import curve_chart, histogram_chart, outcome_bar
 from multiagentrl.report.markup import (
     Document,
@@ -18,7 +18,6 @@ from multiagentrl.report.markup import (
     estimate,
     facts,
     join,
-    number,
     reading,
     section,
     series,
@@ -75,10 +74,11 @@ class RunReport:
         only = f" The first {MAX_TEAMS} teams are drawn." * (len(players) > MAX_TEAMS)
         sections = [
             section("Test result", "Mean return of one agent, with its 95% interval.", _results(players)),
+            self._simulator_figures(),
             section("Learning", f"By game. The bold line is a moving average.{only}", _learning(charted)),
             section("Outcomes", f"Each agent counts once in each game.{only}", _outcomes(charted)),
             section("Test returns", f"How often each return came up.{only}", _histograms(charted)),
-            self._figures(teams),
+            self._agent_figures(teams),
             section("Settings", "All that decides the result.", settings_cards + totals, "small"),
         ]
         return Document(title, about, join(sections))
@@ -86,7 +86,7 @@ class RunReport:
     def _about(self, settings: dict[str, Any], is_finished: bool) -> str:
         parts = [] if is_finished else ["Not finished"]
         for phase in Phase:
-            played, planned = self._aggregates.games(phase), settings.get(f"{phase}_games")
+            played, planned = self._aggregates.games[phase], settings.get(f"{phase}_games")
             if not is_finished and planned and played < planned:
                 parts.append(f"{played:,} of {counted(planned, f'{phase} game')}")
             elif played:
@@ -118,17 +118,35 @@ class RunReport:
                 )
         return players
 
-    def _figures(self, teams: list[_Team]) -> Html | None:
-        by_name, cards = {team.name: team for team in teams}, []
-        for (team, name), curves in self._aggregates.figures.items():
-            learn, test = curves[Phase.LEARN], curves[Phase.TEST].mean
-            if team in by_name:  # while a run goes on, one table may be ahead of the other
-                phase, mean = ("test", test) if test is not None else ("learn", learn.mean)
-                headline = tag("p.figure", number(mean), tag("small", f" in a {phase} game"))
-                chart = None if learn.mean is None else curve_chart(name, learn, test, None, False)
-                cards.append(by_name[team].card(headline, chart, title=name))
-        only = f" The first {MAX_FIGURES} are drawn." * self._aggregates.has_more_figures
-        return section("Agents' own figures", f"The mean for one agent.{only}", cards, "small")
+    def _simulator_figures(self) -> Html | None:
+        cards = [
+            card(name, _figure(name, figure, figure.test.ci95))
+            for (team, name), figure in self._aggregates.figures.items()
+            if team == SIMULATOR
+        ]
+        note = f"The mean of each game's last value, with its 95% interval.{self._figures_limit(cards)}"
+        return section("The simulator's figures", note, cards, "small")
+
+    def _agent_figures(self, teams: list[_Team]) -> Html | None:
+        by_name = {team.name: team for team in teams}
+        cards = [
+            by_name[team].card(_figure(name, figure, None), title=name)
+            for (team, name), figure in self._aggregates.figures.items()
+            if team in by_name  # while a run goes on, one table may be ahead of the other
+        ]
+        note = f"The mean for one agent.{self._figures_limit(cards)}"
+        return section("Agents' own figures", note, cards, "small")
+
+    def _figures_limit(self, cards: list[Html]) -> str:
+        is_cut = self._aggregates.has_more_figures and len(cards) == MAX_FIGURES
+        return f" The first {MAX_FIGURES} are drawn." * is_cut
+
+
+def _figure(name: str, figure: Figure, ci95: float | None) -> Html:
+    learn, test = figure.learn, figure.test.value
+    phase, mean = ("test", test) if test is not None else ("learn", learn.mean)
+    headline = tag("p.figure", estimate(mean, ci95 or None), tag("small", f" in a {phase} game"))
+    return join([headline, None if learn.mean is None else curve_chart(name, learn, test, ci95, False)])
 
 
 def _results(teams: list[_Team]) -> list[Html]:

@@ -4,12 +4,13 @@ import codecs
 import csv
 import io
 import itertools
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -52,6 +53,7 @@ class TableReader:
     def __init__(self, path: Path, header: str) -> None:
         self.path, self._header, self._columns = path, header.strip(), header.strip().split(",")
         self._offset = self._inode = 0
+        self._tail = b""  # the last bytes that were read
         self._lines_read = 1
 
     @property
@@ -59,16 +61,23 @@ class TableReader:
         """Whether the file was cut back or replaced, so that what was read no longer holds."""
         if not (self._offset and self.path.exists()):
             return bool(self._offset)
-        status = self.path.stat()
-        return status.st_size < self._offset or status.st_ino != self._inode
+        with self.path.open("rb") as file:
+            return not self._continues(file)
+
+    def _continues(self, file: BinaryIO) -> bool:
+        """The tail is compared too, since a file that is replaced twice may get its first inode back."""
+        file.seek(self._offset - len(self._tail))
+        return os.fstat(file.fileno()).st_ino == self._inode and file.read(len(self._tail)) == self._tail
 
     def read_new(self, is_complete: bool) -> Iterator[Chunk]:
         """The rows not yet read. Until the file is complete, a last line with no end is left for later."""
         if not self.path.exists():
             return
-        self._inode = self.path.stat().st_ino
         with self.path.open("rb") as file:
+            if self._offset and not self._continues(file):
+                return
             if not self._offset:
+                self._inode = os.fstat(file.fileno()).st_ino
                 first = file.readline(_CHUNK_BYTES)
                 if not (first.endswith(b"\n") or is_complete):
                     return
@@ -85,7 +94,7 @@ class TableReader:
                 require(data or is_last, f"{self.path} is damaged: line {self._lines_read + 1} has no end")
                 if data.strip():
                     yield self._parse(data.decode(errors="replace"))
-                self._offset += len(data)
+                self._offset, self._tail = self._offset + len(data), (self._tail + data[-256:])[-256:]
                 self._lines_read += data.count(b"\n")
 
     def _parse(self, text: str) -> Chunk:

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import os
 import re
+import statistics
 import sys
 import tomllib
 
@@ -37,7 +38,8 @@ class Pennies(core.Simulator):
         gain = self.stake if actions["left"] != actions["right"] else -self.stake
         ends = dict(zip(("left", "right"), ("won", "lost") if gain > 0 else ("lost", "won")))
         ends = ends if self.outcomes else None
-        return core.Step({}, {"left": gain, "right": -gain}, terminated=True, outcomes=ends)
+        figures = {"stake": self.stake}
+        return core.Step({}, {"left": gain, "right": -gain}, terminated=True, outcomes=ends, figures=figures)
 """
 AGENT = """
 import os, time
@@ -187,6 +189,18 @@ def test_more_seeds_on_the_same_worlds_leave_every_interval_as_it_was(tournament
     assert again["ci95"] == pytest.approx(once["ci95"]) != 0
     assert again["behind_ci95"] == pytest.approx(2 * once["ci95"])
     assert again["iqm_interval"] == pytest.approx([once["mean"] + side * once["ci95"] for side in (-1, 1)])
+
+
+def test_the_simulators_figures_reach_the_terminal_both_files_and_the_page(game, tmp_path):
+    printed = cli("compare", game, "--agent=random", "--out=out", cwd=tmp_path).stdout
+    stakes = [1 + number**2 % 13 for number in range(12)]
+    expected = {"mean": statistics.mean(stakes), "ci95": 2.201 * statistics.stdev(stakes) / 12**0.5}
+    [entry] = rankings(out := tmp_path / "out")[0]["entries"]
+    assert entry["figures"]["stake"] == pytest.approx(expected, rel=1e-3)
+    [row] = csv.DictReader((out / "ranking.csv").read_text().splitlines())
+    assert {key: float(row[f"figures.stake.{key}"]) for key in expected} == entry["figures"]["stake"]
+    assert "{mean:.1f} ± {ci95:.1f}".format(**expected) in printed
+    assert "{mean:.2f}<small> ± {ci95:.2f}".format(**expected) in (out / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("outcomes", [True, False])

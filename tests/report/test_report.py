@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 import tracemalloc
@@ -187,6 +188,35 @@ def test_a_growing_table_is_read_on_and_one_that_was_cut_back_is_read_again(tmp_
     for count in (6, 4):
         written_run(tmp_path, lines[:count])
         assert f"{count} of 1,000" in report.describe().about
+
+
+def test_games_that_finish_out_of_order_are_counted_once_before_and_after_they_are_sorted(tmp_path):
+    def rows(*games):
+        return [f"learn,{game},{agent},a,1.0,1,0,won\n" for game in games for agent in (0, 1)]
+
+    report = RunReport(written_run(tmp_path, rows(30, 2)))
+    assert "2 of 1,000" in report.describe().about
+    written_run(tmp_path, rows(1, 2, 30))  # longer, and with the same inode
+    assert "3 of 1,000" in report.describe().about
+
+
+def test_the_simulators_figures_are_shown_with_intervals(run):
+    class Measured(Corridor):
+        def reset(self, game):
+            return dataclasses.replace(super().reset(game), figures={"delay": game.number})
+
+    page = Page(run(Measured, "q-learning", learn_games=5, test_games=4).folder)
+    assert "delay 1.50 ± 2.05 in a test game" in page.text
+    assert "delay" in page.labels
+
+
+def test_thousands_of_born_agents_are_one_team_on_a_small_page(tmp_path):
+    written_run(
+        tmp_path, (f"test,{life // 50},car{life},cars,{life % 3 - 1},1,0,won\n" for life in range(9000))
+    )
+    assert write_report(tmp_path).stat().st_size < 30_000
+    assert "180 test games" in Page(tmp_path).text
+    assert "seat" not in Page(tmp_path).text
 
 
 def test_a_table_that_a_spreadsheet_has_saved_gives_the_same_page(run):

@@ -15,11 +15,12 @@ from multiagentrl.common.statistics import (
     seeds_by_games_ci95,
 )
 from multiagentrl.common.terms import Array, Outcome, Phase
+from multiagentrl.report.aggregates import SIMULATOR
 from multiagentrl.report.markup import reading
 from multiagentrl.report.self_play import SelfPlayDetector
 from multiagentrl.report.table_reader import Chunk, TableReader
 from multiagentrl.storage.run_folder import RunFolder
-from multiagentrl.storage.tables import GAMES_HEADER
+from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
 
 
 @dataclass
@@ -27,6 +28,12 @@ class Score:
     mean: float
     ci95: float | None
     win_rate: float | None
+
+
+@dataclass
+class Estimate:
+    mean: float
+    ci95: float | None
 
 
 @dataclass
@@ -47,6 +54,7 @@ class Standing:
     iqm_interval: list[float] | None = None
     repeats_after: int | None = None  # test games, if the rest only repeat their results
     seats: dict[str, Score] = field(default_factory=dict)  # if the team plays itself
+    figures: dict[str, Estimate] = field(default_factory=dict)  # the simulator's own
 
 
 class _Totals:
@@ -82,7 +90,9 @@ class _TestResults:
         self._shape = (len(folders), summaries[0]["test"]["games"])
         self.team, self.seats = _Totals(self._shape), dict[str, _Totals]()
         self._self_play = SelfPlayDetector()
+        self.figures: dict[str, Array] = {}  # the simulator's own, each by seed and game
         for seed, folder in enumerate(folders):
+            self._read_figures(seed, folder)
             with reading(folder.games):
                 for chunk in TableReader(folder.games, GAMES_HEADER).read_new(is_complete=True):
                     self.has_winners |= bool({Outcome.WON, Outcome.LOST} & set(chunk.labels["outcome"]))
@@ -91,6 +101,15 @@ class _TestResults:
                             self._add(seed, rows)
         if not self._self_play.is_self_play:
             self.seats.clear()
+
+    def _read_figures(self, seed: int, folder: RunFolder) -> None:
+        with reading(folder.figures):
+            for chunk in TableReader(folder.figures, FIGURES_HEADER).read_new(is_complete=True):
+                for (phase, team, name), group in chunk.groups("phase", "team", "figure"):
+                    rows = group.rows[np.isfinite(group.rows["value"])]
+                    if (phase, team) == (Phase.TEST, SIMULATOR) and len(rows):
+                        table = self.figures.setdefault(name, np.full(self._shape, np.nan))
+                        table[seed, rows["game"]] = rows["value"]
 
     def _add(self, seed: int, chunk: Chunk) -> None:
         self.team.add(seed, chunk)
@@ -147,6 +166,10 @@ def _fill_in(standing: Standing, results: _TestResults, has_winners: bool) -> No
     whole = score(results.team)
     standing.mean, standing.ci95, standing.win_rate = whole.mean, whole.ci95, whole.win_rate
     standing.seats = {seat: score(totals) for seat, totals in results.seats.items()}
+    for name, table in results.figures.items():
+        games = max(distinct, repeat_length(table.T))  # a figure may vary while the returns repeat
+        ci95 = seeds_by_games_ci95(table[:, :games], results.has_learned)
+        standing.figures[name] = Estimate(float(np.nanmean(table)), ci95)
     standing.repeats_after = distinct if distinct < returns.shape[1] else None
     if len(returns) > 1:
         standing.iqm, over_seeds = interquartile_mean(mean_of_known(returns, 1))

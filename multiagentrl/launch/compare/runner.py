@@ -100,15 +100,19 @@ def _standing(entry: EntryJobs, out: Path) -> Standing:
 
 
 def _as_csv(rankings: list[dict[str, Any]]) -> str:
-    """A row for each entry. A seat's figures are further columns, such as `first.mean`."""
+    """A row for each entry. Further columns have names such as `first.mean` and `figures.delay.mean`."""
     pairs = [(ranking["conditions"], entry) for ranking in rankings for entry in ranking["entries"]]
-    seat_columns = dict.fromkeys(
-        (seat, name) for _, entry in pairs for seat, score in entry["seats"].items() for name in score
-    )
-    rows = [[*rankings[0]["conditions"], *_CSV_COLUMNS, *(f"{seat}.{name}" for seat, name in seat_columns)]]
-    for conditions, entry in pairs:
+    further = [
+        _flattened("", entry["seats"]) | _flattened("figures.", entry["figures"]) for _, entry in pairs
+    ]
+    columns = dict.fromkeys(column for cells in further for column in cells)
+    rows: list[list[Any]] = [[*rankings[0]["conditions"], *_CSV_COLUMNS, *columns]]
+    for (conditions, entry), cells in zip(pairs, further, strict=True):
         first_lines = {name: entry[name] and entry[name].partition("\n")[0] for name in ("forfeit", "error")}
-        figures = [(entry | first_lines)[name] for name in _CSV_COLUMNS]
-        seats = [entry["seats"].get(seat, {}).get(name) for seat, name in seat_columns]
-        rows.append([*conditions.values(), *figures, *seats])
+        usual = [(entry | first_lines)[name] for name in _CSV_COLUMNS]
+        rows.append([*conditions.values(), *usual, *map(cells.get, columns)])
     return "".join(",".join("" if value is None else cell(value) for value in row) + "\n" for row in rows)
+
+
+def _flattened(prefix: str, scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {f"{prefix}{name}.{key}": value for name, score in scores.items() for key, value in score.items()}
