@@ -24,7 +24,8 @@ def play_randomly(simulator: Simulator, game: Game, max_steps: int) -> Iterator[
         if not due and (isinstance(step.terminated, dict) or isinstance(step.truncated, dict)):
             return
         legal = step.legal_actions or {}
-        step = simulator.step({own: _any_of(legal.get(own, _actions_of(simulator, own)), rng) for own in due})
+        choices = {own: legal[own] if own in legal else _actions_of(simulator, own) for own in due}
+        step = simulator.step({own: _any_of(actions, rng) for own, actions in choices.items()})
 
 
 def _actions_of(simulator: Simulator, agent_id: Any) -> Any:

@@ -48,8 +48,21 @@ class SequenceSpace(_Space, frozen=True, tag="sequence"):
     item: "StateSpace"
 
 
+class OneOfSpace(_Space, frozen=True, tag="one_of"):
+    """A pair: a place in `parts`, and a value of that space."""
+
+    parts: "tuple[StateSpace, ...]"
+
+
 StateSpace: TypeAlias = (
-    UnknownSpace | DiscreteSpace | ArraySpace | TextSpace | DictSpace | TupleSpace | SequenceSpace
+    UnknownSpace
+    | DiscreteSpace
+    | ArraySpace
+    | TextSpace
+    | DictSpace
+    | TupleSpace
+    | SequenceSpace
+    | OneOfSpace
 )
 
 

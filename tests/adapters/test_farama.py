@@ -9,7 +9,8 @@ import pytest
 from gymnasium import spaces
 
 from multiagentrl import core
-from multiagentrl.adapters.farama.spaces import converter, mask_reader
+from multiagentrl.adapters.farama.actions import converter
+from multiagentrl.adapters.farama.masks import MaskReader
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.simulators.base import Rules
 from tests.support.processes import games
@@ -384,7 +385,7 @@ def test_a_mask_allows_exactly_what_the_space_samples_under_it(space, mask):
         return tuple(spaces.flatten(space, action))
 
     space.seed(0)
-    legal = mask_reader(space)(0, {"action_mask": mask})
+    legal = itertools.product(*MaskReader(space)(0, {"action_mask": mask}).parts)
     assert sorted(map(flat, map(converter(space), legal))) == sorted(
         {flat(space.sample(mask)) for _ in range(99)}
     )

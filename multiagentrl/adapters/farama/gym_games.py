@@ -3,15 +3,19 @@
 A `Step` for each game would cost as much as a cheap one does.
 """
 
+import math
 from itertools import compress, count
 from typing import Any
 
 from multiagentrl.adapters.farama.bridge import Bridge
-from multiagentrl.adapters.farama.spaces import outcome_in, plain
+from multiagentrl.adapters.farama.infos import figures_in, outcome_in
+from multiagentrl.adapters.farama.observations import plain
 from multiagentrl.adapters.loop import Loop
 from multiagentrl.adapters.tick import Games, Tick, rewards_message, states_message
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.pictures import Picture
+from multiagentrl.messages.requests import InfosMessage
+from multiagentrl.messages.spaces import write_actions
 
 
 def five_values(result: Any) -> Any:
@@ -71,6 +75,7 @@ class GymGames(Games):
         rows = list(compress(count(), map(any, zip(terminated, truncated, strict=True))))
         slots, games, _, states, rewards, infos = self._take(rows)
         return Tick(
+            infos=_figures_messages(games, infos),
             rewards=[rewards_message(self._group, games, [0] * len(rows), rewards)],
             final_states=[self._states_message(False, games, states, infos, None)],
             ended=slots,
@@ -86,12 +91,21 @@ class GymGames(Games):
         self, is_due: bool, games: list[int], states: list[Any], infos: list[Any], rewards: Any
     ) -> Any:
         states = list(map(plain, states)) if self._is_nested else states
-        legal = list(map(self._legal_in, states, infos)) if self._is_nested or any(infos) else None
+        may_have_masks = self._is_nested or any(infos)
+        legal = list(map(write_actions, map(self._legal_in, states, infos))) if may_have_masks else None
         return states_message(self._group, is_due, games, [0] * len(games), states, legal, rewards)
 
     def abandon(self, slots: list[int]) -> Tick:
-        _, games, _, _, rewards, _ = self._take(sorted(map(self._slots.index, slots)))
-        return Tick(rewards=[rewards_message(self._group, games, [0] * len(games), rewards)])
+        _, games, _, _, rewards, infos = self._take(sorted(map(self._slots.index, slots)))
+        paid = rewards_message(self._group, games, [0] * len(games), rewards)
+        return Tick(infos=_figures_messages(games, infos), rewards=[paid])
 
     def picture(self, slot: int) -> Picture | None:
         return self._bridges[slot].picture()
+
+
+def _figures_messages(games: list[int], infos: list[Any]) -> list[InfosMessage]:
+    rows = list(map(figures_in, infos)) if any(infos) else []
+    names = dict.fromkeys(name for row in rows for name in row)
+    figures = {name: [row.get(name, math.nan) for row in rows] for name in names}  # NaN is not kept
+    return [InfosMessage(games, figures=figures)] if figures else []

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from multiagentrl.adapters.farama.bridge import construct
-from multiagentrl.adapters.farama.spaces import actions_in, converter
+from multiagentrl.adapters.farama.actions import actions_in, converter
+from multiagentrl.adapters.farama.infos import is_figure_name
+from multiagentrl.adapters.farama.making import Maker
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
@@ -26,8 +27,8 @@ class GymVector(BatchSimulator):
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         make = partial(gymnasium.make_vec, env_id, vectorization_mode="vector_entry_point")
-        self._construct, self._options = partial(construct, f"gym:{env_id} as a vector", make), dict(options)
-        self._env = env = self._construct(self._options | {"num_envs": 1})
+        self._make = Maker(f"gym:{env_id} as a vector", make, options, [gymnasium.wrappers.vector])
+        self._env = env = self._make(num_envs=1)
         observed, self._acted = env.single_observation_space, env.single_action_space
         require(
             isinstance(observed, spaces.Box)
@@ -44,7 +45,7 @@ class GymVector(BatchSimulator):
 
     def allocate(self, slots: int) -> None:
         self._env.close()
-        self._env = self._construct(self._options | {"num_envs": slots})
+        self._env = self._make(num_envs=slots)
         self._actions = np.zeros((slots, *self._acted.shape), self._acted.dtype)
         self._is_in_game = np.zeros(slots, bool)
 
@@ -69,10 +70,15 @@ class GymVector(BatchSimulator):
         chosen: Any = slice(None) if len(slots) == len(self._actions) else slots
         self._actions[chosen] = self._convert(actions[:, 0])
         start = getattr(self._acted, "start", False)
-        self._states, rewards, terminated, truncated, _ = self._env.step(self._actions + start)
+        self._states, rewards, terminated, truncated, info = self._env.step(self._actions + start)
         self._is_waiting = terminated | truncated
         self._is_in_game &= ~self._is_waiting
-        return BatchStep(rewards[chosen], terminated[chosen], truncated[chosen])
+        figures = {
+            name: np.where(info.get(f"_{name}", True), values, np.nan)[chosen]  # `_name` says who has one
+            for name, values in info.items()
+            if is_figure_name(name) and _is_number_column(values)
+        }
+        return BatchStep(rewards[chosen], terminated[chosen], truncated[chosen], figures=figures or None)
 
     def abandon(self, slots: Array) -> None:
         self._is_in_game[slots] = False
@@ -80,3 +86,7 @@ class GymVector(BatchSimulator):
 
     def close(self) -> None:
         self._env.close()
+
+
+def _is_number_column(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"

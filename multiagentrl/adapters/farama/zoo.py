@@ -3,66 +3,97 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import pettingzoo
 
-from multiagentrl.adapters.farama.bridge import Bridge, construct
-from multiagentrl.adapters.farama.spaces import plain
+from multiagentrl.adapters.farama.bridge import Bridge
+from multiagentrl.adapters.farama.compatibility import prepare_for
+from multiagentrl.adapters.farama.infos import mean_figures
+from multiagentrl.adapters.farama.making import Maker, function_in
+from multiagentrl.adapters.farama.observations import plain
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source
 from multiagentrl.common.terms import AgentId, Outcome
-from multiagentrl.simulators.base import Game, Simulator, Step
+from multiagentrl.simulators.base import Game, Step
 
 _FAMILIES = ("classic", "butterfly", "sisl", "atari")
 
 
 def make_simulator(name: str, /, turn_based: bool = False, **options: Any) -> Bridge:
-    constructor = _constructor(name, turn_based)
-
-    def make(**more: Any) -> Any:
-        return construct(f"pettingzoo:{name}", constructor, options | more)
-
+    prepare_for(name.rpartition(":")[0] or name, options)
+    constructor, modules = _constructor(name, turn_based)
+    make = Maker(f"pettingzoo:{name}", constructor, options, [*modules, pettingzoo.utils.wrappers])
     env = make()
     return ZooParallel(env, make) if isinstance(env, pettingzoo.ParallelEnv) else ZooTurns(env, make)
 
 
-def _constructor(name: str, turn_based: bool) -> Any:
+def _constructor(name: str, turn_based: bool) -> tuple[Any, list[ModuleType]]:
+    """Also the module that it is from, if the name holds one."""
+    source, colon, function = name.rpartition(":")
+    if colon and function.isidentifier():
+        module = _import(source)
+        return function_in([module], function, "function"), [module]
     if "/" in name and not name.endswith(".py"):  # a registry's id, perhaps spelt as its module is
         name = re.sub(r"_(v\d+)$", r"-\1", name)
         known = {*pettingzoo.parallel_registry, *pettingzoo.aec_registry}
         require(name in known, unknown("environment", name, known))
     if name in pettingzoo.parallel_registry and not turn_based:
-        return partial(pettingzoo.make, "parallel", name)
+        return partial(pettingzoo.make, "parallel", name), []
     if name in pettingzoo.aec_registry:
-        return partial(pettingzoo.make, "aec", name)
-    short = name.partition(".")[0] in _FAMILIES
+        return partial(pettingzoo.make, "aec", name), []
+    module = _import(name)
+    found = getattr(module, "env" if turn_based else "parallel_env", None) or getattr(module, "env", None)
+    require(found is not None, f"{name} has neither `parallel_env` nor `env`: add :FUNCTION to its name")
+    return found, [module]
+
+
+def _import(source: str) -> ModuleType:
+    is_short = source.partition(".")[0] in _FAMILIES and not source.endswith(".py")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=DeprecationWarning)
         try:
-            module = import_source(f"pettingzoo.{name}" if short else name)
+            return import_source(f"pettingzoo.{source}" if is_short else source)
         except UsageError as error:
             raise UsageError(f"{error}. Give a module, such as classic.tictactoe_v3") from None
-    found = getattr(module, "env" if turn_based else "parallel_env", None) or getattr(module, "env", None)
-    require(found is not None, f"{name} has neither `parallel_env` nor `env`")
-    return found
 
 
-def _team_of(agent_id: AgentId) -> str:
-    return re.sub(r"[\W_]*\d+$", "", str(agent_id)) or "agent"
+def default_teams(agent_ids: Sequence[AgentId]) -> dict[AgentId, str]:
+    """A name is usually a role and a count. A number too long for a count shows labels from a map instead."""
+    has_roles = len(agent_ids) > 1 and not any(re.search(r"[1-9]\d{5}", str(own)) for own in agent_ids)
+    return {own: (has_roles and re.sub(r"[\W_]*\d+$", "", str(own))) or "agent" for own in agent_ids}
 
 
-class _Zoo(Bridge, Simulator):
+class _Zoo(Bridge):
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
         super().__init__(env, remake)
         require(hasattr(env, "possible_agents"), "the environment must list its `possible_agents`")
-        names = env.possible_agents
-        teams = {name: _team_of(name) if len(names) > 1 else "agent" for name in names}
+        teams = default_teams(env.possible_agents).items()
         self.set_agents(
-            {name: (teams[name], env.observation_space(name), env.action_space(name)) for name in names}
+            {own: (team, env.observation_space(own), env.action_space(own)) for own, team in teams}
         )
+        self._has_state = callable(getattr(env, "state", None))
+        self._last_infos: dict[AgentId, Any] = {}
+
+    def figures(self) -> dict[str, float]:
+        return mean_figures(self._last_infos.values())
+
+    def complete(self, step: Step, infos: Mapping[Any, Any]) -> Step:
+        """Add what the infos and `state()` say."""
+        step.legal_actions = self.legal(step.states, infos)
+        self._last_infos.update(infos)
+        if step.terminated is True:
+            step.figures = self.figures()
+        # Once the rules have ended a game its state has no value, and some environments have torn it down.
+        if self.needs_global_state and self._has_state and (step.truncated or step.terminated is not True):
+            try:
+                step.global_state = plain(self.env.state())
+            except NotImplementedError:
+                self._has_state = False
+        return step
 
     def absent(self) -> list[AgentId]:
         return [agent_id for agent_id in self.teams if agent_id not in self.env.agents]
@@ -71,9 +102,10 @@ class _Zoo(Bridge, Simulator):
 class ZooParallel(_Zoo):
     def reset(self, game: Game) -> Step:
         observed, infos = self.env.reset(seed=game.seed)
+        self._last_infos.clear()
         self._finished: set[AgentId] = set()  # some environments never take these out of `agents`
         states = {name: plain(observed[name]) for name in self.env.agents}
-        return Step(states, None, self.legal(states, infos), absent=self.absent())
+        return self.complete(Step(states, absent=self.absent()), infos)
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         observed, rewards, terminations, truncations, infos = self.env.step(self.convert(actions))
@@ -88,12 +120,13 @@ class ZooParallel(_Zoo):
             if (name in playing or name in gone) and name in observed
         }
         cut = {name for name in gone if truncations.get(name) and not terminations.get(name)}
-        return Step(states, rewards, self.legal(states, infos), gone - cut if playing else True, cut)
+        return self.complete(Step(states, rewards, None, gone - cut if playing else True, cut), infos)
 
 
 class ZooTurns(_Zoo):
     def reset(self, game: Game) -> Step:
         self.env.reset(seed=game.seed)
+        self._last_infos.clear()
         self._returns: Counter[AgentId] = Counter()
         absent = self.absent()
         step = self._next_turn()
@@ -104,6 +137,10 @@ class ZooTurns(_Zoo):
         [action] = self.convert(actions).values()
         self.env.step(action)
         return self._next_turn()
+
+    def figures(self) -> dict[str, float]:
+        self._last_infos.update(getattr(self.env, "infos", {}))  # newer than their agents' last turns
+        return super().figures()
 
     def _next_turn(self) -> Step:
         """Take the last turns of agents that have finished, up to one that must act."""
@@ -118,7 +155,7 @@ class ZooTurns(_Zoo):
             (ended if terminated else cut).add(name)
             env.step(None)
         self._returns.update(rewards)
-        step = Step(states, rewards, self.legal(states, infos), ended if env.agents else True, cut)
+        step = self.complete(Step(states, rewards, None, ended if env.agents else True, cut), infos)
         if len(ended) == len(self.teams) == 2 and min(self._returns.values()) < 0 < max(
             self._returns.values()
         ):
