@@ -150,6 +150,7 @@ class Channel(Adapter):
         self._unsent_bytes = 0
         self._is_in_game = self._is_cut_off = False
         self._newborns: dict[Any, BaseAdapterAgent] = {}  # those that are alive
+        self._finished: set[AgentId] = set()  # those that have left this game
         self._steps: dict[AgentId, int] = {}
         self._awaiting_state: set[AgentId] = set()  # those that have sent no State since their last action
 
@@ -169,6 +170,7 @@ class Channel(Adapter):
                 return
             experiment.game, self._is_cut_off = Game(phase, number, seed, self._progress.at(number)), False
             self._steps.clear()
+            self._finished.clear()
             players = [agent for agent in experiment.agents if not agent.max_agents]
             if not players:
                 self.communicate(requests.StartGameMessage())
@@ -179,7 +181,8 @@ class Channel(Adapter):
             with contextlib.suppress(_CutOff):
                 experiment.execute_game()
             self._send_picture(final=True)
-            for agent in (*players, *self._newborns.values()):
+            remaining = [agent for agent in players if agent.agent_id not in self._finished]
+            for agent in (*remaining, *self._newborns.values()):
                 agent.finish_game()
             self._progress.steps += sum(self._steps.values())
             if self._is_in_game:
@@ -231,15 +234,17 @@ class Channel(Adapter):
             case requests.StartExperimentMessage(agent_class=type() as agent_class):
                 self._on_agent_class(agent_class)
                 return replace(message, agent_class=agent_class.__name__)
-            case requests.StartGameMessage(agent_id=agent_id) if agent_id in self._newborns:
-                return replace(message, agent_team=self._newborns[agent_id].agent_type)
-            case requests.StartGameMessage():
+            case requests.StartGameMessage(agent_id=agent_id):
                 self._is_in_game = True
+                self._finished -= {agent_id}
+                if agent_id in self._newborns:
+                    return replace(message, agent_team=self._newborns[agent_id].agent_type)
             case requests.FinishGameMessage(agent_id=None):
                 self._is_in_game = False
                 self._latest.clear()
                 self._newborns.clear()
             case requests.FinishGameMessage(agent_id=int() | str() as agent_id):
+                self._finished.add(agent_id)
                 self._latest.pop(agent_id, None)
                 self._newborns.pop(agent_id, None)
         is_cut_off = self._is_cut_off and type(message) is requests.FinishGameMessage
