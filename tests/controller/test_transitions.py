@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import multiagentrl
 from multiagentrl import core
 from multiagentrl.core import Step
+from tests.support import forms
 from tests.support.processes import games
 from tests.support.spies import batch_spy, ordinary_spy, scripted
 
@@ -51,6 +52,25 @@ TABLES = {
             "b": [(3, "x", 2, 5, XY, ""), (5, "x", 3, 7, XY, ""), (7, "x", 0, 9, XY, "truncated")],
         },
     ),
+    "one agent alone, up to a time limit": (
+        [
+            Step({"a": 1}),
+            Step({"a": 2}, {"a": 1}, {"a": ["y"]}),
+            Step({"a": 3}, {"a": 2}, {"a": ["x"]}, truncated=True),
+        ],
+        {"a": [(1, "x", 1, 2, ["y"], ""), (2, "y", 2, 3, ["x"], "truncated")]},
+    ),
+    "one agent is cut off, and the other plays on": (
+        [
+            Step({"a": 1, "b": 2}),
+            Step({"a": 3, "b": 4}, {"a": 1}, {"a": ["y"]}, truncated={"a"}),
+            Step({"b": 5}, {"b": 2}, terminated=True),
+        ],
+        {
+            "a": [(1, "x", 1, 3, ["y"], "truncated")],
+            "b": [(2, "x", 0, 4, XY, ""), (4, "x", 2, 5, XY, "terminated")],
+        },
+    ),
     "zero steps": ([Step({"a": 1, "b": 2}, {"a": 5}, terminated=True)], {}),
     "the game ends before one agent's turn": (
         [Step({"a": 1}), Step({"a": 2}, {"a": 1, "b": -1}, terminated=True)],
@@ -88,6 +108,36 @@ def test_every_game_gives_the_tables_transitions_and_nothing_carries_over(run, t
     spy, seen = make_spy()
     run(scripted(*steps, agents=agents), spy, learn_games=20, test_games=2, parallel=parallel)
     assert seen == {(game, agent): rows for game in range(20) for agent, rows in expected.items()}
+
+
+OTHER_FORMS = [
+    (table, form)
+    for table, (steps, _) in TABLES.items()
+    for form, make in forms.FORMS.items()
+    if form != "simulator" and make(forms.Script(steps))
+]
+
+
+@pytest.mark.parametrize(("make_spy", "parallel"), [(ordinary_spy, 1), (batch_spy, 3)])
+@pytest.mark.parametrize(("table", "form"), OTHER_FORMS)
+def test_every_other_form_of_simulator_gives_the_same_transitions(run, table, form, make_spy, parallel):
+    (steps, expected), (spy, seen) = TABLES[table], make_spy()
+    simulator = forms.FORMS[form](forms.Script(steps))
+    run(simulator, spy, learn_games=5, test_games=1, parallel=1 if form == "own_loop" else parallel)
+    if form in ("gym", "zoo_parallel", "zoo_turns"):  # their actions are numbers
+        seen = {
+            (game, agent or "a"): [
+                (s, XY[a], r, n, [XY[one] for one in legal], e) for s, a, r, n, legal, e in rows
+            ]
+            for (game, agent), rows in seen.items()
+        }
+    assert seen == {(game, agent): rows for game in range(5) for agent, rows in expected.items()}
+
+
+def test_each_form_can_express_several_of_the_tables():
+    counts = Counter(form for _, form in OTHER_FORMS)
+    assert counts["program"] == counts["own_loop"] == len(TABLES)
+    assert min(counts[form] for form in ("batch", "gym", "zoo_parallel", "zoo_turns")) >= 3
 
 
 @pytest.mark.parametrize("make_spy", [ordinary_spy, batch_spy])

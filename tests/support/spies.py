@@ -30,7 +30,7 @@ def ending(terminated, truncated):
     return "terminated" if terminated else "truncated" if truncated else ""
 
 
-def ordinary_spy():
+def ordinary_spy(timed=False):
     """An agent class that plays its first legal action, and its transitions by game and agent."""
     seen = defaultdict(list)
 
@@ -40,12 +40,13 @@ def ordinary_spy():
 
         def observe(self, t):
             row = (t.state, t.action, t.reward, t.next_state, list(t.next_legal_actions))
-            seen[self.game_number, self.agent_id].append((*row, ending(t.terminated, t.truncated)))
+            row += (ending(t.terminated, t.truncated), *[t.duration] * timed)
+            seen[self.game_number, self.agent_id].append(row)
 
     return Spy, seen
 
 
-def batch_spy():
+def batch_spy(timed=False):
     seen = defaultdict(list)
 
     class Spy(core.BatchAgent):
@@ -55,11 +56,11 @@ def batch_spy():
             return decisions.legal.argmax(axis=1)
 
         def learn(self, t):
-            for row in range(len(t)):
+            for row, duration in enumerate(np.broadcast_to(t.durations, len(t))):
                 own = seen[t.games[row], self.agent_ids[t.members[row]]]
                 legal = [self.actions[place] for place in np.flatnonzero(t.next_legal[row])]
                 action = t.actions[row] if t.actions.ndim > 1 else self.actions[t.actions[row]]
-                start = (t.states[row], action, t.rewards[row])
-                own.append((*start, t.next_states[row], legal, ending(t.terminated[row], t.truncated[row])))
+                start = (t.states[row], action, t.rewards[row], t.next_states[row], legal)
+                own.append((*start, ending(t.terminated[row], t.truncated[row]), *[duration] * timed))
 
     return Spy, seen
