@@ -35,7 +35,10 @@ def _list_names(sources: list[str]) -> None:
         for name, game in catalog.GAMES.items()
         for team, agents in load(game.agents).items()
     ]
-    rows += [[name, "", ""] for name in (*plugins("simulators"), "gym:ID", "pettingzoo:MODULE", "FOLDER")]
+    rows += [
+        [name, "", ""]
+        for name in (*plugins("simulators"), "gym:ID", "pettingzoo:MODULE", "exec:COMMAND", "FOLDER")
+    ]
     rows.append(["any", "any", ", ".join(Registry(sources).choices("", ""))])
     print_table(["Simulator", "Team", "Agents"], rows, 3)
     print("`multiagentrl list SIMULATOR` shows the options.")
@@ -48,10 +51,13 @@ def _list_options(name: str, sources: list[str]) -> None:
     from multiagentrl.controller.registry import Registry
     from multiagentrl.launch.experiment_file import expand
     from multiagentrl.launch.simulators import agent_sources, find
+    from multiagentrl.simulators.base import Rules
 
     settings = expand(Settings(name, agents_from=sources))
     found, registry = find(settings), Registry(agent_sources(settings))
     simulator = found.make()
+    if isinstance(simulator, Rules):
+        simulator.close()
     print(f"{name}: --set {_options(found.options) or 'has no options'}")
     game, usual = getattr(simulator, "game", ""), getattr(simulator, "default_agents", {})
     general = registry.choices("", "")

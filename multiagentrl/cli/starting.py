@@ -12,19 +12,28 @@ from multiagentrl.common.errors import require
 from multiagentrl.common.settings import Settings
 
 
-def new(name: Annotated[Path, Argument(metavar="NAME", help="The folder to make.")]) -> None:
+def new(
+    name: Annotated[Path, Argument(metavar="NAME", help="The folder to make.")],
+    as_program: Annotated[
+        bool, Option("--exec", help="A program that speaks JSON lines, to rewrite in any language.")
+    ] = False,
+) -> None:
     """Write a small working simulator, agent and test to start from."""
     from multiagentrl import catalog
     from multiagentrl.storage.files import naming
 
     is_free = not name.exists() or (name.is_dir() and not any(name.iterdir()))
     require(is_free, f"{name} exists already, and is never overwritten")
+    template = Path(__file__).with_name("template") / ("exec" if as_program else "")
+    files = sorted(file for file in template.iterdir() if file.is_file())
     with naming(name):
         name.mkdir(parents=True, exist_ok=True)
-        for file in Path(__file__).with_name("template").glob("*.py"):
+        for file in files:
             shutil.copyfile(file, name / file.name)
     folder = shlex.quote(f"./{name}" if str(name) in catalog.GAMES else str(name))
-    print(f"Wrote adapter.py, agents.py and test_game.py in {name}. Next:")
+    if as_program:
+        folder = shlex.quote(str(name / "game.toml"))
+    print(f"Wrote {', '.join(file.name for file in files[:-1])} and {files[-1].name} in {name}. Next:")
     for command in (f"run {folder}", f"watch {folder} --learn-games 500", f"check {folder}"):
         print(f"  multiagentrl {command}")
 

@@ -11,6 +11,7 @@ from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import is_file_name, load
 from multiagentrl.common.options import parse_agent, parse_value, plain
 from multiagentrl.common.settings import Settings
+from multiagentrl.launch.exec.command import is_exec
 from multiagentrl.launch.simulators import own_source, with_file_moved, with_paths_from
 from multiagentrl.messages.schema import whole
 
@@ -19,9 +20,8 @@ _KINDS = {dict: "a table", list: "a list of text", bool: "true or false"}
 
 def expand(settings: Settings, keeps_agents: bool = True) -> Settings:
     """If the simulator is an experiment's file: its settings, with these laid over them."""
-    if not (
-        isinstance(settings.simulator, str | Path) and Path(settings.simulator).suffix.lower() == ".toml"
-    ):
+    is_file = isinstance(settings.simulator, str | Path) and not is_exec(settings.simulator)
+    if not (is_file and Path(settings.simulator).suffix.lower() == ".toml"):
         return settings
     path = Path(settings.simulator)
     content = _read_toml(path)
@@ -106,7 +106,7 @@ def _settings_in(content: dict[str, Any], path: Path) -> Settings:
         )
 
     simulator = settings.simulator
-    if own_source(simulator):
+    if own_source(simulator) or is_exec(simulator):
         simulator = with_file_moved(simulator, locate)
     elif simulator.endswith(".py") or (simulator and Path(locate(simulator), "adapter.py").is_file()):
         simulator = locate(simulator)

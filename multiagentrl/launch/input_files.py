@@ -14,6 +14,7 @@ from typing import Any
 
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.settings import Settings
+from multiagentrl.launch.exec.command import is_exec, paths_in
 from multiagentrl.launch.simulators import adapter_file, own_source
 from multiagentrl.storage.run_folder import RunFolder
 
@@ -54,10 +55,10 @@ class InputFiles:
 
 
 def digests(settings: Settings) -> dict[str, str]:
-    """A hash of each of the simulator's Python files and of each file in an option, by short names."""
+    """A hash of each of the simulator's own code files and of each file in an option, by short names."""
     found: dict[str, Path] = {}
     if isinstance(settings.simulator, str):
-        code = [file for file in _simulator_files(settings.simulator) if file.suffix == ".py"]
+        code = list(_simulator_files(settings.simulator))
         top = os.path.commonpath([file.parent for file in code]) if code else ""
         found = {file.relative_to(top).as_posix(): file for file in code}
     paths = ((name, Path(value)) for name, value in settings.options.items() if _is_path(value))
@@ -71,14 +72,20 @@ def _digest(file: Path) -> str:
 
 def _simulator_files(simulator: str) -> Iterable[Path]:
     """The user's own code for a simulator: its file, and what that imports from beside it."""
-    if (file := adapter_file(simulator)) is None and Path(source := own_source(simulator)).is_file():
-        file = Path(source)
-    return _with_imports(file) if file and file.is_file() else ()
+    firsts = (
+        paths_in(simulator)
+        if is_exec(simulator)
+        else [adapter_file(simulator) or Path(own_source(simulator))]
+    )
+    for first in filter(Path.is_file, firsts):
+        yield from (file for file in _with_imports(first) if file == first or file.suffix == ".py")
 
 
 def _named_in(settings: Settings) -> Iterator[Path]:
     if (adapter := adapter_file(settings.simulator)) is not None:
         yield from _files_under(adapter.parent) if adapter.name == "adapter.py" else _with_imports(adapter)
+    for path in paths_in(settings.simulator) if is_exec(settings.simulator) else ():
+        yield from _with_imports(path) if path.is_file() else _files_under(path)
     agent_sources = (source.partition("::")[0] for source in settings.agents_from)
     for source in filter(None, (*agent_sources, own_source(settings.simulator))):
         yield from _with_imports(Path(source)) if Path(source).is_file() else _module_files(source)

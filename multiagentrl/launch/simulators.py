@@ -19,6 +19,8 @@ from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source, is_file_name, leaf_classes, load, plugins
 from multiagentrl.common.options import check_options, defaults, is_literal, parameters, plain, takes_path
 from multiagentrl.common.settings import Settings
+from multiagentrl.launch.exec import command
+from multiagentrl.launch.exec.command import is_exec
 from multiagentrl.simulators.base import Rules, Simulator
 from multiagentrl.simulators.batch import BatchSimulator
 from multiagentrl.storage.run_folder import RunFolder
@@ -45,14 +47,18 @@ def own_source(simulator: Any) -> str:
 
 
 def with_file_moved(simulator: str, move: Callable[[str], str]) -> str:
-    """`move` is given the Python file that an outside environment's name holds, if any."""
+    """`move` is given the Python file that an outside environment's name holds, or a command's paths."""
+    if is_exec(simulator):
+        return command.with_paths_moved(simulator, move)
     file = own_source(simulator)
     return simulator.replace(f":{file}", f":{move(file)}", 1) if file.endswith(".py") else simulator
 
 
 def adapter_file(simulator: Any) -> Path | None:
     """The user's file that `simulator` names, if it does."""
-    if not isinstance(simulator, str | Path) or simulator in catalog.GAMES or own_source(simulator):
+    if not isinstance(simulator, str | Path) or simulator in catalog.GAMES:
+        return None
+    if own_source(simulator) or is_exec(simulator):
         return None
     path = Path(simulator)
     return (
@@ -76,6 +82,8 @@ def find(settings: Settings) -> Found:
     simulator = settings.simulator
     if isinstance(simulator, OwnLoop):
         return Found(type(simulator).__name__, {}, lambda: simulator)
+    if is_exec(simulator):
+        return _find_program(settings)
     require(not isinstance(simulator, Rules), "pass the simulator's class and its options, not an instance")
     label, constructor = _constructor(simulator)
     require(not inspect.isabstract(constructor), f"{label} lacks {', '.join(sorted(_abstract(constructor)))}")
@@ -99,11 +107,27 @@ def find(settings: Settings) -> Found:
     )
 
 
+def _find_program(settings: Settings) -> Found:
+    from multiagentrl.launch.exec.simulator import ExecSimulator
+
+    label, given = command.with_paths_moved(settings.simulator), with_paths_from(Path(), settings).options
+    recorded = dict(given)
+
+    def make() -> Simulator:
+        simulator = ExecSimulator(command.words_of(label), given)
+        recorded.update(simulator.default_options | given)  # only the running program knows its defaults
+        return simulator
+
+    return Found(label, recorded, make, list(given))
+
+
 def with_paths_from(folder: Path, settings: Settings) -> Settings:
     """Options that the simulator takes as paths, and that lead somewhere from `folder`, become absolute."""
     options = dict(settings.options)
     for name, value in options.items():
-        if isinstance(value, str | Path) and os.path.exists(path := folder / value):  # noqa: PTH110  (never raises)
+        if isinstance(value, str | Path) and is_exec(settings.simulator):
+            options[name] = command.moved(str(value), lambda path: str(folder / path))
+        elif isinstance(value, str | Path) and os.path.exists(path := folder / value):  # noqa: PTH110  (never raises)
             constructor = _constructor(settings.simulator)[1]
             if takes_path(constructor, name):
                 is_also_a_name = str in getattr(parameters(constructor)[name].annotation, "__args__", ())
@@ -144,7 +168,7 @@ def _named(name: str) -> tuple[str, Any]:
         return str(file.parent if file.name == "adapter.py" else file), leaves[0]
     installed = plugins("simulators")
     if name not in installed:
-        others = "Or give gym:ID, pettingzoo:MODULE, a folder with adapter.py, or a TOML file."
+        others = "Or give gym:ID, pettingzoo:MODULE, exec:COMMAND, a folder with adapter.py, or a TOML file."
         if name.isidentifier() and name[0].isupper():
             others = "A class from a script can be run only by that script."
         raise UsageError(f"{unknown('simulator', name, [*catalog.GAMES, *installed])} {others}")

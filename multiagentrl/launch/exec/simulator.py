@@ -1,0 +1,161 @@
+"""A `Simulator` whose games are played by a program."""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from multiagentrl.adapters.simulator_games import SimulatorGames
+from multiagentrl.adapters.tick import Tick
+from multiagentrl.common.errors import UsageError, unknown
+from multiagentrl.common.pictures import Picture
+from multiagentrl.common.spaces import Spaces
+from multiagentrl.common.terms import Actions, AgentId, Parts
+from multiagentrl.launch.exec import lines
+from multiagentrl.launch.exec.lines import FirstLine, LineT, PictureLine, StepLine, by_agent, without_nulls
+from multiagentrl.launch.exec.program import Program, excerpt
+from multiagentrl.messages.spaces import read_actions
+from multiagentrl.simulators.base import Game, Simulator, Step
+
+OPTIONS_VARIABLE = "MULTIAGENTRL_OPTIONS"
+T = TypeVar("T")
+
+
+class ExecGames(SimulatorGames):
+    """Every program gets its actions before any answer is awaited, so that they all work at once."""
+
+    def step(self, actions: list[Any]) -> Tick | None:
+        for rows, chosen in zip(self._due.values(), actions, strict=False):
+            for (*_, game, agent_id), action in zip(rows, chosen, strict=True):
+                game.actions[agent_id] = action
+        for game in self._games.values():
+            assert isinstance(game.simulator, ExecSimulator)
+            game.simulator.begin_step(game.actions)
+        return super().step([])
+
+
+class ExecSimulator(Simulator):
+    parallel = 8  # each is a process
+    tick_source = ExecGames
+
+    def __init__(self, command: Sequence[str], options: Mapping[str, Any]) -> None:
+        try:
+            variables = {OPTIONS_VARIABLE: lines.write_line(options).decode()}
+        except TypeError as error:
+            raise UsageError(f"a program's options travel as JSON, and {error}") from None
+        self._program = Program(command, variables)
+        self._finalizer = weakref.finalize(self, self._program.close)
+        self._is_stepping = False
+        self._born_teams: dict[AgentId, str] = {}
+        self._receive(FirstLine, self._declare)
+        if strange := options.keys() - self.default_options.keys():
+            self.close()
+            problem = unknown("option", min(strange), self.default_options)
+            raise UsageError(f"{problem} A program lists its `options` in its first line.")
+
+    def _declare(self, first: FirstLine) -> None:
+        vars(self).update(without_nulls({name: getattr(first, name) for name in lines.PLAIN_ATTRIBUTES}))
+        self._program.timeout = first.timeout or self._program.timeout
+        self.default_options, self._has_pictures = first.options, first.pictures
+        self.teams, self.actions = by_agent(first.teams), _action_space(first.actions)
+        teams = list(dict.fromkeys(self.teams.values()))
+        self.birth_teams = first.birth_teams or (teams if self.max_agents else [])
+        if bool(self.birth_teams) != bool(self.max_agents):
+            raise ValueError("births need `max_agents`, and `birth_teams` if `teams` is empty")
+        _check_names("actions_of", "team", first.actions_of, [*teams, *self.birth_teams])
+        _check_names("spaces_of", "agent", by_agent(first.spaces_of), self.teams)
+        self._team_actions = {team: _action_space(own) for team, own in first.actions_of.items()}
+        self._own_spaces = {
+            agent_id: Spaces(
+                own.state or self.state_space,
+                _action_space(own.actions) or self.actions_of(self.teams[agent_id]),
+            )
+            for agent_id, own in by_agent(first.spaces_of).items()
+        }
+
+    def actions_of(self, team: str) -> Actions | None:
+        return self._team_actions.get(team, self.actions)
+
+    def spaces_of(self, agent_id: AgentId) -> Spaces:
+        return self._own_spaces.get(agent_id) or Spaces(
+            self.state_space, self.actions_of(self.team_of(agent_id))
+        )
+
+    def team_of(self, agent_id: Any) -> str:
+        if team := self.teams.get(agent_id) or self._born_teams.get(agent_id):
+            return team
+        if len(teams := list(self.birth_teams or ())) == 1:
+            return teams[0]
+        problem = unknown("agent", agent_id, self.teams)
+        raise self._program.failure(f"names an {problem} Give a newborn's team in that step's `teams`")
+
+    def reset(self, game: Game) -> Step:
+        self._born_teams.clear()
+        request = {"phase": game.phase, "number": game.number, "seed": game.seed, "progress": game.progress}
+        self._send({"reset": request | {"needs_global_state": self.needs_global_state}})
+        return self._receive(StepLine, self._step)
+
+    def begin_step(self, actions: Mapping[AgentId, Any]) -> None:
+        self._send({"step": actions})
+        self._is_stepping = True
+
+    def step(self, actions: Mapping[AgentId, Any]) -> Step:
+        if not self._is_stepping:
+            self.begin_step(actions)
+        self._is_stepping = False
+        return self._receive(StepLine, self._step)
+
+    def _step(self, line: StepLine) -> Step:
+        self._born_teams |= by_agent(line.teams)
+        legal = by_agent(without_nulls(line.legal_actions))
+        return Step(
+            by_agent(line.states),
+            by_agent(line.rewards),
+            {own: self._legal_parts(own, one) if type(one) is dict else one for own, one in legal.items()},
+            lines.read_flags(line.terminated),
+            lines.read_flags(line.truncated),
+            by_agent(line.outcomes),
+            by_agent(line.executed),
+            list(map(lines.agent_id, line.absent)),
+            line.time,
+            without_nulls(line.figures),
+            line.global_state,
+        )
+
+    def _legal_parts(self, agent_id: AgentId, legal: dict[str, Any]) -> Any:
+        if not legal:
+            return []
+        space, parts = self.spaces_of(agent_id).actions, legal.get("parts")
+        if not (isinstance(space, Parts) and type(parts) is list and len(parts) == len(space.parts)):
+            raise ValueError("legal actions are a list, or a map whose `parts` has an item for each part")
+        return Parts(*(every if own is None else own for own, every in zip(parts, space.parts, strict=True)))
+
+    def picture(self) -> Picture | None:
+        if not self._has_pictures:
+            return None
+        self._send({"picture": True})
+        return self._receive(PictureLine, PictureLine.read)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _send(self, request: dict[str, Any]) -> None:
+        self._program.send(lines.write_line(request))
+
+    def _receive(self, kind: type[LineT], read: Callable[[LineT], T]) -> T:
+        line = self._program.receive()
+        try:
+            return read(lines.read_line(line, kind))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise self._program.failure(f"wrote a bad line: {error}\n  {excerpt(line)}") from None
+
+
+def _action_space(written: Any) -> Actions | None:
+    if type(written) is dict and written.keys() not in ({"low", "high"}, {"parts"}):
+        raise ValueError("actions are a list, a map with `low` and `high`, or a map with `parts`")
+    return read_actions(written)
+
+
+def _check_names(field: str, kind: str, names: Mapping[Any, Any], known: Any) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{field}: {unknown(kind, name, known)}")
