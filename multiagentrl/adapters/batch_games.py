@@ -67,7 +67,6 @@ class BatchGames(Games):
         if self._vacancies:
             self._gone = np.zeros((capacity, self._agent_count), bool)
         self._live = self._in_use.nonzero()[0]
-        self._has_clock = False
         self._asked: list[tuple[_Columns, Array, Array]] = []
         # Actions of different shapes are flattened, and padded with zeros to the longest.
         shapes = {own.action_shape for own in self._groups}
@@ -85,7 +84,7 @@ class BatchGames(Games):
             self._gone[filled], self._born[filled] = False, -1
             self._gone[filled, self._agent_count - len(self._vacancies) :] = True
             tick.born = self._births(filled)
-        self._add_infos(tick, filled, np.zeros(len(filled)) if self._has_clock else None, None)
+        self._add_infos(tick, filled, None, None)
         return tick
 
     def _births(self, slots: Array) -> list[requests.StartGameMessage]:
@@ -145,7 +144,6 @@ class BatchGames(Games):
         tick = Tick(rewards=self._rewards(self._grid("rewards", step.rewards), ending_rows))
         if step.executed is not None and self._loop.phase is Phase.LEARN:
             tick.executed = self._replaced(chosen, step.executed)
-        self._has_clock = step.time is not None
         self._add_infos(tick, live, step.time, step.figures)
         if len(ending_rows):
             self._finish(step, ending_rows, tick)

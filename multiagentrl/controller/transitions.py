@@ -214,8 +214,11 @@ class TransitionBuilder:
         start = self._last_states[seats], store.last_legal[seats], store.last_actions[seats]
         end = self._unlearned[seats], next_states, next_legal, *ending
         transitions = Transitions(games, slots, members, seats, steps - 1, *start, *end)
-        if (times := self._slots.times) is not None:  # a decision from before the first time lasted one unit
-            transitions.durations = np.nan_to_num(times[slots] - self._decided_at[seats], nan=1.0)
+        if (times := self._slots.times) is not None:
+            elapsed = times[slots] - np.nan_to_num(
+                self._decided_at[seats]
+            )  # before its first time, a clock is 0
+            transitions.durations = np.nan_to_num(np.maximum(elapsed, 0.0), nan=1.0)  # NaN: it has none yet
         self._unlearned[seats] = 0.0
         self._agent.learn(transitions)
         return now
