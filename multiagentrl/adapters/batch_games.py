@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from multiagentrl.adapters.batch_columns import BirthColumns, GroupColumns
 from multiagentrl.adapters.loop import Loop
-from multiagentrl.adapters.roster import Group
 from multiagentrl.adapters.tick import Games, Tick
 from multiagentrl.common.errors import SimulatorError, require
 from multiagentrl.common.pictures import Picture
@@ -15,59 +15,24 @@ from multiagentrl.messages import requests
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
 
 
-class _Columns:
-    """Where one group is in the simulator's arrays."""
-
-    def __init__(self, group: Group, rules: BatchSimulator, columns: dict[Any, int]) -> None:
-        self.group = group
-        self.actions: Any = group.spaces.actions
-        self.agents = np.array([columns[agent_id] for agent_id in group.agent_ids.values()])
-        self.members = np.array(list(group.agent_ids), np.uint16)
-        first = next(iter(group.agent_ids.values()))
-        self.team = rules.teams.get(first, group.team)  # the simulator's name for it
-        self.dtype = np.dtype(rules.state_dtype(self.team))
-        self.action_shape: tuple[int, ...] = (self.actions.size,) if isinstance(self.actions, Parts) else ()
-        if isinstance(self.actions, Box):
-            self.action_shape = self.actions.low.shape
-
-    def action_in(self, row: Array) -> Any:
-        numbers, actions = np.ravel(row)[: math.prod(self.action_shape)], self.actions
-        if not isinstance(actions, Parts):
-            return (
-                numbers.reshape(self.action_shape) if isinstance(actions, Box) else actions[int(numbers[0])]
-            )
-        pairs = zip(actions.parts, actions.columns, strict=True)
-        return [
-            numbers[own] if isinstance(part, Box) else part[int(numbers[own.start])] for part, own in pairs
-        ]
-
-    def flagged(self, flags: Array) -> tuple[Array, Array]:
-        """The row of each of this group's flags that is set, and its agent's place in the group."""
-        places = flags.take(self.agents, axis=1).ravel().nonzero()[0]  # quicker than in two dimensions
-        rows = places // len(self.agents)
-        return rows, places - rows * len(self.agents)
-
-
 class BatchGames(Games):
     def __init__(self, loop: Loop[BatchSimulator], capacity: int) -> None:
         self._loop, self._simulator = loop, loop.new_simulator()
         self._simulator.allocate(capacity)
         roster = loop.roster
         require(len(roster.vacancies) < 2, "a BatchSimulator's agents can be born into only one team")
-        self._vacancies = [place for places in roster.vacancies.values() for place in places]
-        places = [*roster.places.values(), *self._vacancies]
+        vacancies = [place for places in roster.vacancies.values() for place in places]
+        places = [*roster.places.values(), *vacancies]
         columns = {group.agent_ids[member]: column for column, (group, member) in enumerate(places)}
-        self._groups = [
-            _Columns(group, loop.rules, columns) for group in dict.fromkeys(group for group, _ in places)
-        ]
-        self._born = np.full((capacity, len(self._vacancies)), -1)  # the id in each vacancy
-        self._agent_count = len(columns)
+        groups = dict.fromkeys(group for group, _ in places)
+        self._groups = [GroupColumns(group, loop.rules, columns) for group in groups]
+        self._births = BirthColumns(vacancies, capacity) if vacancies else None
+        self._declared_count, self._agent_count = len(roster.places), len(places)
         self._games, self._in_use = np.zeros(capacity, np.int32), np.zeros(capacity, bool)  # by slot
-        self._gone: Array | None = None  # made when an agent first finishes before its game does
-        if self._vacancies:
-            self._gone = np.zeros((capacity, self._agent_count), bool)
+        # Who is out of a game that goes on. Most simulators never need it, so it is made on first use.
+        self._gone: Array | None = np.zeros((capacity, len(places)), bool) if vacancies else None
         self._live = self._in_use.nonzero()[0]
-        self._asked: list[tuple[_Columns, Array, Array]] = []
+        self._asked: list[tuple[GroupColumns, Array, Array]] = []
         # Actions of different shapes are flattened, and padded with zeros to the longest.
         shapes = {own.action_shape for own in self._groups}
         self._action_shape = shapes.pop() if len(shapes) == 1 else (max(map(math.prod, shapes)),)
@@ -81,32 +46,17 @@ class BatchGames(Games):
         self._simulator.reset(filled, np.array(seeds))
         tick = Tick(self._games[filled])
         if self._gone is not None:
-            self._gone[filled], self._born[filled] = False, -1
-            self._gone[filled, self._agent_count - len(self._vacancies) :] = True
-            tick.born = self._births(filled)
+            self._gone[filled] = np.arange(self._agent_count) >= self._declared_count
+        if self._births is not None:
+            self._births.clear(filled)
+            self._add_births(tick, filled)
         self._add_infos(tick, filled, None, None)
         return tick
 
-    def _births(self, slots: Array) -> list[requests.StartGameMessage]:
-        if self._gone is None or not (self._vacancies and len(slots)):
-            return []
-        ids, first, messages = (
-            np.asarray(self._simulator.born_ids(slots)),
-            self._agent_count - len(self._vacancies),
-            [],
-        )
-        if ids.shape != (len(slots), len(self._vacancies)) or ids.dtype.kind != "i":
-            raise SimulatorError(
-                f"born_ids must return integers in the shape {(len(slots), len(self._vacancies))}"
-            )
-        for row, column in np.argwhere((ids >= 0) & (ids != self._born[slots])).tolist():
-            slot, (group, member) = slots.item(row), self._vacancies[column]
-            messages.append(
-                requests.StartGameMessage(ids.item(row, column), self._games.item(slot), group.team, member)
-            )
-            self._gone[slot, first + column] = False
-        self._born[slots] = ids
-        return messages
+    def _add_births(self, tick: Tick, slots: Array) -> None:
+        if self._births is not None and self._gone is not None and len(slots):
+            is_born, tick.born = self._births.read(slots, self._games[slots], self._simulator.born_ids(slots))
+            self._gone[slots, self._declared_count :] &= ~is_born
 
     def _add_infos(self, tick: Tick, slots: Array, times: Array | None, figures: Any) -> None:
         global_states = self._simulator.observe_global(slots) if self._loop.needs_global_state else None
@@ -147,8 +97,8 @@ class BatchGames(Games):
         self._add_infos(tick, live, step.time, step.figures)
         if len(ending_rows):
             self._finish(step, ending_rows, tick)
-        if self._vacancies:
-            tick.born = self._births(live[self._in_use[live]])
+        if self._births is not None:
+            self._add_births(tick, live[self._in_use[live]])
         return tick
 
     def _grid(self, name: str, values: Array) -> Array:
@@ -160,7 +110,7 @@ class BatchGames(Games):
             raise SimulatorError(f"{name} must have the shape {shape} or {shape[:1]}, not {values.shape}")
         return values
 
-    def _address(self, own: _Columns, slots: Array, places: Array) -> tuple[str, Array, Array]:
+    def _address(self, own: GroupColumns, slots: Array, places: Array) -> tuple[str, Array, Array]:
         return own.group.team, self._games[slots], own.members[places]
 
     def _rewards(self, rewards: Array, ending_rows: Array) -> list[requests.RewardsMessage]:
@@ -200,7 +150,7 @@ class BatchGames(Games):
             is_over = leaving.all(axis=1)  # with births, a game goes on while it is empty
             leaving &= ~self._gone[slots]
             self._gone[slots] |= leaving
-            over = slots[is_over if self._vacancies else self._gone[slots].all(axis=1)]
+            over = slots[is_over if self._births else self._gone[slots].all(axis=1)]
         tick.final_states, tick.left = [], []
         for own in self._groups:
             own_rows, places = own.flagged(leaving)
@@ -215,7 +165,7 @@ class BatchGames(Games):
         self._in_use[over] = False
         tick.ended, tick.truncated = over.tolist(), np.zeros(len(over), bool)
 
-    def _states(self, own: _Columns, slots: Array, places: Array, is_due: bool) -> requests.StatesMessage:
+    def _states(self, own: GroupColumns, slots: Array, places: Array, is_due: bool) -> requests.StatesMessage:
         states, legal = self._simulator.observe(own.team, slots, own.agents[places])
         shape = (len(slots), *own.dtype.shape)
         if states.dtype != own.dtype.base or states.shape != shape:

@@ -57,26 +57,32 @@ class StepEvents:
         newcomers = [agent_id for agent_id in states if agent_id not in playing]
         brief = [own for own in newcomers if (game.is_over or own in named) and rewards.get(own)]
         self.join(game, brief, self.tick.joined)
-        leaving = (
-            [agent_id for agent_id in playing if game.is_over or agent_id in named]
-            if game.is_over or named
-            else []
-        )
-        for agent_id, reward in rewards.items():
-            if agent_id not in playing and agent_id not in states and reward != 0:
-                raise SimulatorError(
-                    f"agent {agent_id!r} is paid {reward} in game {game.number}, which it is not in"
-                )
-            is_told_later = game.is_over or agent_id in states or agent_id in named
-            if agent_id in playing and not is_told_later and (type(reward) not in (int, float) or reward):
-                self.rewards[playing[agent_id][0]].append((game.number, playing[agent_id][1], reward))
-        # Where both flags apply, the rules ended it.
-        cut = [own not in (terminated or ()) if own in named else terminated is not None for own in leaving]
-        self._finish(game, step, dict(zip(leaving, cut, strict=True)))
+        leaving: dict[AgentId, bool] = {}  # whether each is truncated. Where both flags apply, it is not
+        for agent_id in playing if game.is_over or named else ():
+            if agent_id in named:
+                leaving[agent_id] = agent_id not in (terminated or ())
+            elif game.is_over:
+                leaving[agent_id] = terminated is not None
+        self._pay_off_turn(game, step, leaving)
+        self._finish(game, step, leaving)
         if game.is_over:
             return NONE
         self.join(game, [agent_id for agent_id in newcomers if agent_id not in named], self.tick.born)
         return {agent_id: state for agent_id, state in states.items() if agent_id in playing}
+
+    def _pay_off_turn(self, game: GameInFlight, step: Step, leaving: Mapping[AgentId, bool]) -> None:
+        """The other rewards go with their agents' states or endings."""
+        for agent_id, reward in (step.rewards or NONE).items():
+            if agent_id in step.states or agent_id in leaving:
+                continue
+            if agent_id in game.playing:
+                if type(reward) not in (int, float) or reward:
+                    group, member = game.playing[agent_id]
+                    self.rewards[group].append((game.number, member, reward))
+            elif reward != 0:
+                raise SimulatorError(
+                    f"agent {agent_id!r} is paid {reward} in game {game.number}, which it is not in"
+                )
 
     def _check_ids(self, game: GameInFlight, step: Step, named: Iterable[AgentId]) -> None:
         if self._roster.vacancies:
@@ -93,6 +99,8 @@ class StepEvents:
             self._times[game.number] = _number("Step.time", step.time)
         if step.global_state is not None and self._needs_global_state:
             self._global_states[game.number] = step.global_state
+        if not isinstance(step.figures or NONE, Mapping):
+            raise SimulatorError(f"Step.figures must map names to numbers, not {step.figures!r:.100}")
         for name, value in (step.figures or NONE).items():
             game.figures[str(name)] = _number(f"the figure {name!r:.100}", value)
 

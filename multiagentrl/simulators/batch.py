@@ -68,6 +68,8 @@ class BatchSimulator(Rules, ABC):
         """With `max_agents`, that many columns follow those of `teams`, for one team's newborns.
 
         Returns the id in each such column, or -1 where it is vacant. A new id is a birth.
+        A game ends only when every column is flagged, the vacant ones too. So if all agents
+        may die at once in a game that goes on, keep one column spare.
         """
         raise NotImplementedError(f"{type(self).__name__} has max_agents, so it needs born_ids")
 
