@@ -269,9 +269,9 @@ def test_a_bad_command_or_option_is_refused(run, simulator, options, words):
 def test_a_program_that_ignores_its_closed_input_ends_with_its_adapter_and_so_does_its_child(
     tmp_path, ending
 ):
-    code = f"""
+    code = """
 child = subprocess.Popen(["sleep", "300"])
-open("draft", "w").write(f"{{os.getpid()}} {{child.pid}}"); os.rename("draft", "ids")
+open("draft", "w").write(f"{os.getpid()} {child.pid}"); os.rename("draft", "ids")
 say(**FIRST); input()
 while not os.path.exists("finish"): time.sleep(0.01)
 say(terminated=True); time.sleep(300)

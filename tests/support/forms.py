@@ -158,7 +158,7 @@ def own_loop(script):
 def batch(script):
     """Newborns take the first column that is vacant."""
     returns = any(one not in script.births for now in script.moments for one in now.joined)
-    has_late_clock = script.uses("time") and script.steps[0].time != 0
+    has_late_clock = script.uses("time") and script.steps[0].time not in (0, None)
     if returns or has_late_clock or not script.starts_plainly or len(script.birth_teams) > 1:
         return None
     if script.steps[0].figures:
@@ -177,7 +177,8 @@ def batch(script):
         pairs = zip(script.moments, seated, strict=True)
         return np.array([[read(now, one) for one in seats[side]] for now, seats in pairs])
 
-    if any(now.reward(one) for now in script.moments for one in now.joined):
+    is_emptied = any(len(now.left) == len(columns) and not now.is_over for now in script.moments)
+    if is_emptied or any(now.reward(one) for now in script.moments for one in now.joined):
         return None
 
     class Batch(core.BatchSimulator):

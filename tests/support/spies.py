@@ -1,5 +1,6 @@
 """Scripted games, and agents of both forms that write down what they are given."""
 
+import json
 from collections import defaultdict
 
 import numpy as np
@@ -64,3 +65,42 @@ def batch_spy(timed=False):
                 own.append((*start, ending(t.terminated[row], t.truncated[row]), *[duration] * timed))
 
     return Spy, seen
+
+
+def _log(file, *row):
+    with open(file, "a") as lines:  # noqa: PTH123
+        print(json.dumps(row, default=int), file=lines)
+
+
+class Logging(core.BaseControllerAgent):
+    """An ordinary spy for a controller in another process."""
+
+    def __init__(self, file: str):
+        self.file = file
+
+    def act(self, state, legal_actions, explore):
+        return legal_actions[0]
+
+    def observe(self, t):
+        end = t.next_state, t.next_legal_actions, ending(t.terminated, t.truncated), t.duration
+        _log(self.file, self.game_number, self.agent_id, t.state, t.action, t.reward, *end)
+
+
+class NoCritic(core.BatchAgent):
+    """Writes down the global state that comes with each state."""
+
+    def __init__(self, file: str):
+        self.file = file
+
+    def perceive(self, decisions):
+        for row, state in enumerate(decisions.states):
+            known = None if decisions.global_states is None else decisions.global_states[row]
+            _log(self.file, self.phase, state, known)
+        return decisions.states
+
+    def act(self, decisions, explore):
+        return decisions.legal.argmax(axis=1)
+
+
+class Critic(NoCritic):
+    uses_global_state = True
