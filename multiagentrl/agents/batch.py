@@ -9,6 +9,7 @@ import numpy as np
 
 from multiagentrl.agents.base import Agent
 from multiagentrl.common import seeds
+from multiagentrl.common.errors import UsageError
 from multiagentrl.common.pictures import Layer
 from multiagentrl.common.terms import AgentId, Array
 
@@ -101,6 +102,10 @@ class BatchAgent(Agent, ABC):
     @abstractmethod
     def act(self, decisions: Decisions, explore: bool) -> Array:
         """For each row, an action's place in `actions`, or its array if actions are continuous."""
+
+    def action_probabilities(self, decisions: Decisions) -> Array:
+        """For a loaded policy: how likely `act` is to take each action, in the shape of `decisions.legal`."""
+        raise UsageError("this agent does not give its actions' probabilities")
 
     def learn(self, transitions: Transitions) -> None:
         """Runs before these agents act again. Never called in test games."""

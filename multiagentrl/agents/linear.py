@@ -47,6 +47,9 @@ class LinearQ(FeatureLearner):
     def act(self, decisions: Decisions, explore: bool) -> Array:
         return draw(self.probabilities(decisions.states, decisions.legal, explore), decisions.random())
 
+    def action_probabilities(self, decisions: Decisions) -> Array:
+        return self.probabilities(decisions.states, decisions.legal, explore=False)
+
     def probabilities(self, features: Array, legal: Array, explore: bool) -> Array:
         epsilon = anneal(self.epsilon, self.final_epsilon, self.progress, span=0.5) if explore else 0.0
         return epsilon_greedy(self.scores(features, legal.shape[1]), legal, epsilon)

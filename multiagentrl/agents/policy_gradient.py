@@ -74,6 +74,12 @@ class PolicyGradient(FeatureLearner):
         actions[rows] = draw(weights, decisions.random()[rows])
         return np.asarray(actions)
 
+    def action_probabilities(self, decisions: Decisions) -> Array:
+        features, legal = decisions.states, decisions.legal
+        if self.deterministic:
+            return _uniform(best(self.scores(features, legal.shape[1]), legal))
+        return self.probabilities(features, legal)
+
     def probabilities(self, features: Array, legal: Array) -> Array:
         """[row, action]: the softmax of the legal actions' scores."""
         logits = np.where(legal, self.scores(features, legal.shape[1]), np.float64(-np.inf))

@@ -88,6 +88,9 @@ class QLearning(BatchAgent):
     def act(self, decisions: Decisions, explore: bool) -> Array:
         return draw(self._probabilities(decisions.states, decisions.legal, explore), decisions.random())
 
+    def action_probabilities(self, decisions: Decisions) -> Array:
+        return self._probabilities(decisions.states, decisions.legal, explore=False)
+
     def _probabilities(self, rows: Array, legal: Array, explore: bool) -> Array:
         epsilon = (
             anneal(self.epsilon, self.final_epsilon, self.progress, self.explore_span) if explore else 0.0

@@ -46,6 +46,10 @@ class ActionCodec(ABC):
     def flag_places(self, legal: Any) -> Sequence[int]:
         return ()
 
+    def by_action(self, row: Array) -> dict[Any, float]:
+        """A number for each flag, under its action as a key. With parts, the key is (part, value)."""
+        return {}
+
     def have_choice(self, flags: Array) -> Array:
         return np.ones(len(flags), bool)
 
@@ -127,6 +131,9 @@ class ActionTable(ActionCodec):
     def flag_places(self, legal: Any) -> Sequence[int]:
         return self.places(self.listed(legal))
 
+    def by_action(self, row: Array) -> dict[Any, float]:
+        return dict(zip(self._places, row.tolist(), strict=True))
+
     def have_choice(self, flags: Array) -> Array:
         return np.asarray(flags @ np.ones(self.width, bool))  # far quicker than `any` on short rows
 
@@ -196,6 +203,13 @@ class PartsCodec(ActionCodec):
                 flags.start + at for at in (range(codec.width) if own is None else codec.flag_places(own))
             )
         return places
+
+    def by_action(self, row: Array) -> dict[Any, float]:
+        return {
+            (part, value): number
+            for part, (codec, _, flags) in enumerate(self._parts)
+            for value, number in codec.by_action(row[flags]).items()
+        }
 
     def have_choice(self, flags: Array) -> Array:
         return np.logical_and.reduce([codec.have_choice(flags[:, own]) for codec, _, own in self._parts])  # type: ignore[no-any-return]

@@ -22,6 +22,10 @@ class Slots:
         self._figures: dict[str, Array] = {}
         self._free = list(reversed(range(count)))
 
+    @property
+    def has_room(self) -> bool:
+        return bool(self._free)
+
     def occupy(self, games: Array) -> Array:
         slots = np.array([self._free.pop() for _ in range(len(games))])
         self.games[slots] = games

@@ -85,7 +85,9 @@ class Teams:
 
     def snapshot(self, team: str, experience: Experience | None, for_resuming: bool) -> SavedPolicy:
         groups = [builder.hosted.snapshot(for_resuming) for builder in self.by_team[team]]
-        return SavedPolicy(self._plan.teams[team].text, groups, team, experience, self.earlier[team])
+        plan, enemies = self._plan.teams[team], self.by_team[team][0].hosted.agent.enemy_ids
+        ids = list(plan.choices), list(enemies)
+        return SavedPolicy(plan.text, groups, team, experience, self.earlier[team], False, *ids)
 
     def count_steps(self) -> int:
         return sum([builder.steps_taken for builder in self.builders])

@@ -4,7 +4,7 @@ A seat is one agent in one game in flight: slot * size + member. `report` and `d
 one number or as an array. NumPy indexes alike by both, so one row does not pay for arrays.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -112,18 +112,23 @@ class TransitionBuilder:
                     "perceive_waiting", self._agent.perceive_waiting, self._decisions(np.atleast_1d(seats))
                 )
 
-    def decide(self, seats: Any, explore: bool) -> Any:
-        """Learn from these agents' last actions, and choose their next. Returns what the reply carries."""
+    def decide(self, seats: Any, explore: bool, inspect: Callable[[Decisions], None] | None = None) -> Any:
+        """Learn from these agents' last actions, and choose their next. Returns what the reply carries.
+
+        `inspect` is shown what the agent is about to act on.
+        """
         if (
             type(seats) is int
         ) is not self._is_ordinary:  # an ordinary agent takes one row, a BatchAgent arrays
             if type(seats) is int:
-                return self.decide(np.array([seats]), explore)[0]
-            replies = [self.decide(seat, explore) for seat in seats.tolist()]
+                return self.decide(np.array([seats]), explore, inspect)[0]
+            replies = [self.decide(seat, explore, inspect) for seat in seats.tolist()]
             return replies if self.group.state_dtype is None else np.array(replies)
         store, is_learning = self._actions, self.is_learning
         try:
             now = self._close_transitions(seats, None)
+            if inspect is not None:
+                inspect(now)
             actions, replies, are_legal = store.check(self._agent.act(now, explore and is_learning), seats)
             if is_learning:
                 self._last_states[seats] = now.states

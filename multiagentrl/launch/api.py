@@ -42,7 +42,7 @@ def run(
     The controller runs in this process, and so knows this script's agent classes, unless
     `in_process` is False, there are `workers`, or `controller` or MULTIAGENTRL_CONTROLLER names one.
     """
-    asked, classes = _settings(simulator, agents, settings)
+    asked, classes = read_arguments(simulator, agents, settings)
     address = None
     if endpoint := controller or (not in_process and os.environ.get("MULTIAGENTRL_CONTROLLER")):
         key = key or os.environ.get("MULTIAGENTRL_KEY")
@@ -74,13 +74,13 @@ def resume(
     classes = {agent.__name__: agent for agent in agents if isinstance(agent, type)}
     changed = [agent for agent in agents if not isinstance(agent, type)]
     require(len(changed) < 2, "give options for one agent at a time")
-    asked, more = _settings(simulator, next(iter(changed), None), settings | {"options": options})
+    asked, more = read_arguments(simulator, next(iter(changed), None), settings | {"options": options})
     return resume_experiment(
         Path(folder), asked, Deployment(in_process=True, classes=classes | more), watcher or _Notices()
     )
 
 
-def _settings(simulator: Any, agents: Any, given: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
+def read_arguments(simulator: Any, agents: Any, given: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
     """The settings, and the agent classes among them by name."""
     texts, classes = {}, {}
     for team, choice in _by_team(agents).items():

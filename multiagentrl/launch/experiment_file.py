@@ -64,8 +64,9 @@ def _not_playable(saved: Settings, name: str) -> dict[str, str]:
     return {team: text for team, text in saved.agents.items() if teams and team not in teams}
 
 
-def read_settings(path: Path) -> Settings:
-    return _settings_in(_read_toml(path), path)
+def read_settings(path: Path, as_written: bool = False) -> Settings:
+    """Unless it is `as_written`, its paths lead from the file's folder, or to where the project has moved."""
+    return _settings_in(_read_toml(path), path, as_written)
 
 
 def _read_toml(path: Path) -> Any:
@@ -77,7 +78,7 @@ def _read_toml(path: Path) -> Any:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
-def _settings_in(content: dict[str, Any], path: Path) -> Settings:
+def _settings_in(content: dict[str, Any], path: Path, as_written: bool = False) -> Settings:
     is_recorded = content.pop("versions", None) is not None
     for name in content:
         require(
@@ -96,6 +97,8 @@ def _settings_in(content: dict[str, Any], path: Path) -> Settings:
                 f"{path}: {field.name} must be {kind}, not {content[field.name]!r:.100}"
             ) from None
     settings = Settings(**content)
+    if as_written:
+        return settings
 
     def locate(text: str) -> str:
         file, separator, name = text.partition("::")

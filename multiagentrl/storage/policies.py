@@ -33,6 +33,8 @@ class SavedPolicy(msgspec.Struct):
     experience: Experience | None = None
     earlier: Experience = Experience()  # the share of it from before the run that saved this
     was_tested_greedily: bool = False
+    team_ids: list[int | str] = []  # in the order declared
+    enemy_ids: list[int | str] = []
 
     def plain(self) -> dict[str, Any]:
         """Most teams have one group, so the first group's fields stand at the top."""

@@ -78,6 +78,11 @@ class _Behavior(MazeAgent, LinearQ):
         self._latest[decisions.seats] = np.where(free, chosen, -1)
         return np.asarray(actions, np.int64)
 
+    def action_probabilities(self, decisions: Decisions) -> Array:
+        features, moves = decisions.states["features"], decisions.states["moves"]
+        of_behaviors = self.probabilities(features, np.ones(moves.shape, bool), explore=False)
+        return np.asarray((of_behaviors[:, :, None] * np.eye(len(ACTIONS))[moves]).sum(axis=1))
+
     def learn(self, transitions: Transitions) -> None:
         """Every behaviour that would have made the move learns from it.
 
