@@ -1,0 +1,77 @@
+"""Policies of the released version carry no declarations, and load all the same."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from multiagentrl import core, load_policy
+from multiagentrl.common.errors import UsageError
+from multiagentrl.controller.transitions import TransitionBuilder
+from tests.shipping.worlds import assert_same_action
+from tests.storage.test_formats import FORMAT_1, POLICIES, settings_of
+
+
+@pytest.fixture
+def decisions(monkeypatch):
+    """Each decision of a run in this process: its game, agent, state, legal actions and action."""
+    log, decide = [], TransitionBuilder.decide
+
+    def logging_decide(builder, seats, *arguments):
+        replies = decide(builder, seats, *arguments)
+        store, games = builder.hosted.actions, builder._slots.games
+        is_innermost = (type(seats) is int) == builder.hosted.is_ordinary
+        rows = [replies] if type(seats) is int else replies
+        for row, seat in enumerate(np.ravel(seats).tolist()) if is_innermost else ():
+            legal = None if isinstance(store.space, core.Box) else list(store.listed(seat))
+            whose = games[seat // builder.size], builder.accounts.agent_id(seat)
+            log.append((*whose, builder.states[np.array([seat])][0], legal, store.in_reply(rows, row)))
+        return replies
+
+    monkeypatch.setattr(TransitionBuilder, "decide", logging_decide)
+    return log
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_stored_policy_of_any_agent_loads_and_acts_as_in_test_games(run, decisions, monkeypatch, name):
+    folder = FORMAT_1 / "policies" / name
+    settings = settings_of(folder)
+    same = {key: settings[key] for key in ("options", "agents_from")}
+    run(settings["simulator"], policies=folder, learn_games=0, test_games=3, record=0, **same)
+    monkeypatch.undo()
+    policy = load_policy(folder)
+    assert {game for game, *_ in decisions} == {0, 1, 2}
+    for number in range(3):
+        policy.reset()
+        for game, agent_id, state, legal, action in decisions:
+            if game == number:
+                assert_same_action(policy.act(state, legal, agent_id), action)
+
+
+def without_settings(name, tmp_path):
+    return shutil.copytree(FORMAT_1 / "policies" / name / "policies", tmp_path / "policies").parent
+
+
+@pytest.mark.parametrize("name", ["ppo-words", "q-learning-words"])
+def test_a_policy_of_a_script_loads_without_its_simulator(name, tmp_path):
+    states = [{"colour": colour, "round": 0.5} for colour in ("red", "green", "blue", "grey")]
+    alone, whole = load_policy(without_settings(name, tmp_path)), load_policy(FORMAT_1 / "policies" / name)
+    assert [alone.act(state, "cab") for state in states] == [whole.act(state, "cab") for state in states]
+
+
+def test_a_policy_that_needs_its_simulator_asks_for_it(tmp_path):
+    folder = without_settings("ppo-continuous", tmp_path)
+    with pytest.raises(UsageError, match="as `simulator`"):
+        load_policy(folder)
+    assert load_policy(folder, simulator="gym:tests.storage.worlds:StoredBox-v0").act(1).shape == (2,)
+
+
+@pytest.mark.parametrize(
+    "simulator", ["gym:{folder}/brought.py:Race-v0", "{folder}/brought.py", "exec:touch ran"]
+)
+def test_a_simulator_that_came_with_the_folder_is_not_run(tmp_path, monkeypatch, simulator):
+    monkeypatch.chdir(folder := without_settings("q-learning-gym", tmp_path))
+    (folder / "brought.py").write_text("open('ran', 'w')")
+    (folder / "experiment.toml").write_text(f"simulator = '{simulator.format(folder=folder)}'")
+    assert load_policy(folder).act(1) == 1
+    assert not (folder / "ran").exists()

@@ -1,0 +1,50 @@
+"""A small run for each kind of agent that can be saved. Each is trained once, when a test first needs it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import multiagentrl
+from multiagentrl import core
+from tests.shipping.worlds import TEST_GAMES, cell, games_in, words, world
+from tests.support.processes import AGENTS
+
+SEED = 5
+PAIR = {"a": "agent", "b": "agent"}
+BOX = core.Box([10, -np.inf], [20, 0.01])
+_PPO, _DQN = "width=16,rollout=128,rate=0.01", "width=16,warm_up=64,update_every=50,rate=0.01"
+
+PLAIN = {
+    "q-learning": ("q-learning", {"show": cell}),
+    "sarsa for each agent": ("sarsa:shared=false", {"show": cell, "teams": PAIR}),
+    "undeclared actions": ("q-learning", {"show": cell, "is_declared": False}),
+    "linear-q": ("linear-q", {}),
+    "policy-gradient": ("policy-gradient:batch=2", {}),
+    "own class": ("Bandit", {"show": cell, "teams": PAIR}),
+}
+NEURAL = {
+    "ppo": (f"ppo:{_PPO}", {}),
+    "deterministic ppo": (f"ppo:{_PPO},deterministic=true,activation=relu", {}),
+    "continuous ppo": (f"ppo:{_PPO}", {"actions": BOX}),
+    "ppo with history": (f"ppo:{_PPO},history=2", {"teams": PAIR}),
+    "ppo on words": (f"ppo:{_PPO}", {"show": words, "is_declared": False}),
+    "dqn": (f"dqn:{_DQN}", {}),
+    "mappo for each agent": (f"mappo:{_PPO},shared=false", {"teams": PAIR}),
+    "qmix": (f"qmix:{_DQN}", {"teams": PAIR}),
+}
+KINDS = PLAIN | NEURAL
+
+
+class Trained(NamedTuple):
+    folder: Path
+    simulator: type
+    games: list  # each test game's decisions
+
+
+def train(kind, folder):
+    agent, shape = KINDS[kind]
+    simulator = world(**shape)
+    settings = {"learn_games": 24, "test_games": TEST_GAMES, "seed": SEED, "record": 0}
+    multiagentrl.run(simulator, agent, out=folder, agents_from=AGENTS, **settings)
+    return Trained(folder, simulator, games_in(simulator.log))
