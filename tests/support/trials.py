@@ -49,7 +49,17 @@ def cut_links(controller, folder, cuts):
 def kill_and_resume(folder, kills, seed=0, slowly=True):
     """Asserts that an experiment ends as an unbroken one, though either process is killed `kills` times."""
     rng, run = random.Random(seed), RunFolder(folder / "runs" / "hardy")
-    settings = ("--agent", "q-learning", "--learn-games", 300 * kills, "--parallel", 2, "--name", "hardy")
+    settings = (
+        "--agent",
+        "q-learning",
+        "--learn-games",
+        300 * kills,
+        "--parallel",
+        2,
+        "--name",
+        "hardy",
+        "--exact",
+    )
 
     def written():
         return run.games.stat().st_size if run.games.exists() else 0
