@@ -4,7 +4,7 @@ from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.adapters.own_loop import BaseAdapterAgent
 from multiagentrl.agents.base import BaseControllerAgent, Transition
 from multiagentrl.agents.batch import BatchAgent, Decisions, Transitions
-from multiagentrl.common.errors import MultiagentError, UsageError
+from multiagentrl.common.errors import MultiagentError, StoppedError, UsageError
 from multiagentrl.common.pictures import Grid, Layer
 from multiagentrl.common.spaces import Spaces
 from multiagentrl.common.terms import Box, Outcome, Parts, Phase
@@ -32,6 +32,7 @@ __all__ = [
     "Simulator",
     "Spaces",
     "Step",
+    "StoppedError",
     "Transition",
     "Transitions",
     "UsageError",

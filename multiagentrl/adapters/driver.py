@@ -15,7 +15,7 @@ import numpy as np
 
 from multiagentrl.adapters.client import Client, Link
 from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, require, unknown
-from multiagentrl.common.terms import Array
+from multiagentrl.common.terms import Array, Phase
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 from multiagentrl.messages.requests import (
     FinishExperimentMessage,
@@ -45,6 +45,12 @@ class Watcher:
 
     def on_games_finished(self, count: int) -> None:
         pass
+
+    def on_evaluation(self, evaluation: dict[str, Any]) -> None:
+        """It has the learn phase's `steps`, `games` and `seconds`, and `teams` as a summary has them."""
+
+    def on_figures(self, steps: int, figures: dict[str, float]) -> None:
+        """Means over some learn games, under the names that they have in TensorBoard."""
 
     def on_frame(self, frame: dict[str, Any]) -> None:
         pass
@@ -108,15 +114,15 @@ def drive(
     """`policies` has the file that each team starts from."""
     client, plan = Client(link, watcher.on_frame), None
     try:
-        client.queue(settings.fields())
+        wants_figures = type(watcher).on_figures is not Watcher.on_figures
+        client.queue(settings.replace(wants_figures=wants_figures).fields())
         _send_policies(client, policies)
         adapter.declare(client, settings, watcher)
         plan, *needs, deal = client.exchange(NextGamesMessage())
         client.needs_global_state = any(own.global_state for own in needs)
         watcher.on_plan(plan)
         last_played = time.monotonic()
-        while deal.phase is not None:
-            watcher.on_deal(deal)
+        while _tell(watcher, deal):
             if deal.games:
                 client.awaited = f"actions in {deal.phase} games {deal.games[0]} to {deal.games[-1]}"
                 adapter.play(plan, deal)
@@ -145,6 +151,22 @@ def drive(
     for notice in results.notices:
         log.warning("%s", notice)
     return Result(Path(plan.folder), plan.agents, results.summary)
+
+
+def phase_of(deal: GamesMessage) -> Phase:
+    return Phase.EVALUATE if deal.is_evaluation else Phase(str(deal.phase))
+
+
+def _tell(watcher: Watcher, deal: GamesMessage) -> bool:
+    """Whether to play the deal."""
+    for steps, figures in deal.figures:
+        watcher.on_figures(steps, figures)
+    for evaluation in deal.evaluations:
+        watcher.on_evaluation(evaluation)
+    if deal.phase is None or (watcher.wants_to_stop and (deal.figures or deal.evaluations)):
+        return False
+    watcher.on_deal(deal)
+    return True
 
 
 def _send_policies(client: Client, policies: Mapping[str, Path]) -> None:

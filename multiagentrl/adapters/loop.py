@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from multiagentrl.adapters.client import Client
-from multiagentrl.adapters.driver import Adapter, Progress, Watcher
+from multiagentrl.adapters.driver import Adapter, Progress, Watcher, phase_of
 from multiagentrl.adapters.pictures import PictureSender
 from multiagentrl.adapters.roster import Roster
 from multiagentrl.adapters.tick import GameBatch, Games
@@ -54,14 +54,14 @@ class Loop(Adapter, Generic[SimulatorT]):
         return self._deal.games[taken], self._deal.seeds[taken]
 
     def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
-        self._deal, self._dealt, self.phase = deal, 0, Phase(str(deal.phase))
+        self._deal, self._dealt, self.phase = deal, 0, phase_of(deal)
         self.pictures.watched = deal.watched
         self.needs_global_state = self.client.needs_global_state and self.phase is Phase.LEARN
         for simulator in self._made:
             simulator.needs_global_state = self.needs_global_state
         self.progress = Progress(plan, deal)
         # A budget of steps ends learn games, however long they are.
-        limit = self._settings.test_game_steps if self.phase is Phase.TEST else plan.learn_steps and math.inf
+        limit = plan.learn_steps and math.inf if self.phase is Phase.LEARN else self._settings.test_game_steps
         self.truncates_long_games, self.max_game_steps = bool(limit), limit or self.rules.max_game_steps
         most = self.rules.max_parallel or plan.parallel
         if not self._batches:

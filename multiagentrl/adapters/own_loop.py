@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 from msgspec.structs import replace
 
 from multiagentrl.adapters.client import Client
-from multiagentrl.adapters.driver import Adapter, Progress, Watcher
+from multiagentrl.adapters.driver import Adapter, Progress, Watcher, phase_of
 from multiagentrl.adapters.pictures import PictureSender
 from multiagentrl.common.errors import ProtocolError, SimulatorError
 from multiagentrl.common.pictures import Picture
@@ -162,9 +162,9 @@ class Channel(Adapter):
             agent.start_experiment()
 
     def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
-        experiment, phase = self._experiment, Phase(str(deal.phase))
+        experiment, phase = self._experiment, phase_of(deal)
         self._pictures.watched, self._progress = deal.watched, Progress(plan, deal)
-        self._max_steps = self._test_game_steps if phase is Phase.TEST else None
+        self._max_steps = None if phase is Phase.LEARN else self._test_game_steps
         for number, seed in zip(deal.games, deal.seeds, strict=True):
             if self._client.has_enough:
                 return

@@ -51,6 +51,7 @@ class Agent:
     parallel: ClassVar[int | None] = None  # the most games in flight that suit it by default
     learn_games: ClassVar[int | None] = None  # for a slow agent: the longest learn phase by default
     limits: ClassVar[tuple[str, ...]] = ()  # options that can only stop a run, so `resume` may change them
+    league_options: ClassVar[Mapping[str, Any]] = {}  # defaults that suit self-play, taken under --league
 
     team: str
     enemy_ids: Sequence[AgentId]

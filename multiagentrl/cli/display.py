@@ -83,6 +83,9 @@ class Display(Watcher):
 
     def on_deal(self, deal: GamesMessage) -> None:
         assert self.plan is not None
+        if deal.is_evaluation:
+            self._per_game = 0.0
+            return
         self._phase, self._progress = str(deal.phase), deal.progress
         total = self.plan.learn_games if deal.phase == "learn" else self.plan.test_games
         self._per_game = 1 / total if total else 0.0
@@ -91,6 +94,11 @@ class Display(Watcher):
             self._tasks[self._phase] = self._bars.add_task(_VERBS[self._phase], total=1.0)
             self._bars.start()
         self.on_games_finished(0)
+
+    def on_evaluation(self, evaluation: dict[str, Any]) -> None:
+        teams = evaluation["teams"].items()
+        scores = ", ".join(f"{team} {_score_cells(own, own['mean'] is not None)[0]}" for team, own in teams)
+        print(f"Evaluation after {counted(evaluation['steps'], 'step')}: {scores}", file=sys.stderr)
 
     def on_games_finished(self, count: int) -> None:
         self._progress += count * self._per_game

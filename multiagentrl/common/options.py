@@ -5,7 +5,7 @@ import inspect
 import math
 import re
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -185,3 +185,9 @@ def _convert(label: str, annotation: Any, value: Any) -> Any:
         return value  # a type that only the constructor can judge
     expected = [_KINDS[kind] for kind in kinds if kind in _KINDS] + [repr(word) for word in words]
     raise UsageError(f"{label} must be {' or '.join(expected)}, not {value!r:.100}")
+
+
+def split_team(text: str, teams: Container[str]) -> tuple[str, str]:
+    """`[TEAM=]REST` as its team, or "", and the rest."""
+    team, _, rest = text.partition("=")
+    return (team.strip(), rest) if rest and team.strip() in teams else ("", text)

@@ -28,7 +28,8 @@ def world_seeds(seed: int, phase: Phase, games: Array) -> Array:
 
     Each round can be undone, so no two games of an experiment share a seed, in or across phases.
     """
-    seeds = 2 * (games.astype(np.int64) % limits.GAMES) + (phase is Phase.TEST)
+    numbers = -1 - games if phase is Phase.EVALUATE else games  # the last of the test phase's seeds
+    seeds = 2 * (numbers.astype(np.int64) % limits.GAMES) + (phase is not Phase.LEARN)
     for round_number in range(3):
         seeds = ((seeds ^ (key(seed, round_number) & _31_BITS)) * 0x2C1B3C6D) & _31_BITS
         seeds ^= seeds >> 15

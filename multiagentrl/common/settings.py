@@ -54,6 +54,19 @@ class Settings(Struct, frozen=True):
     test_game_steps: Annotated[
         int | None, _count("--test-game-steps", "End each test game after N steps of the simulator.", 1)
     ] = None
+    eval_every: Annotated[
+        int | None, _count("--eval-every", "Evaluate after every N steps.", 1, 2**60, decides_results=True)
+    ] = None
+    eval_games: Annotated[
+        int | None, _count("--eval-games", "Games in an evaluation. Default: 50.", 1, decides_results=True)
+    ] = None
+    league: Annotated[
+        bool, Setting("--league", "", "Also learn against frozen snapshots.", decides_results=True)
+    ] = False
+    opponents: Annotated[
+        list[str], Setting("--opponent", "[TEAM=]AGENT_OR_RUN_FOLDER", "Add it to the league's pool.")
+    ] = []
+    tensorboard: Annotated[bool, Setting("--tensorboard", "", "Write event files in the run folder.")] = False
     seed: Annotated[
         int | None,
         _count(
@@ -85,6 +98,8 @@ class Settings(Struct, frozen=True):
         return structs.replace(self, **changes)
 
     def check_bounds(self) -> None:
+        require(self.eval_every or not self.eval_games, "--eval-games needs --eval-every")
+        require(self.league or not self.opponents, "--opponent needs --league")
         for name, setting in SETTINGS.items():
             if setting.bounds is not None and (value := getattr(self, name)) is not None:
                 least, most = setting.bounds
@@ -96,4 +111,5 @@ SETTINGS: dict[str, Setting] = {
     for name, hint in get_type_hints(Settings, include_extras=True).items()
     if name != "simulator"
 }
+EVAL_GAMES = 50
 DEFAULTS = {"test_games": 100, "seed": 0, "record": 3}  # where nobody has chosen

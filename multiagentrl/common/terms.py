@@ -20,6 +20,14 @@ Array: TypeAlias = NDArray[Any]
 class Phase(StrEnum):
     LEARN = "learn"
     TEST = "test"
+    EVALUATE = "evaluate"  # only a simulator sees this. To agents and on the wire, such games are test games
+
+    @property
+    def as_played(self) -> "Phase":
+        return Phase.TEST if self is Phase.EVALUATE else self
+
+
+PHASES = (Phase.LEARN, Phase.TEST)  # those that a run folder has rows of
 
 
 class Outcome(StrEnum):

@@ -1,6 +1,7 @@
 """The games that one adapter holds, and the slot of each that is in flight."""
 
 import time
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Assignment:
     def __init__(self) -> None:
         self.in_flight: dict[int, int] = {}  # each game's slot
         self._deal_size = 1
+        self.evaluations: list[Any] = []  # news for its next deal
+        self.figures: list[Any] = []
         self.take(np.empty(0, np.intp), 0)
 
     def take(self, games: Array, parallel: int) -> None:
@@ -31,6 +34,9 @@ class Assignment:
         self._before = int(games[0]) - 1 if len(games) else 0
         self._table = np.full(int(games[-1]) - self._before + 2 if len(games) else 1, _NOT_DEALT)
         self._table[games - self._before] = _NOT_STARTED
+
+    def add_figures(self, steps: int, figures: dict[str, float]) -> None:
+        self.figures.append([steps, figures])
 
     def next_deal_size(self) -> int:
         """Deals aim at about a second, so that an adapter that joins need not wait long."""

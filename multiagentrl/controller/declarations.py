@@ -14,7 +14,7 @@ import numpy as np
 from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError, require
 from multiagentrl.common.hashing import hashable
-from multiagentrl.common.settings import DEFAULTS
+from multiagentrl.common.settings import DEFAULTS, EVAL_GAMES
 from multiagentrl.common.spaces import StateSpace, UnknownSpace
 from multiagentrl.common.terms import Actions, AgentId
 from multiagentrl.messages.layout import read_layout
@@ -73,6 +73,8 @@ class Declarations:
         settings.check_bounds()
         require(not settings.agents_from, "a controller imports only the code that its owner gives it")
         unset = {name: value for name, value in DEFAULTS.items() if getattr(settings, name) is None}
+        if settings.eval_every:
+            unset["eval_games"] = settings.eval_games or EVAL_GAMES
         self.settings = settings.replace(policy_files={}, **unset)
         self.teams: dict[str, dict[AgentId, StartExperimentMessage]] = {}
         self.agent_ids: dict[str, AgentId] = {}  # by their text, which is all that games.csv keeps

@@ -9,7 +9,7 @@ from multiagentrl.agents.base import Agent, BaseControllerAgent
 from multiagentrl.agents.batch import BatchAgent
 from multiagentrl.common import limits
 from multiagentrl.common.errors import require, unknown
-from multiagentrl.common.options import check_options, defaults, format_agent, parse_agent
+from multiagentrl.common.options import check_options, defaults, format_agent, parse_agent, split_team
 from multiagentrl.common.terms import AgentId
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.registry import Registry, unknown_agent
@@ -88,6 +88,7 @@ class Plan:
             learn_games = min([settings.suggested_learn_games, *caps]) if has_learner else 0
         has_learn_phase = learn_games != 0 and settings.learn_steps != 0
         self.teams = {team.name: replace(team, learns=team.learns and has_learn_phase) for team in teams}
+        self.opponents = [own for text in settings.opponents for own in self._plan_opponents(text)]
         self._why_not_shared = ""
         self.parallel = self._choose_parallel(learn_games)
         self.settings: Any = settings.replace(learn_games=learn_games, parallel=self.parallel)
@@ -111,7 +112,8 @@ class Plan:
     def _check_names(self) -> None:
         settings, teams = self._declared.settings, self._declared.teams
         require(teams, "the experiment has no agents: declare each with StartExperiment")
-        for team in (*settings.agents.keys() - {""}, *settings.frozen, *self._declared.policy_files):
+        with_policies = [name for name in self._declared.policy_files if name not in settings.opponents]
+        for team in (*settings.agents.keys() - {""}, *settings.frozen, *with_policies):
             require(team in teams, "" if team in teams else unknown("team", team, teams))
         require(all(parse_agent(text)[0] for text in settings.agents.values()), "an agent's name is empty")
         if "" in settings.agents:
@@ -148,12 +150,32 @@ class Plan:
         require(owner == plan.label, f"{source} was learned by {owner}, so {plan.label} cannot use it")
         return plan
 
+    def _plan_opponents(self, text: str) -> list[TeamPlan]:
+        """One for each team that it can stand in for. A saved one has come under its own text."""
+        declared, policy = self._declared, None
+        named, agent = split_team(text, declared.teams)
+        if text in declared.policy_files:
+            policy = SavedPolicy.read(declared.policy_files[text], f"the opponent {text}")
+            agent = policy.agent
+        name = parse_agent(agent)[0]
+        known = {team: self._registry.choices(declared.settings.game, team) for team in declared.teams}
+        teams = [named] if named else [team for team in known if name in known[team]]
+        require(teams, unknown_agent(name, {one for names in known.values() for one in names}))
+        is_greedy = policy is not None and policy.was_tested_greedily
+        choices = {team: self._choose(team, agent, policy, is_greedy) for team in teams}
+        return [
+            TeamPlan(team, dict.fromkeys(declared.teams[team], choice), [choice], policy, learns=False)
+            for team, choice in choices.items()
+        ]
+
     def _choose(self, team: str, text: str, policy: SavedPolicy | None, is_greedy: bool) -> AgentChoice:
         name, options = parse_agent(text)
         agent_class = self._registry.find(self._declared.settings.game, team, name)
         require(not inspect.isabstract(agent_class), f"agent {name} has no `act` method")
         if policy is not None and (saved := parse_agent(policy.agent))[0] == name:
             options = saved[1] | options  # such as the size of a network
+        if self._declared.settings.league:
+            options = dict(agent_class.league_options) | options
         if is_greedy and defaults(agent_class).get("deterministic") is False:
             options = {"deterministic": True} | options
         return AgentChoice(name, agent_class, check_options(f"agent {name}", agent_class, options))

@@ -26,6 +26,8 @@ class Stretch:
     games: int
     steps: int | None = None
     learners: Collection[str] = ()  # teams
+    least_blocks: int = 1
+    has_endless_games: bool = False  # if so, they are cut off for a pause
 
 
 class Schedule:
@@ -36,6 +38,8 @@ class Schedule:
         self._step_offset = self._steps_before_block = 0
         self._steps_per_game = 0.0  # in the last block
         self._waiting = np.empty(0, np.intp)
+        self.pause_at: int | None = None  # the steps at which a block should end
+        self._paused_steps: int | None = None
 
     @property
     def stretch(self) -> Stretch:
@@ -44,11 +48,23 @@ class Schedule:
     @property
     def steps(self) -> int:
         """Of the phase."""
-        return self._count_steps() + self._step_offset
+        return self._count_steps() + self._step_offset if self._paused_steps is None else self._paused_steps
+
+    def pause(self) -> None:
+        """The steps until `go_on` are another schedule's."""
+        self._paused_steps = self.steps
+
+    def go_on(self) -> None:
+        self._step_offset, self._paused_steps = self.steps - self._count_steps(), None
 
     @property
     def is_out_of_steps(self) -> bool:
         return self.stretch.steps is not None and self.steps >= self.stretch.steps
+
+    @property
+    def must_cut_games(self) -> bool:
+        is_pause_due = self.stretch.has_endless_games and self.steps >= (self.pause_at or math.inf)
+        return is_pause_due or self.is_out_of_steps
 
     @property
     def progress(self) -> float:
@@ -70,11 +86,21 @@ class Schedule:
 
     def open_block(self) -> None:
         stretch, steps_per_game = self.stretch, self._steps_per_game
-        short = max(_SHORT_BLOCK_GAMES, int(_SHORT_BLOCK_STEPS[stretch.phase] / (steps_per_game or math.inf)))
+        short = max(
+            _SHORT_BLOCK_GAMES,
+            int(_SHORT_BLOCK_STEPS[stretch.phase.as_played] / (steps_per_game or math.inf)),
+        )
         size = min(_MOST_GAMES_PER_SLOT * self._parallel, max(_LEAST_GAMES_PER_SLOT * self._parallel, short))
+        if stretch.least_blocks > 1:
+            expected = (stretch.steps or math.inf) / steps_per_game if steps_per_game else 0
+            share = int(min(expected, stretch.games) / stretch.least_blocks)
+            size = min(size, max(_LEAST_GAMES_PER_SLOT * self._parallel, share))
         if stretch.steps is not None:  # blocks shrink near the budget, so that adapters reach it together
             fitting = (stretch.steps - self.steps) / steps_per_game / 2 if steps_per_game else 0
             size = min(size, max(self._parallel, int(fitting)))
+        if self.pause_at is not None and stretch.phase is Phase.LEARN:
+            fitting = (self.pause_at - self.steps) / steps_per_game if steps_per_game else 0
+            size = min(size, max(self._parallel, math.ceil(0.75 * fitting)))
         self.size, self._steps_before_block = min(size, stretch.games - self.first), self.steps
         self._waiting = np.arange(self.first, self.first + self.size)
 

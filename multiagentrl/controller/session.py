@@ -136,15 +136,16 @@ class Session:
     def _next_games(self, message: requests.NextGamesMessage) -> list[Any]:
         if self.experiment is not None:
             return [self.experiment.deal(self._assignment)]
-        has_global_state = self._declared.settings.has_global_state
+        settings = self._declared.settings
         joined = self._manager.join(vars(self).pop("_declared"))
         if not isinstance(joined, Experiment):
             plan, self._results = joined
             self._enter(Stage.TOO_LATE)
             return [plan, replies.GamesMessage(None, [], [], 0, 0, 1.0)]
-        self.experiment, self._assignment, self._places = joined, joined.add_adapter(), joined.teams.places
+        self.experiment, self._places = joined, joined.teams.places
+        self._assignment = joined.add_adapter(settings.wants_figures)
         answers: list[Any] = [joined.plan.describe(str(joined.folder.path), joined.first_notices)]
-        if has_global_state:
+        if settings.has_global_state:
             answers.append(replies.NeedsMessage(joined.plan.uses_global_state))
         return [*answers, joined.deal(self._assignment)]
 

@@ -1,5 +1,7 @@
 """All of an experiment's agents, the slots in which they play, and how far their learning has come."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from multiagentrl.common import limits
@@ -8,10 +10,11 @@ from multiagentrl.common.terms import AgentId, Array, Phase
 from multiagentrl.controller.columns import all_below, all_set
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.hosted_agent import HostedAgent
-from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.plan import Plan, TeamPlan
 from multiagentrl.controller.records.resuming import Resumption
 from multiagentrl.controller.schedule import Stretch
 from multiagentrl.controller.slots import Slots
+from multiagentrl.controller.stand_in import Lineup, ReplaceableBuilder
 from multiagentrl.controller.transitions import TransitionBuilder
 from multiagentrl.storage.policies import Experience, SavedPolicy
 
@@ -31,21 +34,15 @@ class Teams:
         }
         self.first_world = max(own.worlds for own in self.earlier.values())
 
-        everyone, seed = list(declared.agent_ids.values()), plan.settings.seed
-        self.builders: list[TransitionBuilder] = []
-        for group in declared.groups:
-            hosted = HostedAgent(
-                group, plan.teams[group.team], everyone, self.slots, seed, saved.get(group.team)
-            )
-            self.builders.append(TransitionBuilder(hosted, self.slots))
-        self.by_team: dict[str, list[TransitionBuilder]] = {name: [] for name in plan.teams}
-        for builder in self.builders:
-            self.by_team[builder.group.team].append(builder)
-        for builders in self.by_team.values():
-            for builder in builders:
-                builder.hosted.prepare([teammate.hosted for teammate in builders])
-            for builder in builders:
-                builder.hosted.restore(for_resuming=is_checkpoint)
+        self.groups, self._everyone = declared.groups, list(declared.agent_ids.values())
+        kind = ReplaceableBuilder if plan.settings.league else TransitionBuilder
+        self.by_team = {
+            name: self._host(replace(team, policy=saved.get(name)), kind, for_resuming=is_checkpoint)
+            for name, team in plan.teams.items()
+        }
+        self.builders = [builder for builders in self.by_team.values() for builder in builders]
+        for opponent in plan.opponents:  # so that one that does not fit is refused now
+            self._host(opponent)
         # Each agent's builder, and its place among that builder's agents.
         self.places: dict[AgentId, tuple[TransitionBuilder, int]] = {
             own: (builder, member)
@@ -57,6 +54,23 @@ class Teams:
         }
         self._member_places = {name: self._places_of(name) for name in plan.teams}
         self._learners: list[tuple[HostedAgent, float]] = []
+        self._has_learned = False
+
+    def _host(
+        self, team: TeamPlan, kind: type[TransitionBuilder] = TransitionBuilder, for_resuming: bool = False
+    ) -> list[TransitionBuilder]:
+        """A builder for each of the team's groups, with its agent ready to play."""
+        agents = [
+            HostedAgent(group, team, self._everyone, self.slots, self._plan.settings.seed, team.policy)
+            for group in self.groups
+            if group.team == team.name
+        ]
+        builders = [kind(hosted, self.slots) for hosted in agents]
+        for hosted in agents:
+            hosted.prepare(agents)
+        for hosted in agents:
+            hosted.restore(for_resuming)
+        return builders
 
     def _places_of(self, team: str) -> Array:
         """For each member of a team: which of the team's groups it is in, and its place there."""
@@ -92,10 +106,25 @@ class Teams:
     def count_steps(self) -> int:
         return sum([builder.steps_taken for builder in self.builders])
 
-    def start_block(self, stretch: Stretch, first_game: int) -> None:
+    @property
+    def paid(self) -> list[str]:
+        """The teams that have had a reward in this block."""
+        return [builder.group.team for builder in self.builders if builder.was_paid]
+
+    def start_block(self, stretch: Stretch, first_game: int, lineup: Lineup) -> None:
         self._learners.clear()
+        self._has_learned |= stretch.phase is Phase.LEARN
+        opponents = {name: self._host(team) for name, team in lineup.opponents.items()}
         for builder in self.builders:
-            builder.start_block(stretch.phase, first_game, builder.group.team in stretch.learners)
+            team = builder.group.team
+            if isinstance(builder, ReplaceableBuilder):
+                opponent = opponents[team].pop(0) if team in opponents else None
+                builder.set_opponent(opponent, lineup)
+                if opponent is not None:
+                    opponent.start_block(Phase.TEST, first_game, is_learning=False)
+                    opponent.hosted.set_progress(1.0)
+            is_learning = team in stretch.learners and (team not in opponents or lineup.kept is not None)
+            builder.start_block(stretch.phase.as_played, first_game, is_learning)
             builder.hosted.set_progress(1.0)
             if builder.is_learning:  # from a policy, learning goes on as if this were the end of a longer run
                 own = self.earlier[builder.group.team]
@@ -114,7 +143,7 @@ class Teams:
         notices = []
         for builder in self.builders:
             hosted, team = builder.hosted, builder.group.team
-            if hosted.plan.learns and hosted.phase is Phase.LEARN and self._learners:
+            if hosted.plan.learns and self._has_learned:
                 notice = hosted.call("learning_notice", hosted.agent.learning_notice)
                 if builder.was_paid and not builder.steps_taken:
                     notice = (

@@ -79,9 +79,12 @@ class TransitionBuilder:
         self.hosted.call("start_game", self._agent.start_lives, newcomers)
 
     def give_birth(self, slot: int, agent_id: AgentId, member: int | None) -> None:
+        self.join(self.begin_life(slot, agent_id, member))
+
+    def begin_life(self, slot: int, agent_id: AgentId, member: int | None) -> Array:
         seats = np.array([self.accounts.begin_life(slot, agent_id, member)])
         self._keys[seats], self._unlearned[seats] = seeds.scramble(self._keys[seats], 1), 0.0
-        self.join(seats)
+        return seats
 
     def report(
         self, seats: Any, rewards: Any, states: Any = NO_STATE, legal: Any = None, is_due: bool = False

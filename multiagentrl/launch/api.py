@@ -96,6 +96,7 @@ def read_arguments(simulator: Any, agents: Any, given: dict[str, Any]) -> tuple[
     given["agents_from"] = list(map(os.fspath, _listed(given.get("agents_from", ()))))
     given["policies"] = {team: os.fspath(folder) for team, folder in _by_team(given.get("policies")).items()}
     given["frozen"] = _listed(given.get("frozen", ()))
+    given["opponents"] = list(map(os.fspath, _listed(given.get("opponents", ()))))
     return Settings(simulator, agents=texts, **given), classes
 
 

@@ -46,7 +46,7 @@ def overlay(saved: Settings, given: Settings) -> Settings:
             changes[name] = getattr(saved, name) | value
         elif isinstance(value, list):
             changes[name] = list(dict.fromkeys(getattr(saved, name) + value))
-        elif value is not None:
+        elif value is not None and value is not False:
             changes[name] = value
     return saved.replace(**changes)
 
@@ -108,6 +108,10 @@ def _settings_in(content: dict[str, Any], path: Path, as_written: bool = False) 
             + name
         )
 
+    def locate_opponent(text: str) -> str:
+        team, equals, folder = text.rpartition("=")
+        return team + equals + locate(folder) if Path(locate(folder), "policies").is_dir() else text
+
     simulator = settings.simulator
     if own_source(simulator) or is_exec(simulator):
         simulator = with_file_moved(simulator, locate)
@@ -123,6 +127,7 @@ def _settings_in(content: dict[str, Any], path: Path, as_written: bool = False) 
         options=settings.options
         | ({name: locate(value) for name, value in paths.items()} if is_recorded else {}),
         agents_from=[locate(source) if is_file_name(source) else source for source in settings.agents_from],
+        opponents=list(map(locate_opponent, settings.opponents)),
         policies={team: locate(folder) for team, folder in settings.policies.items()},
     )
 

@@ -9,7 +9,7 @@ from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.input_files import digests
-from multiagentrl.launch.policies import choose_policies
+from multiagentrl.launch.policies import choose_opponents, choose_policies
 from multiagentrl.launch.simulators import Found
 from multiagentrl.messages.requests import OpenMessage
 
@@ -38,4 +38,7 @@ def opening(settings: Settings, found: Found, simulator: Any) -> tuple[OpenMessa
         own |= {"suggested_parallel": simulator.parallel, "max_parallel": simulator.max_parallel}
     policies = choose_policies(settings, simulator)
     own["policies"] = {offer.team: str(Path(offer.folder).resolve()) for offer in policies}
-    return OpenMessage(**asdict(settings) | own), {offer.team: offer.file for offer in policies}
+    opponents = choose_opponents(settings, simulator) if settings.opponents else {}
+    own["opponents"] = list(opponents)
+    files = {text: file for text, file in opponents.items() if file}
+    return OpenMessage(**asdict(settings) | own), files | {offer.team: offer.file for offer in policies}

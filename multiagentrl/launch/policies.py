@@ -8,7 +8,7 @@ from typing import Any
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.adapters.roster import teams_of
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.options import parse_agent
+from multiagentrl.common.options import parse_agent, split_team
 from multiagentrl.common.settings import Settings
 from multiagentrl.storage.run_folder import RunFolder, read_policy
 
@@ -36,6 +36,22 @@ def choose_policies(settings: Settings, simulator: Any) -> list[Offer]:
         own for own in offered if own.team in settings.policies or own.suits(settings.agents.get(own.team))
     ]
     require_used(offered, (offer.folder for offer in chosen))
+    return chosen
+
+
+def choose_opponents(settings: Settings, simulator: Any) -> dict[str, Path | None]:
+    """Each opponent's text for the controller, with its policy's file if it is a saved one."""
+    teams = team_names(
+        simulator, [*settings.agents, *settings.frozen, *teams_named(settings.policies.items())]
+    )
+    chosen: dict[str, Path | None] = {}
+    for text in settings.opponents:
+        team, folder = split_team(text, teams)
+        if Path(folder, "policies").is_dir() or (":" not in folder and Path(folder).name != folder):
+            found = offers(team, str(Path(folder).resolve()), teams)
+            chosen |= {f"{offer.team}={offer.folder}": offer.file for offer in found}
+        else:
+            chosen[text] = None
     return chosen
 
 

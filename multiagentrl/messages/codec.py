@@ -11,6 +11,7 @@ from typing import Any
 
 import msgpack
 import numpy as np
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from multiagentrl.common import limits
@@ -93,7 +94,8 @@ class Encoder:
     def encode(self, value: Any) -> bytes:
         """A message becomes a map of its type and its fields."""
         if isinstance(value, Message):
-            value = {"type": value.__struct_config__.tag, **asdict(value)}
+            config, fields = value.__struct_config__, asdict(value)
+            value = to_builtins(value) if config.omit_defaults else {"type": config.tag, **fields}
         try:
             return self._pack(value)  # type: ignore[no-any-return]
         except ValueError as error:  # too deep, holds itself, or is not valid Unicode

@@ -37,7 +37,7 @@ class NeedsMessage(Message):
     global_state: bool
 
 
-class GamesMessage(Message):
+class GamesMessage(Message, omit_defaults=True):  # a client may refuse fields that it did not ask for
     """Games to play. With none, ask again shortly; with no phase, the experiment is over."""
 
     phase: str | None
@@ -46,6 +46,9 @@ class GamesMessage(Message):
     parallel: int  # how many of them may be in flight at once
     watched: int  # games below this number want Pictures
     progress: float  # how much of the phase is over
+    is_evaluation: bool = False  # if so, the phase is test, but learning goes on afterwards
+    evaluations: list[Any] = []  # those that have ended since this adapter's last Games
+    figures: list[Any] = []  # likewise, if it asked: pairs of steps and means by name
 
 
 class ActionMessage(Message):

@@ -28,6 +28,7 @@ class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_un
     digests: dict[str, str] = {}  # of the simulator's files, by their names
     has_global_state: bool = False  # if so, it is told whether any learner wants one
     live: bool = False
+    wants_figures: bool = False
     token: str = ""
 
     @property

@@ -59,7 +59,7 @@ def _convert(label: str, value: Any, annotation: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         forms.append(value.tolist())
     if isinstance(plain := forms[-1], int | float):
-        forms += [whole(plain), *([bool(plain)] if plain in (0, 1) else [])]
+        forms += [whole(plain + 0), *([bool(plain)] if plain in (0, 1) else [])]
     elif isinstance(plain, list | dict) and not plain:  # Lua and PHP cannot tell the two apart
         forms += [[], {}]
     for form in forms:
@@ -80,7 +80,7 @@ def _convert(label: str, value: Any, annotation: Any) -> Any:
 
 def whole(number: Any) -> Any:
     """An integer for a number such as 2.0, since some languages have no other kind."""
-    return int(number) if isinstance(number, int | float) and number % 1 == 0 else number
+    return int(number) if isinstance(number, float) and number % 1 == 0 else number
 
 
 def as_list(collection: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from multiagentrl.common.statistics import Mean
-from multiagentrl.common.terms import Array, Outcome, Phase
+from multiagentrl.common.terms import PHASES, Array, Outcome, Phase
 from multiagentrl.report.markup import reading
 from multiagentrl.report.self_play import SelfPlayDetector
 from multiagentrl.report.table_reader import Chunk, TableReader
@@ -105,7 +105,7 @@ class Scores:
 
 
 def _scores_by_phase() -> dict[Phase, Scores]:
-    return {phase: Scores() for phase in Phase}
+    return {phase: Scores() for phase in PHASES}
 
 
 class TeamScores:

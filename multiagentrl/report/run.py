@@ -7,7 +7,7 @@ from typing import Any
 
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
-from multiagentrl.common.terms import Phase
+from multiagentrl.common.terms import PHASES, Phase
 from multiagentrl.report.aggregates import MAX_FIGURES, SIMULATOR, Figure, RunAggregates, Scores
 from multiagentrl.report.charts import curve_chart, histogram_chart, outcome_bar
 from multiagentrl.report.markup import (
@@ -85,7 +85,7 @@ class RunReport:
 
     def _about(self, settings: dict[str, Any], is_finished: bool) -> str:
         parts = [] if is_finished else ["Not finished"]
-        for phase in Phase:
+        for phase in PHASES:
             played, planned = self._aggregates.games[phase], settings.get(f"{phase}_games")
             if not is_finished and planned and played < planned:
                 parts.append(f"{played:,} of {counted(planned, f'{phase} game')}")

@@ -40,11 +40,20 @@ class RunFolder:
         self.settings = path / "experiment.toml"
         self.games = path / "games.csv"
         self.figures = path / "figures.csv"
+        self.progress = path / "progress.csv"
+        self.evaluations = path / "evaluations.csv"
+        self.ratings = path / "ratings.csv"
+        self.tensorboard = path / "tensorboard"
         self.summary = path / "summary.json"
         self.checkpoint = path / "checkpoint.msgpack"
         self.latest_save = path / "latest.msgpack"
         self.status = path / "status.json"
         self.report = path / "report.html"
+
+    @property
+    def best(self) -> "RunFolder":
+        """It holds only policies."""
+        return RunFolder(self.path / "best")
 
     @property
     def is_unused(self) -> bool:
@@ -128,6 +137,8 @@ class RunFolder:
         stem = quote(team, safe="").replace(".", "%2E")
         if len(stem) > _LONGEST_STEM:
             stem = f"{stem[: _LONGEST_STEM - 17]}+{hashlib.sha256(stem.encode()).hexdigest()[:16]}"
+        with naming(self.path):
+            self.path.mkdir(exist_ok=True)
         _write("policy", self.path / "policies" / f"{stem}.msgpack", saved.plain())
         for number, group in enumerate(saved.groups):
             if isinstance(group.policy, dict) and isinstance(weights := group.policy.get(WEIGHTS_KEY), bytes):

@@ -11,7 +11,12 @@ from multiagentrl.storage.files import naming, replacing
 
 GAMES_HEADER = "phase,game,agent_id,team,return,steps,illegal,outcome\n"
 FIGURES_HEADER = "phase,game,agent_id,team,figure,value\n"
-_NUMBERS = {"game": int, "return": float, "steps": int, "illegal": int, "value": float}
+PROGRESS_HEADER = "phase,games,steps,seconds\n"
+EVALUATIONS_HEADER = "steps,games,seconds,team,mean,ci95,win_rate\n"
+RATINGS_HEADER = "steps,team,rating\n"
+_NUMBERS = dict.fromkeys(("game", "games", "steps", "illegal"), int) | dict.fromkeys(
+    ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating"), float
+)
 
 
 def as_text(value: object) -> str:
@@ -92,3 +97,26 @@ class GrowingTable:
         if self._length:
             with naming(self._path), self._path.open("ab") as file:
                 os.fsync(file.fileno())
+
+
+class StepTable:
+    """A small table with a column of the learn phase's steps."""
+
+    def __init__(self, path: Path, header: str) -> None:
+        self._path, self._header, self._names = path, header, header.strip().split(",")
+        self._table = GrowingTable(path, header)
+
+    def cut_back(self, steps: int) -> list[dict[str, str]]:
+        """Leave only the rows up to `steps`, and return them in order."""
+        found = read_rows(self._path, self._header) if self._path.exists() else ()
+        rows = [dict(zip(self._names, row, strict=True)) for row in found]
+        kept = [row for row in rows if row["steps"] and int(row["steps"]) <= steps]
+        kept.sort(key=lambda row: int(row["steps"]))
+        self._table.rewrite(list(row.values()) for row in kept)
+        return kept
+
+    def append(self, rows: Iterable[Mapping[str, object]], durably: bool = False) -> None:
+        cells = (["" if row[name] is None else cell(row[name]) for name in self._names] for row in rows)
+        self._table.append([",".join(own) + "\n" for own in cells])
+        if durably:
+            self._table.sync()

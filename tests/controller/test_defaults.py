@@ -120,7 +120,8 @@ def test_an_adapter_that_joins_with_another_policy_or_none_is_refused(run, contr
     )
 
     def join(wire, *policy):
-        settings = {"name": "x", "share": True, "policies": {"agent": file.read_bytes() for file in policy}}
+        policies = {"agent": policy[0].read_bytes()} if policy else {}
+        settings = {"name": "x", "share": True, "policies": policies}
         return wire.ask(*opening("sarsa", actions=Corridor.actions, **settings))[0]
 
     with Wire(controller.endpoint) as host, Wire(controller.endpoint) as same:

@@ -25,7 +25,7 @@ SETTINGS = {"learn_games": 200, "test_games": 20, "parallel": 8}  # the first bl
 def failing_at(step, error=RuntimeError):
     """A corridor that fails once, at this step of all its instances together."""
 
-    class Corridor_(Corridor):  # noqa: N801
+    class Corridor_(Corridor):
         taken = 0
 
         def step(self, actions):

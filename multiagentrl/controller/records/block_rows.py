@@ -8,6 +8,8 @@ import numpy as np
 from multiagentrl.common.terms import OUTCOMES, AgentId, Array
 from multiagentrl.controller.accounts import ACCOUNT
 from multiagentrl.controller.declarations import Group
+from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.stand_in import Lineup
 from multiagentrl.controller.transitions import Finished
 from multiagentrl.storage.tables import cell
 
@@ -24,9 +26,15 @@ _Added = tuple[Array, Sequence[Finished], Mapping[str, Array]]
 
 
 class BlockRows:
-    def __init__(self, teams: Mapping[str, Sequence[AgentId]], groups: Sequence[Group]) -> None:
+    def __init__(self, plan: Plan, groups: Sequence[Group]) -> None:
         self.agents: list[tuple[AgentId, str]] = [_SIMULATOR]  # the declared ones, and then each life
-        self.agents += [(agent_id, team) for team, agent_ids in teams.items() for agent_id in agent_ids]
+        self.agents += [(agent_id, name) for name, team in plan.teams.items() for agent_id in team.choices]
+        has_births = {group.team for group in groups if group.vacancies}
+        self.seats: dict[str, dict[int, str]] = {team: {} for team in plan.teams}  # declared agents' names
+        for number, (agent_id, team) in enumerate(self.agents):
+            if team and team not in has_births:
+                self.seats[team][number] = str(agent_id)
+        self.lineup = Lineup()
         numbers = {agent: number for number, agent in enumerate(self.agents)}
         self._groups = [
             (own.team, np.array([numbers[one, own.team] for one in own.agent_ids])) for own in groups
@@ -84,8 +92,32 @@ class BlockRows:
             figure = self._figure_names.setdefault(name, len(self._figure_names))
             yield _records(_FIGURE_ROW, games[rows], numbers[members], figure, values[rows, members])
 
+    def own(self, rows: Array) -> Array:
+        """Without the rows of a league's opponents, which say nothing of the team's own agent."""
+        if not self.lineup.opponents:
+            return rows
+        return rows[~np.array([self.lineup.replaces(*agent) for agent in self.agents])[rows["agent"]]]  # type: ignore[no-any-return]
+
+    def by_team(self, rows: Array) -> dict[str, Array]:
+        """The simulator's own rows are under ""."""
+        teams = {team: number for number, team in enumerate(("", *self.seats))}
+        team_of_row = np.array([teams[team] for _, team in self.agents])[rows["agent"]]
+        order = np.argsort(team_of_row, kind="stable")
+        parts = np.split(order, np.searchsorted(team_of_row[order], range(1, len(teams))))
+        return {team: rows.take(places) for team, places in zip(teams, parts, strict=True)}
+
+    def means(self, scores: Array, figures: Array) -> dict[str, float]:
+        """Under the names return/TEAM, figures/NAME and figures/TEAM/NAME."""
+        teams, names = self.by_team(self.own(scores)).items(), list(self._figure_names)
+        means = {f"return/{team}": float(rows["returns"].mean()) for team, rows in teams if len(rows)}
+        for team, rows in self.by_team(self.own(figures)).items():
+            for figure in np.unique(rows["figure"]).tolist():
+                name = "/".join(filter(None, ("figures", team, names[figure])))
+                means[name] = float(rows["value"][rows["figure"] == figure].mean())
+        return means
+
     def score_lines(self, phase: str, start: int = 0) -> list[str]:
-        rows = in_order(self.scores[start:])
+        rows = in_order(self.own(self.scores[start:]))
         numbers = (_as_text(rows[name]) for name in _SCORES[:3])
         columns = zip(*self._addresses(rows), *numbers, _OUTCOME_NAMES[rows["outcome"]].tolist(), strict=True)
         return [
@@ -94,7 +126,7 @@ class BlockRows:
         ]
 
     def figure_lines(self, phase: str, start: int = 0) -> list[str]:
-        rows, names = in_order(self.figures[start:]), list(map(cell, self._figure_names))
+        rows, names = in_order(self.own(self.figures[start:])), list(map(cell, self._figure_names))
         columns = zip(*self._addresses(rows), rows["figure"].tolist(), _as_text(rows["value"]), strict=True)
         return [f"{phase},{game},{agent},{names[figure]},{value}\n" for game, agent, figure, value in columns]
 

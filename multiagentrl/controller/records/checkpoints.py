@@ -61,7 +61,8 @@ class Checkpoints:
             agents=agents, agents_from=agents_from, workers=self._plan.settings.workers or 1
         )
         names = ["simulator", *(name for name, setting in SETTINGS.items() if setting.is_recorded)]
-        content = {name: value for name in names if (value := getattr(settings, name)) is not None}
+        values = {name: getattr(settings, name) for name in names}
+        content = {name: value for name, value in values.items() if value is not None and value is not False}
         content["versions"] = {
             "multiagentrl": __version__,
             "python": platform.python_version(),
@@ -91,15 +92,13 @@ class Checkpoints:
         started = time.monotonic()
         for team in self._plan.teams:
             if is_final or experience[team].steps >= self._steps_saved.get(team, 0):
-                saved = self._teams.snapshot(team, experience[team], for_resuming=False)
-                if any(group.policy is not None for group in saved.groups):
-                    _saving(
-                        f"the policy of {self._plan.teams[team].label}",
-                        self._folder.write_policy,
-                        team,
-                        saved,
-                    )
+                self.write_policy(self._folder, team, experience[team])
         self._rest += min(self._every, 1) * (time.monotonic() - started) / _MOST_TIME_SAVING
+
+    def write_policy(self, folder: RunFolder, team: str, experience: Experience) -> None:
+        saved = self._teams.snapshot(team, experience, for_resuming=False)
+        if any(group.policy is not None for group in saved.groups):
+            _saving(f"the policy of {self._plan.teams[team].label}", folder.write_policy, team, saved)
 
 
 def _saving(what: str, write: Callable[..., None], *arguments: Any) -> None:

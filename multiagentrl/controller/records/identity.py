@@ -41,8 +41,10 @@ def identify(declared: Declarations, plan: Plan) -> Identity:
             }
     for group in declared.groups:
         identity |= {f"{fact} of agent {group.agent_ids[0]}": value for fact, value in group.facts.items()}
+    identity |= {f"opponent {place + 1}": team.text for place, team in enumerate(plan.opponents)}
+    checksums = declared.policy_checksums.items()
     return identity | {
-        f"policy for {team}": f"file {crc:08x}" for team, crc in declared.policy_checksums.items()
+        f"policy for {team}": f"file {crc:08x}" for team, crc in checksums if team in plan.teams
     }
 
 

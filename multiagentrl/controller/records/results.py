@@ -1,7 +1,7 @@
 """Writes finished games' rows soon after they finish, and puts them in order at each block's end."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -9,26 +9,24 @@ import numpy as np
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.terms import OUTCOMES, AgentId, Array, Phase
-from multiagentrl.controller.records.block_rows import GAME_ROW, BlockRows, in_order
+from multiagentrl.common.terms import OUTCOMES, PHASES, Phase
+from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.records.block_rows import GAME_ROW, BlockRows
+from multiagentrl.controller.records.curves import Curves
 from multiagentrl.controller.records.totals import PhaseTotals
-from multiagentrl.controller.transitions import TransitionBuilder
+from multiagentrl.controller.teams import Teams
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER, GrowingTable, as_text, read_rows
 
 
 class Results:
-    def __init__(
-        self, folder: RunFolder, teams: Mapping[str, Sequence[AgentId]], builders: Sequence[TransitionBuilder]
-    ) -> None:
-        self._folder, self._builders = folder, builders
-        self.block = BlockRows(teams, [builder.group for builder in builders])
-        has_births = {builder.group.team for builder in builders if builder.group.vacancies}
-        self._seats: dict[str, dict[int, str]] = {team: {} for team in teams}  # the declared agents' names
-        for number, (agent_id, team) in enumerate(self.block.agents):
-            if team and team not in has_births:
-                self._seats[team][number] = str(agent_id)
-        self._totals = {phase: PhaseTotals() for phase in Phase}
+    curves: Curves  # set once it is known where the run goes on from
+
+    def __init__(self, folder: RunFolder, plan: Plan, teams: Teams, count_steps: Callable[[], int]) -> None:
+        """`count_steps` gives the phase's, with those of the games in flight."""
+        self._folder, self._teams, self._count_steps = folder, teams, count_steps
+        self.block = BlockRows(plan, teams.groups)
+        self._totals = {phase: PhaseTotals() for phase in PHASES}
         self._games_table = GrowingTable(folder.games, GAMES_HEADER)
         self._figures_table = GrowingTable(folder.figures, FIGURES_HEADER)
         self._scores_written = self._figures_written = 0
@@ -36,11 +34,20 @@ class Results:
     def open_block(self, phase: Phase) -> None:
         self._phase, self._counted_until = phase, time.monotonic()
 
+    @property
+    def seconds(self) -> float:
+        """Of the phase."""
+        return self._totals[self._phase].seconds
+
     def _gather(self) -> None:
-        totals, now = self._totals[self._phase], time.monotonic()
+        totals, block, now = self._totals[self._phase], self.block, time.monotonic()
         totals.seconds, self._counted_until = totals.seconds + now - self._counted_until, now
-        totals.mark_paid(self._seats, [builder.group.team for builder in self._builders if builder.was_paid])
-        self.block.gather()
+        totals.mark_paid(block.seats, self._teams.paid)
+        block.gather()
+        if self._phase is Phase.LEARN:
+            new = block.scores[self._scores_written :], block.figures[self._figures_written :]
+            self.curves.add_games(block, *new, self._count_steps())
+            self.curves.add_progress(totals.games + len(block.games), self._count_steps(), totals.seconds)
 
     def flush(self) -> None:
         """Write the games that have finished since the last time, ahead of their block's end."""
@@ -52,23 +59,21 @@ class Results:
 
     def close_block(self) -> None:
         self._gather()
-        self._count(self._totals[self._phase], in_order(self.block.scores), len(self.block.games))
+        self._totals[self._phase].add_games(self.block, self.block.scores, len(self.block.games))
         self._games_table.settle(self.block.score_lines(self._phase.value))
         self._figures_table.settle(self.block.figure_lines(self._phase.value))
         self.block.clear()
         self._scores_written = self._figures_written = 0
 
-    def _count(self, totals: PhaseTotals, rows: Array, games: int) -> None:
-        totals.games += games
-        teams = {team: number for number, team in enumerate(self._seats)}
-        team_of_row = np.array([teams.get(team, -1) for _, team in self.block.agents])[rows["agent"]]
-        order = np.argsort(team_of_row, kind="stable")
-        parts = np.split(order, np.searchsorted(team_of_row[order], range(1, len(teams))))
-        for (team, seats), places in zip(self._seats.items(), parts, strict=True):
-            totals.add(team, rows.take(places), seats)
+    def end_learning(self) -> None:
+        totals = self._totals[Phase.LEARN]
+        self.curves.add_progress(totals.games, self._count_steps(), totals.seconds, is_last=True)
 
     def summary(self) -> dict[str, Any]:
-        return {phase.value: totals.summary() for phase, totals in self._totals.items()}
+        summary = {phase.value: totals.summary() for phase, totals in self._totals.items()}
+        if self._folder.best.path.exists():
+            summary[Phase.TEST]["policy"] = "final"
+        return summary
 
     def finish(self) -> None:
         self._games_table.append([], even_none=True)  # an experiment of no games still has the file
@@ -112,31 +117,29 @@ class Results:
         self._figures_table.rewrite(self._figures_table.rows_before(next_games))
         self._games_table.rewrite(rows)
 
-    def reopen_learning(self, seconds: float) -> tuple[int, int]:
-        """Drop the test games, and count the learn games afresh.
-
-        Returns the next game's number, and the steps.
-        """
+    def reopen_learning(self, steps: int, seconds: float) -> int:
+        """Drop the test games, and count the learn games afresh. Returns the next game's number."""
         next_games = {Phase.LEARN.value: limits.GAMES}
         texts, agents = self._games_table.rows_before(next_games), self.block.agents
-        teams = {as_text(team): team for team in self._seats}
+        teams = {as_text(team): team for team in self.block.seats}
         numbers = {
             (as_text(agent_id), as_text(team)): number for number, (agent_id, team) in enumerate(agents)
         }
         values = []
         try:
-            for _, game, agent_id, team, total, steps, illegal, outcome in texts:
+            for _, game, agent_id, team, total, own_steps, illegal, outcome in texts:
                 if (agent_id, team) not in numbers:  # it was born
                     numbers[agent_id, team] = len(agents)
                     agents.append((agent_id, teams[team]))
-                scores = float(total or 0), int(steps), int(illegal), OUTCOMES.index(outcome)
+                scores = float(total or 0), int(own_steps), int(illegal), OUTCOMES.index(outcome)
                 values.append((int(game), numbers[agent_id, team], *scores))
         except (KeyError, ValueError) as error:
             raise UsageError(f"{self._folder.games} is damaged: {error!r}") from None
         rows, totals = np.array(values, GAME_ROW), PhaseTotals(seconds=seconds)
         self._totals = {Phase.LEARN: totals, Phase.TEST: PhaseTotals()}
-        self._count(totals, rows, len(np.unique(rows["game"])))
-        totals.mark_paid(self._seats, [teams[team] for team in {text[3] for text in texts if text[4]}])
+        totals.add_games(self.block, rows, len(np.unique(rows["game"])))
+        totals.steps = steps  # a league's opponents have taken steps, but have no rows
+        totals.mark_paid(self.block.seats, [teams[team] for team in {text[3] for text in texts if text[4]}])
         self.block.clear()
         self.cut_back(next_games, texts)
-        return int(rows["game"].max(initial=-1)) + 1, totals.steps
+        return int(rows["game"].max(initial=-1)) + 1

@@ -1,6 +1,6 @@
 """What summary.json says of a phase, kept in constant memory."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from multiagentrl.common.statistics import Mean
 from multiagentrl.common.terms import Array, Outcome
+from multiagentrl.controller.records.block_rows import BlockRows, in_order
 
 _MOST_SEATS_SHOWN = 8  # of a team whose agents play against each other
 
@@ -58,13 +59,14 @@ class PhaseTotals:
     teams: dict[str, Scores] = field(default_factory=dict)
     seats: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by team and agent
 
-    def add(self, team: str, rows: Array, agents: Mapping[int, str]) -> None:
-        """`agents` names the team's agents by their numbers in `rows`."""
-        self.steps += int(rows["steps"].sum())
-        self.teams.setdefault(team, Scores()).add(rows)
-        for number, name in agents.items() if 1 < len(agents) <= _MOST_SEATS_SHOWN else ():
-            seats = self.seats.setdefault(team, {})
-            seats.setdefault(name, Scores(was_paid=True)).add(rows[rows["agent"] == number])
+    def add_games(self, block: BlockRows, rows: Array, games: int) -> None:
+        self.games, self.steps = self.games + games, self.steps + int(rows["steps"].sum())
+        by_team = block.by_team(in_order(block.own(rows)))
+        for team, agents in block.seats.items():
+            self.teams.setdefault(team, Scores()).add(own := by_team[team])
+            for number, name in agents.items() if 1 < len(agents) <= _MOST_SEATS_SHOWN else ():
+                seats = self.seats.setdefault(team, {})
+                seats.setdefault(name, Scores(was_paid=True)).add(own[own["agent"] == number])
 
     @property
     def rows(self) -> int:
