@@ -275,7 +275,7 @@ class TestNoCodeCrossesTheWire:
     def test_an_agent_is_only_ever_looked_up_by_name(self, controller, name):
         with Wire(controller.endpoint) as wire:
             assert re.search("unknown agent|written key=value", wire.error(*opening(name)))
-        assert not controller.out.exists()
+        assert not any(controller.out.iterdir())
 
     def test_a_pickle_is_not_a_policy(self, controller):
         with Wire(controller.endpoint) as wire:
