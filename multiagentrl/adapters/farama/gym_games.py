@@ -62,6 +62,8 @@ class GymGames(Games):
             for env, action in zip(self._envs, map(self._convert, actions[0]), strict=True):
                 results.append(env.step(action))
         except Exception as error:
+            if "(expected 5, got 4)" in str(error):  # one of Gymnasium's wrappers has met it first
+                five_values(range(4))
             row = len(results)
             error.add_note(
                 f"in {self._loop.phase} game {self._games[row]}, executing {actions[0][row]!r:.200}"
