@@ -4,7 +4,8 @@ import itertools
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Array, Box, Parts
-from multiagentrl.controller.columns import all_below, all_set
+from multiagentrl.controller.columns import all_below, all_set, column
 
 _FLAG_TYPES = frozenset({bool, int, np.bool_, np.int8, np.int64})
 
@@ -50,6 +51,18 @@ class ActionCodec(ABC):
         """A number for each flag, under its action as a key. With parts, the key is (part, value)."""
         return {}
 
+    def read_flags(self, legal: Any, count: int) -> Array:
+        """From a message that has a row of flags for each of `count` states."""
+        return column("legal_actions", legal, np.bool_, (count, self.width))
+
+    def to_reply(self, rows: Array) -> Array:
+        """As the reply to records carries them."""
+        return rows.astype(np.uint16) if self.dtype is np.intp else rows
+
+    def from_reply(self, row: Any) -> Any:
+        """The action itself."""
+        return self.to_actions(np.array([row]))[0]
+
     def have_choice(self, flags: Array) -> Array:
         return np.ones(len(flags), bool)
 
@@ -69,11 +82,10 @@ class ActionTable(ActionCodec):
 
     dtype = np.intp
 
-    def __init__(self, declared: Sequence[Any] | None, are_combinations: bool = False) -> None:
-        """Combinations of several parts are tuples for agents, and lists in replies."""
+    def __init__(self, declared: Sequence[Any] | None) -> None:
         self.values: list[Any] = []
         self._places: dict[Hashable, int] = {}
-        self.is_declared, self.are_combinations = False, are_combinations
+        self.is_declared = False
         if declared is not None and not 0 < len(declared) == len(set(self.places(declared))):
             raise ProtocolError(f"actions must be one or more, all different: {reprlib.repr(declared)}")
         self.is_declared = declared is not None
@@ -104,16 +116,10 @@ class ActionTable(ActionCodec):
         return self.width - 1
 
     def to_actions(self, rows: Array) -> list[Any]:
-        actions = map(self.values.__getitem__, rows.tolist())
-        return list(map(list, actions) if self.are_combinations else actions)
+        return list(map(self.values.__getitem__, rows.tolist()))
 
     def listed(self, legal: Any) -> list[Any]:
         """Legal actions from a message, as a list of the actions themselves."""
-        if type(legal) is dict and self.are_combinations:
-            parts = zip(_legal_parts(legal, len(self.values[0])), zip(*self.values, strict=True), strict=True)
-            return list(
-                itertools.product(*(dict.fromkeys(every) if own is None else own for own, every in parts))
-            )
         if type(legal) is not list:
             raise ProtocolError(f"legal actions must be a list, not {reprlib.repr(legal)}")
         if legal and type(legal[0]) in _FLAG_TYPES and self._is_mask(legal):
@@ -149,6 +155,43 @@ class ActionTable(ActionCodec):
 
     def are_legal(self, rows: Array, flags: Array | None) -> Array | None:
         return None if flags is None else flags.take(np.arange(0, flags.size, self.width) + rows)
+
+
+class CombinationTable(ActionTable):
+    """Lists the combinations of discrete parts, as tuples. Messages go by parts, whichever agent plays."""
+
+    def __init__(self, declared: Sequence[Any], space: Parts) -> None:
+        super().__init__(declared)
+        self._parts = [ActionTable(cast(list[Any], part)) for part in space.parts]
+        self._first_flags, self._flag_count = [own.start for own in space.flags], space.flags[-1].stop
+
+    @cached_property
+    def _part_places(self) -> Array:
+        """For each combination, the place of each part's value."""
+        by_part = zip(self._parts, zip(*self.values, strict=True), strict=True)
+        return np.array([part.places(values) for part, values in by_part]).T
+
+    def to_actions(self, rows: Array) -> list[Any]:
+        return list(map(list, super().to_actions(rows)))
+
+    def listed(self, legal: Any) -> list[Any]:
+        if type(legal) is not dict:
+            return super().listed(legal)
+        pairs = zip(_legal_parts(legal, len(self._parts)), self._parts, strict=True)
+        return list(itertools.product(*(part.values if own is None else own for own, part in pairs)))
+
+    def read_flags(self, legal: Any, count: int) -> Array:
+        by_part = column("legal_actions", legal, np.bool_, (count, self._flag_count))
+        flags = np.ones((count, self.width), bool)
+        for places in (self._part_places + self._first_flags).T:
+            flags &= by_part[:, places]
+        return flags
+
+    def to_reply(self, rows: Array) -> Array:
+        return self._part_places[rows].astype(float)
+
+    def from_reply(self, row: Any) -> Any:
+        return [part.values[int(place)] for part, place in zip(self._parts, row, strict=True)]
 
 
 class BoxCodec(ActionCodec):

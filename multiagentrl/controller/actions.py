@@ -11,8 +11,13 @@ from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError, require
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Actions, Array, Box, Parts
-from multiagentrl.controller.action_codecs import ActionCodec, ActionTable, MalformedActionError
-from multiagentrl.controller.columns import SeatTable, all_set, column
+from multiagentrl.controller.action_codecs import (
+    ActionCodec,
+    ActionTable,
+    CombinationTable,
+    MalformedActionError,
+)
+from multiagentrl.controller.columns import SeatTable, all_set
 
 
 class ActionStore(ABC):
@@ -51,7 +56,7 @@ class ActionStore(ABC):
             self._set_listed(seats.item(0), None)
             self._set_alike(seats)
         else:
-            self._set_flags(seats, column("legal_actions", legal, np.bool_, (len(seats), self.codec.width)))
+            self._set_flags(seats, self.codec.read_flags(legal, len(seats)))
 
     def _are_flags(self, row: list[Any]) -> bool:
         """A list of booleans stands for an array of flags, unless the actions are booleans themselves."""
@@ -89,7 +94,7 @@ class ActionStore(ABC):
 
     def in_reply(self, replies: Any, row: int) -> Any:
         """The action itself."""
-        return self.codec.to_actions(np.array([replies[row]]))[0] if self._replies_in_rows else replies[row]
+        return self.codec.from_reply(replies[row]) if self._replies_in_rows else replies[row]
 
     def _allowed_by(self, flags: Array) -> Any:
         if isinstance(self.codec, ActionTable):
@@ -107,7 +112,7 @@ class ActionValues(ActionStore):
         self.legal, self.last_legal, self.last_actions = ([space or []] * seat_count for _ in range(3))
         self._flags: list[Array | None] = [None] * seat_count  # of actions with parts
         self._replies_as_given = isinstance(codec, ActionTable) and not (
-            replies_in_rows or codec.are_combinations
+            replies_in_rows or isinstance(codec, CombinationTable)
         )
 
     def _set_listed(self, seat: int, legal: Any) -> None:
@@ -157,7 +162,7 @@ class ActionValues(ActionStore):
         [reply] = codec.to_actions(rows)
         if type(legal) is not list:
             action, is_legal = reply, bool(codec.are_legal(rows, self._flags[seats]))
-        return action, rows[0] if self._replies_in_rows else reply, is_legal
+        return action, codec.to_reply(rows)[0] if self._replies_in_rows else reply, is_legal
 
 
 class ActionColumns(ActionStore):
@@ -219,10 +224,7 @@ class ActionColumns(ActionStore):
         codec = self.codec
         rows = codec.checked_rows(chosen, len(seats))
         are_legal = codec.are_legal(rows, self.legal[seats] if self.varies else None)
-        if self._replies_in_rows:
-            replies: Any = rows.astype(np.uint16) if codec.dtype is np.intp else rows
-        else:
-            replies = codec.to_actions(rows)
+        replies = codec.to_reply(rows) if self._replies_in_rows else codec.to_actions(rows)
         return rows, replies, are_legal is None or all_set(are_legal) or are_legal
 
     def listed(self, seat: int) -> Any:

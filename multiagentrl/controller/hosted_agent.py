@@ -4,6 +4,7 @@ import itertools
 import reprlib
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NoReturn
 
@@ -17,7 +18,13 @@ from multiagentrl.common.errors import AgentError, MultiagentError, require
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Actions, AgentId, Box, Parts, Phase
 from multiagentrl.controller.accounts import Accounts
-from multiagentrl.controller.action_codecs import ActionCodec, ActionTable, BoxCodec, PartsCodec
+from multiagentrl.controller.action_codecs import (
+    ActionCodec,
+    ActionTable,
+    BoxCodec,
+    CombinationTable,
+    PartsCodec,
+)
 from multiagentrl.controller.actions import ActionColumns, ActionStore, ActionValues
 from multiagentrl.controller.declarations import Group
 from multiagentrl.controller.plan import AgentChoice, TeamPlan
@@ -85,9 +92,10 @@ class HostedAgent:
         space, learned = self.group.actions, self._saved.actions if self._saved else []
         if isinstance(space, Box):
             return space, BoxCodec(space, self.group.replies_in_lists)
-        if has_parts := isinstance(space, Parts):
+        new_table: Callable[[Any], ActionTable] = ActionTable
+        if isinstance(space, Parts):
             takes_parts = self.is_ordinary or getattr(self.plan.distinct[0].agent_class, "takes_parts", False)
-            can_be_listed = space.combinations <= limits.ACTIONS and self.group.state_dtype is None
+            can_be_listed = space.combinations <= limits.ACTIONS
             if not can_be_listed or (takes_parts and not (learned or self.is_ordinary)):
                 require(
                     takes_parts,
@@ -95,10 +103,11 @@ class HostedAgent:
                     f"are not all discrete, or have over {limits.ACTIONS:,} combinations. Try ppo",
                 )
                 return space, PartsCodec(space, self.group.replies_in_lists)
+            new_table = partial(CombinationTable, space=space)
             space = list(itertools.product(*space.parts))  # type: ignore[arg-type]
         if space is None or not learned:
-            return space, ActionTable(space, has_parts)
-        table = ActionTable(learned, has_parts)
+            return space, new_table(space)
+        table = new_table(learned)
         # In format 1 a whole team shared one list, of which each agent had some.
         was_shared = (
             self._saved and not self._saved.agent_ids and len(self.plan.choices) > len(self.group.agent_ids)
