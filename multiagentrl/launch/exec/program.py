@@ -42,6 +42,7 @@ class Program:
         self._output_tail = self._error_tail = b""
         self._wait: object = None  # a new object for each read or write, while it lasts
         self._has_stalled = False
+        self._failure = ""
         self._closed = threading.Event()
         self._error_reader = threading.Thread(
             target=self._read_errors, args=[self._process.stderr], daemon=True
@@ -50,6 +51,8 @@ class Program:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def send(self, line: bytes) -> None:
+        if self._failure:
+            raise SimulatorError(self._failure)
         if self._answers:  # it would be taken for the answer to this request
             raise self.failure(f"wrote a line that nothing asked for: {excerpt(self._answers[0])}")
         self._wait, rest = object(), memoryview(line + b"\n")
@@ -94,6 +97,7 @@ class Program:
         for stream, tail in (("output", self._output_tail), ("error output", self._error_tail)):
             if lines := tail.decode(errors="replace").strip().splitlines()[-10:]:
                 text += "\n  ".join([f"\nThe end of its {stream}:", *lines])
+        self._failure = text
         return SimulatorError(text)
 
     def _read_errors(self, errors: IO[bytes]) -> None:
