@@ -41,6 +41,7 @@ class Grid:
     height: int
     layers: Sequence[Layer]
     caption: str = ""
+    numbered: bool = False  # whether the viewer numbers its columns and rows
 
     def plain(self) -> dict[str, Any]:
         return vars(self) | {"layers": [layer.plain() for layer in self.layers]}

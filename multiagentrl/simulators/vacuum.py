@@ -105,4 +105,4 @@ class VacuumWorld(Simulator):
             Layer("vacuum", [self.position], "ring", "#4c8dff", "V", size=0.8),
         ]
         caption = f"Dirty cells: {len(dirt)}. Visited: {len(visited)} of {self.dirt.size}."
-        return Grid(self.width, self.height, layers, caption + (" Bumped a wall." if self.bumped else ""))
+        return Grid(self.width, self.height, layers, caption + " Bumped a wall." * self.bumped, numbered=True)

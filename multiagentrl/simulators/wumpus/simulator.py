@@ -115,4 +115,4 @@ class WumpusWorld(Simulator):
         sensed = [name for name, present in self.percepts().items() if present]
         carried = [name for name, held in (("arrow", self.has_arrow), ("gold", self.has_gold)) if held]
         caption = f"Senses: {', '.join(sensed) or 'nothing'}. Carries: {', '.join(carried) or 'nothing'}."
-        return Grid(world.width, world.height, layers, caption)
+        return Grid(world.width, world.height, layers, caption, numbered=True)
