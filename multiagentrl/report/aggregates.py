@@ -16,6 +16,7 @@ from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
 
 BINS = 256
 BARS = 48
+_SMOOTHING = 20  # the moving average takes a twentieth of the bins on each side
 MAX_FIGURES = 48  # of the simulator, and again over all teams
 SIMULATOR = ""  # the team in the rows of the simulator's own figures
 _LARGEST = 1e140  # larger values are left out, as NaN is, so that sums of squares stay finite
@@ -43,15 +44,20 @@ class Curve:
     def mean(self) -> float | None:
         return float(self.totals.sum() / self.counts.sum()) if self.counts.any() else None
 
-    def points(self, radius: int = 0) -> tuple[Array, Array]:
-        """Each bin's middle game, and the mean over up to `radius` bins on each side of it."""
+    def points(self) -> tuple[Array, Array]:
+        """Each bin's middle game, counting from 1, and its mean."""
         used = np.flatnonzero(self.counts)
-        indices = np.arange(len(used))
-        # The window narrows towards both ends, so that it does not flatten an early rise.
-        radii = np.minimum(radius, np.minimum(indices, indices[::-1] + radius // 2))
-        near = abs(indices[:, None] - indices) <= radii[:, None]
         middles = (used * self.width + 1 + np.minimum((used + 1) * self.width, self.games)) / 2
-        return middles, (near * self.totals[used]).sum(axis=1) / (near * self.counts[used]).sum(axis=1)
+        return middles, self.totals[used] / self.counts[used]
+
+    def moving_average(self) -> tuple[Array, Array]:
+        """Towards the ends the window narrows to half, to show an early rise, and there the line stops."""
+        used = np.flatnonzero(self.counts)
+        indices, radius = np.arange(len(used)), len(used) // _SMOOTHING
+        radii = np.minimum(radius, np.minimum(indices, indices[::-1]))
+        kept = 2 * radii >= radius
+        near = (abs(indices[:, None] - indices) <= radii[:, None])[kept]
+        return self.points()[0][kept], (near * self.totals[used]).sum(1) / (near * self.counts[used]).sum(1)
 
 
 def _halved(sums: Array) -> Array:
@@ -138,7 +144,7 @@ class Figure:
         games, values = chunk.rows["game"], chunk.rows["value"]
         if phase is Phase.LEARN:
             self.learn.add(games, values)
-        else:
+        elif phase is Phase.TEST:
             self.test.add(values, abs(values) < _LARGEST)
 
 
@@ -150,6 +156,7 @@ class RunAggregates:
         self.figures: dict[tuple[str, str], Figure] = {}  # by team and name
         self.has_more_figures = False
         self.games: Counter[str] = Counter()  # that have finished, by phase
+        self.learn_steps = Curve()  # of all agents
         self._last_games: dict[str, int] = {}
 
     @property
@@ -170,6 +177,8 @@ class RunAggregates:
                 np.count_nonzero(np.diff(games, prepend=self._last_games.get(phase, -1)))
             )
             self._last_games[phase] = int(games[-1])
+            if phase == Phase.LEARN:
+                self.learn_steps.add(games, rows.rows["steps"])
             for (team,), own in rows.groups("team"):
                 self.teams[team].add(own, Phase(phase))
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from multiagentrl.common.terms import Outcome
-from multiagentrl.report.aggregates import Curve, Histogram
+from multiagentrl.report.aggregates import Histogram
 from multiagentrl.report.markup import Content, Html, number, share, tag
 
-_SMOOTHING = 20  # the moving average takes a twentieth of the bins on each side
 _OUTCOME_ORDER = (Outcome.WON, Outcome.ENDED, Outcome.TIMEOUT, Outcome.LOST)
 
 
@@ -51,7 +50,7 @@ class Axis:
         return f"{value:,g}"
 
 
-def _plot(name: str, x: Axis, y: Axis, y_label: Callable[[float], str], *marks: Content) -> Html:
+def plot(name: str, x: Axis, y: Axis, y_label: Callable[[float], str], *marks: Content) -> Html:
     rules = (
         (
             tag("line.rule", x1=0, x2="100%", y1=(at := f"{y.down(tick)}%"), y2=at),
@@ -63,34 +62,8 @@ def _plot(name: str, x: Axis, y: Axis, y_label: Callable[[float], str], *marks: 
     return tag("svg", list(rules), labels, marks, role="img", aria_label=name)
 
 
-def _stretched(*shapes: Content) -> Html:
+def stretched(*shapes: Content) -> Html:
     return tag("svg", shapes, viewBox="0 0 100 100", preserveAspectRatio="none")
-
-
-def curve_chart(name: str, curve: Curve, test: float | None, ci95: float | None, is_share: bool) -> Html:
-    """The learn phase as a line, and to its right the test result with its interval."""
-    games, means = curve.points()
-    _, smooth = curve.points(len(games) // _SMOOTHING)
-    bounds = [] if test is None else [test - (ci95 or 0), test + (ci95 or 0)]
-    x = Axis.spanning([0, curve.games], 1, is_tight=True)
-    y = Axis.spanning([0, 1] if is_share else [means.min(), means.max(), *bounds])
-
-    def path(values: Iterable[float]) -> str:
-        pairs = [f"{x.across(game):g},{y.down(value):g}" for game, value in zip(games, values, strict=True)]
-        return f"M{pairs[0]} {' '.join(pairs)}"  # a lone point is drawn as a dot
-
-    marks = [_stretched(tag("path.raw", d=path(means)), tag("path.trend", d=path(smooth)))]
-    if test is not None:
-        level, (bottom, top) = f"{y.down(test)}%", (f"{y.down(bound)}%" for bound in bounds)
-        result = (
-            tag("line.whisker", x1="100%", x2="100%", y1=top, y2=bottom),
-            tag("circle.point", cx="100%", cy=level, r=4),
-            tag("text.x", "test", x="100%", y=level, dx=21, dy=4),
-        )
-        marks.append(tag("line.level", x1=0, x2="100%", y1=level, y2=level))
-        marks.append(tag("g", result, transform="translate(12)"))
-    plot = _plot(name, x, y, "{:.0%}".format if is_share else y.label, marks)
-    return tag("div.chart" + ".with-test" * (test is not None), plot)
 
 
 def histogram_chart(name: str, histogram: Histogram, mean: float | None) -> Html:
@@ -114,7 +87,7 @@ def histogram_chart(name: str, histogram: Histogram, mean: float | None) -> Html
     if mean is not None:
         at = f"{x.across(mean)}%"
         columns += [tag("line.level", x1=at, x2=at, y1=0, y2="100%"), tag("text.x", "mean", x=at, y=-5)]
-    return tag("div.chart", _plot(name, x, y, "{:.0%}".format, columns))
+    return tag("div.chart", plot(name, x, y, "{:.0%}".format, columns))
 
 
 def outcome_bar(label: str, counts: Mapping[str, int]) -> Html:

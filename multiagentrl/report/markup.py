@@ -40,7 +40,8 @@ def tag(selector: str, *content: Content, **attributes: object) -> Html:
     if classes:
         attributes["class"] = " ".join(classes)
     pairs = (f' {key.replace("_", "-")}="{html.escape(str(value))}"' for key, value in attributes.items())
-    return Html(f"<{name}{''.join(pairs)}>{join(content)}</{name}>")
+    opening = f"<{name}{''.join(pairs)}>"
+    return Html(opening if name == "input" else f"{opening}{join(content)}</{name}>")
 
 
 def series(place: int) -> str:
@@ -48,8 +49,10 @@ def series(place: int) -> str:
     return f"series-{place % SERIES_COLORS}"
 
 
-def section(title: str, note: str, cards: Sequence[Html], kind: str = "wide") -> Html | None:
-    heading = tag("header", tag("h2", title), tag("p", note))
+def section(
+    title: str, note: str, cards: Sequence[Html], kind: str = "wide", control: Content = None
+) -> Html | None:
+    heading = tag("header", tag("h2", title), tag("p", note), control)
     return tag("section", heading, tag(f"div.cards.{kind}", cards)) if cards else None
 
 
@@ -77,6 +80,10 @@ def number(value: float | None, beside: float | None = None) -> str:
 
 def estimate(mean: float | None, ci95: float | None) -> Html:
     return join([number(mean, ci95), None if ci95 is None else tag("small", f" ± {number(ci95, mean)}")])
+
+
+def estimate_text(mean: float, ci95: float | None) -> str:
+    return number(mean, ci95) + ("" if ci95 is None else f" ± {number(ci95, mean)}")
 
 
 def share(part: float | None) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.report.markup import Html, tag
-from multiagentrl.report.ranking import RANKING_FILE, describe_comparison
+from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE, describe_comparison
 from multiagentrl.report.run import RunReport
 from multiagentrl.storage.files import write_whole
 from multiagentrl.storage.run_folder import RunFolder
@@ -34,7 +34,11 @@ def write_report(folder: Path) -> Path:
         tag("style", Html(THEME.read_text(encoding="utf-8"))),
     )
     heading = (tag("h1", content.title), tag("p", content.about), tag("span.brand", "multiagentrl"))
-    body = tag("body.narrow", tag("header.masthead", heading), tag("main.sections", content.sections))
+    is_entry = (home := folder.resolve().parent).name == ENTRIES_FOLDER and home.with_name(
+        RANKING_FILE
+    ).exists()
+    back = tag("nav", tag("a", "← Ranking", href="../../report.html")) if is_entry else None
+    body = tag("body.narrow", tag("header.masthead", back, heading), tag("main.sections", content.sections))
     write_whole(
         run.report, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
     )

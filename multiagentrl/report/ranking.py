@@ -1,20 +1,22 @@
 """What a report says of a comparison."""
 
 import json
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from multiagentrl.report.aggregates import MAX_FIGURES
 from multiagentrl.report.charts import Axis, interval_bar
+from multiagentrl.report.compared_curves import MAX_ENTRIES, curve_cards
+from multiagentrl.report.cross_play import cross_play_sections
+from multiagentrl.report.line_chart import unit_choice, unit_switch
 from multiagentrl.report.markup import (
+    SERIES_COLORS,
     Content,
     Document,
     Html,
     card,
     counted,
     estimate,
-    facts,
     join,
     number,
     reading,
@@ -23,8 +25,13 @@ from multiagentrl.report.markup import (
     share,
     tag,
 )
+from multiagentrl.report.ranking_cells import failure_cell, run_links
+from multiagentrl.report.run_facts import settings_list
+from multiagentrl.report.timeline import Unit
+from multiagentrl.report.verdicts import gaps_in, notes_on
 
-RANKING_FILE = "ranking.json"
+RANKING_FILE, ENTRIES_FOLDER = "ranking.json", "entries"
+_MAX_CHARTED_RANKINGS = 12
 _COLUMNS = ("Mean return", "", "Behind the leader", "Won", "Interquartile mean")  # "" draws the interval
 _NOTE = "Mean return of one agent, with 95% intervals. All play the same worlds, so differences are paired."
 _FIGURES_NOTE = "The mean of each test game's last value, with its 95% interval."
@@ -34,44 +41,82 @@ def describe_comparison(file: Path) -> Document:
     with reading(file):
         comparison = json.loads(file.read_text(encoding="utf-8-sig"))
         rankings, seeds = comparison["rankings"], comparison["seeds"]
-        agents = list(dict.fromkeys(entry["agent"] for ranking in rankings for entry in ranking["entries"]))
-        colors = {agent: series(place) for place, agent in enumerate(agents)}
-        tables = [_table(ranking, colors) for ranking in rankings]
+        is_cross_play = "cross_play" in comparison
+        groups = (
+            [comparison["cross_play"]["players"]] if is_cross_play else [one["entries"] for one in rankings]
+        )
+        agents = list(dict.fromkeys(entry["agent"] for entries in groups for entry in entries))
+        colors = {
+            agent: series(place) + ".dashed" * (place // SERIES_COLORS % 2)
+            for place, agent in enumerate(agents)
+        }
         figures = [one for ranking in rankings for one in _figure_cards(ranking, colors)]
-        settings = {name: comparison[name] for name in ("simulator", "team", "test_games")}
-        settings_card = card("Comparison", facts(settings | {"seeds": ", ".join(map(str, seeds))}))
         sections = [
-            section("Ranking", _NOTE, tables, "full"),
+            cross_play_sections(comparison) if is_cross_play else None,
+            section("Ranking", _NOTE, [_table(ranking, comparison, colors) for ranking in rankings], "full"),
+            _learning(comparison, file.parent, colors),
             section("The simulator's figures", _FIGURES_NOTE, figures, "small"),
-            section("Settings", "Each run's own report has the rest.", [settings_card], "small"),
+            section("Settings", "Each run's own report has the rest.", _settings(comparison), "small"),
         ]
         counts = {"agent": len(agents), "seed": len(seeds), "test game": comparison["test_games"]}
         about = " · ".join(counted(count, noun) for noun, count in counts.items())
         return Document(Path(comparison["simulator"]).name, f"{about} in each run", join(sections))
 
 
-def _table(ranking: dict[str, Any], colors: dict[str, str]) -> Html:
+def _learning(comparison: dict[str, Any], folder: Path, colors: dict[str, str]) -> Content:
+    cards, units, rankings = list[Html](), set(Unit), comparison["rankings"]
+    for ranking in rankings[:_MAX_CHARTED_RANKINGS]:
+        own, own_units = curve_cards(ranking, folder, comparison["team"], colors, _conditions(ranking))
+        cards, units = cards + own, units & own_units
+    note = "Moving averages."
+    note += " A line is the mean of the seeds, and its band is their range." * (len(comparison["seeds"]) > 1)
+    note += f" The best {MAX_ENTRIES} entries are drawn." * (len(colors) > MAX_ENTRIES)
+    note += f" Only the first {_MAX_CHARTED_RANKINGS} rankings are." * (len(rankings) > _MAX_CHARTED_RANKINGS)
+    offered = [unit for unit in Unit if unit in units]
+    curves = section("Learning", note, cards, "wide.tall", unit_switch(offered))
+    return [unit_choice(offered, Unit.STEPS), curves] if cards else None
+
+
+def _settings(comparison: dict[str, Any]) -> list[Html]:
+    own = {
+        name: comparison[name] for name in ("simulator", "team", "test_games", "seeds") if name in comparison
+    }
+    groups: dict[str, Any] = {"Comparison": own, "Simulator": comparison.get("options")}
+    return [card(title, settings_list(values)) for title, values in groups.items() if values]
+
+
+def _table(ranking: dict[str, Any], comparison: dict[str, Any], colors: dict[str, str]) -> Html:
     entries = ranking["entries"]
     seats = [seat for entry in entries for seat in entry.get("seats", {}).values()]
     scored = [score for score in entries + seats if score["mean"] is not None]
     ends = [score["mean"] + side * (score["ci95"] or 0) for score in scored for side in (-1, 1)]
     axis = Axis.spanning(ends or [0], is_tight=True)
     has_wins = any(score["win_rate"] for score in scored)
-    columns = [column for column in _COLUMNS if column != "Won" or has_wins]
+    is_shown = {"Won": has_wins, "Interquartile mean": len(comparison["seeds"]) > 1}
+    columns = [column for column in _COLUMNS if is_shown.get(column, True)]
     rows = []
     for entry in entries:
         row = f"tr.{colors[entry['agent']]}"
         rank, name = tag("td.rank", str(entry["rank"] or "")), tag("th", entry["agent"], scope="row")
-        runs = tag("td.runs", _links(entry["runs"]), data_label="Runs")
+        runs = tag("td.runs", run_links(entry["runs"]), data_label="Runs")
         rows.append(tag(row, rank, name, _results(entry, axis, columns), runs))
         for seat, score in entry.get("seats", {}).items():
             name = tag("th", tag("small", f"seat {seat}"), scope="row")
             rows.append(tag(row, tag("td.rank"), name, _cells(_score(score, axis), columns), tag("td")))
     head = tag("tr", (tag("th", heading) for heading in ("", "Agent", *columns, "Runs")))
     table = tag("table.ranking", tag("thead", head), tag("tbody", rows))
-    notes = [tag("p.quiet", note) for note in notes_on(ranking)]
-    conditions = _conditions(ranking)
-    return card(conditions, table, notes) if conditions else tag("article.card", table, notes)
+    gaps = [tag("p", sentence) for sentence in gaps_in(ranking)]
+    notes = [tag("p.quiet", note) for note in notes_on(ranking, comparison)]
+    return card(ranking_title(ranking, comparison), table, tag("div.notes-below", gaps, notes))
+
+
+def ranking_title(ranking: dict[str, Any], comparison: dict[str, Any]) -> str:
+    opponents = ranking.get("opponents", {})
+    options = [f"{name}={value}" for name, value in ranking["conditions"].items() if name not in opponents]
+    against = [
+        f"against {team}: {ranking['conditions'].get(team, agent)}" for team, agent in opponents.items()
+    ]
+    return ", ".join([f"Team {comparison['team']}", *options, *against])
 
 
 def _conditions(ranking: dict[str, Any]) -> str:
@@ -94,25 +139,6 @@ def _figure_cards(ranking: dict[str, Any], colors: dict[str, str]) -> list[Html]
     return cards
 
 
-def notes_on(ranking: dict[str, Any]) -> list[str]:
-    """Sentences that help to read one ranking's table."""
-    notes = []
-    if budget := ranking.get("learning"):
-        limits = [
-            counted(budget[f"learn_{unit}s"], unit) for unit in ("game", "step") if budget[f"learn_{unit}s"]
-        ]
-        notes.append(
-            f"Learning lasts {' or '.join(limits)}, with {counted(budget['parallel'], 'game')} in flight."
-        )
-    for entry in ranking["entries"]:
-        if period := entry.get("repeats_after"):
-            repeated = counted(period, "game")
-            notes.append(f"The test results of {entry['agent']} repeat, so they count as {repeated}.")
-    if any(entry.get("seats") for entry in ranking["entries"]):
-        notes.append("The team plays itself. To rank one seat against an opponent, name it with --team.")
-    return notes
-
-
 def returns_cancel(entry: dict[str, Any]) -> bool:
     """Whether only the entry's seats have figures worth showing, as in a zero-sum game against itself."""
     return bool(entry.get("seats")) and abs(entry["mean"]) + (entry["ci95"] or 0) < 1e-9
@@ -120,8 +146,7 @@ def returns_cancel(entry: dict[str, Any]) -> bool:
 
 def _results(entry: dict[str, Any], axis: Axis, columns: list[str]) -> Content:
     if entry["forfeit"] is not None or entry["mean"] is None:
-        reason = f"Forfeit: {entry['forfeit']}" if entry["forfeit"] else f"No result: {entry.get('error')}"
-        return tag("td.forfeit", reason[:2000], colspan=len(columns))
+        return failure_cell(entry, len(columns))
     if returns_cancel(entry):
         return _cells({}, columns)
     bounds = [number(bound, entry["iqm"]) for bound in entry["iqm_interval"] or ()]
@@ -141,11 +166,3 @@ def _score(score: dict[str, Any], axis: Axis) -> dict[str, Content]:
 
 def _cells(contents: dict[str, Content], columns: list[str]) -> list[Html]:
     return [tag("td", contents[name], data_label=name) if name in contents else tag("td") for name in columns]
-
-
-def _links(runs: list[str]) -> list[Html]:
-    """A folder's name is quoted and put after ./, so that a browser can only take it for a path."""
-    return [
-        tag("a", str(place), href=f"./{quote(PurePath(run).as_posix())}/report.html", title=run)
-        for place, run in enumerate(runs, 1)
-    ]

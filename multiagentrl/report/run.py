@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import require
-from multiagentrl.common.options import parse_agent
 from multiagentrl.common.terms import PHASES, Phase
-from multiagentrl.report.aggregates import MAX_FIGURES, SIMULATOR, Figure, RunAggregates, Scores
-from multiagentrl.report.charts import curve_chart, histogram_chart, outcome_bar
+from multiagentrl.report.aggregates import MAX_FIGURES, SIMULATOR, Curve, Figure, RunAggregates, Scores
+from multiagentrl.report.charts import histogram_chart, outcome_bar
+from multiagentrl.report.line_chart import Level, Line, line_chart, unit_choice, unit_switch
 from multiagentrl.report.markup import (
     Document,
     Html,
     card,
     counted,
     estimate,
-    facts,
     join,
     reading,
     section,
@@ -24,10 +23,22 @@ from multiagentrl.report.markup import (
     share,
     tag,
 )
-from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.report.run_facts import (
+    MAX_TEAMS,
+    agent_names,
+    entry_files,
+    last_moved,
+    settings_cards,
+    status_card,
+    totals_card,
+)
+from multiagentrl.report.timeline import Timeline, Unit, read_evaluations, read_ratings
+from multiagentrl.storage.run_folder import RunFolder, RunStatus
 
-MAX_TEAMS = 12  # every team gets a result, and this many get charts
-_TABLES = {"options": "Simulator", "policies": "Policies", "versions": "Versions"}
+_TESTED = {
+    "best": " The policy that did best in the evaluations was tested.",
+    "final": " The final policy was tested.",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,8 @@ class RunReport:
 
     def describe(self) -> Document:
         folder = self._folder
-        summary = folder.read_summary() if folder.summary.exists() else None
+        status = folder.read_status()
+        summary = folder.read_summary() if status.state == "finished" else None
         require(summary is None or folder.games.exists(), f"{folder.games} is missing")
         aggregates = RunAggregates(folder) if self._aggregates.is_stale else self._aggregates
         self._aggregates = RunAggregates(folder)  # a failure must not leave half a chunk counted
@@ -63,35 +75,53 @@ class RunReport:
         self._aggregates = aggregates
         with reading(folder.settings):
             settings = tomllib.loads(folder.settings.read_text(encoding="utf-8-sig"))
-            title, about = Path(settings["simulator"]).name, self._about(settings, summary is not None)
-            agents = {team: parse_agent(text)[0] for team, text in settings.get("agents", {}).items()}
-            settings_cards = _settings_cards(settings)
+            title, about = Path(settings["simulator"]).name, self._about(settings, status)
+            cast = settings.get("agents", {}), settings.get("agents_from", [])
+            agents, entries, cards = agent_names(*cast), entry_files(*cast), settings_cards(settings)
         with reading(folder.summary):
             teams = self._teams(agents, summary)
-            totals = [_totals_card(summary)] if summary else []
-        players = self._with_seats(teams)
-        charted = players[:MAX_TEAMS]
+            cards += [totals_card(summary)] if summary else []
+            tested = _TESTED.get(summary["test"].get("policy"), "") if summary else ""
+        players, timeline = self._with_seats(teams), Timeline(folder, aggregates.learn_steps)
+        charted, evaluations = players[:MAX_TEAMS], _evaluations(folder, teams)
+        switch = unit_switch(timeline.units) if aggregates.games[Phase.LEARN] else None
         only = f" The first {MAX_TEAMS} teams are drawn." * (len(players) > MAX_TEAMS)
+        result_note = f"Mean return of one agent, with its 95% interval.{tested * bool(evaluations)}"
         sections = [
-            section("Test result", "Mean return of one agent, with its 95% interval.", _results(players)),
-            self._simulator_figures(),
-            section("Learning", f"By game. The bold line is a moving average.{only}", _learning(charted)),
+            status_card(folder, status),
+            unit_choice(timeline.units, Unit.GAMES),
+            section("Test result", result_note, _results(players)),
+            section(
+                "Learning",
+                f"The bold line is a moving average.{only}",
+                _learning(charted, timeline),
+                control=switch,
+            ),
+            section("Evaluations", "Tests during learning, with 95% intervals.", evaluations, control=switch),
+            section(
+                "League", "The learner's Elo rating among the league's players.", _ratings(folder, teams)
+            ),
+            self._simulator_figures(timeline, switch),
             section("Outcomes", f"Each agent counts once in each game.{only}", _outcomes(charted)),
             section("Test returns", f"How often each return came up.{only}", _histograms(charted)),
-            self._agent_figures(teams),
-            section("Settings", "All that decides the result.", settings_cards + totals, "small"),
+            self._agent_figures(teams, timeline, switch),
+            section("Settings", "All that decides the result.", cards, "small"),
         ]
-        return Document(title, about, join(sections))
+        return Document(
+            f"{' and '.join(entries.values())} in {title}" if entries else title, about, join(sections)
+        )
 
-    def _about(self, settings: dict[str, Any], is_finished: bool) -> str:
-        parts = [] if is_finished else ["Not finished"]
+    def _about(self, settings: dict[str, Any], status: RunStatus) -> str:
+        is_finished = status.state == "finished"
+        parts = [] if is_finished else [status.state.capitalize()]
         for phase in PHASES:
             played, planned = self._aggregates.games[phase], settings.get(f"{phase}_games")
             if not is_finished and planned and played < planned:
                 parts.append(f"{played:,} of {counted(planned, f'{phase} game')}")
             elif played:
                 parts.append(counted(played, f"{phase} game"))
-        return " · ".join([*parts, f"seed {settings.get('seed', 0)}"])
+        parts.append(f"seed {settings.get('seed', 0)}")
+        return " · ".join(parts + [f"last moved at {last_moved(status)}"] * (status.state == "running"))
 
     def _teams(self, agents: dict[str, str], summary: dict[str, Any] | None) -> list[_Team]:
         teams = []
@@ -118,35 +148,48 @@ class RunReport:
                 )
         return players
 
-    def _simulator_figures(self) -> Html | None:
+    def _simulator_figures(self, timeline: Timeline, switch: Html | None) -> Html | None:
         cards = [
-            card(name, _figure(name, figure, figure.test.ci95))
+            card(name, _figure(name, figure, figure.test.ci95, timeline))
             for (team, name), figure in self._aggregates.figures.items()
             if team == SIMULATOR
         ]
         note = f"The mean of each game's last value, with its 95% interval.{self._figures_limit(cards)}"
-        return section("The simulator's figures", note, cards, "small")
+        return section("The simulator's figures", note, cards, "small", switch)
 
-    def _agent_figures(self, teams: list[_Team]) -> Html | None:
+    def _agent_figures(self, teams: list[_Team], timeline: Timeline, switch: Html | None) -> Html | None:
         by_name = {team.name: team for team in teams}
         cards = [
-            by_name[team].card(_figure(name, figure, None), title=name)
+            by_name[team].card(_figure(name, figure, None, timeline), title=name)
             for (team, name), figure in self._aggregates.figures.items()
             if team in by_name  # while a run goes on, one table may be ahead of the other
         ]
         note = f"The mean for one agent.{self._figures_limit(cards)}"
-        return section("Agents' own figures", note, cards, "small")
+        return section("Agents' own figures", note, cards, "small", switch)
 
     def _figures_limit(self, cards: list[Html]) -> str:
         is_cut = self._aggregates.has_more_figures and len(cards) == MAX_FIGURES
         return f" The first {MAX_FIGURES} are drawn." * is_cut
 
 
-def _figure(name: str, figure: Figure, ci95: float | None) -> Html:
+def _figure(name: str, figure: Figure, ci95: float | None, timeline: Timeline) -> Html:
     learn, test = figure.learn, figure.test.value
     phase, mean = ("test", test) if test is not None else ("learn", learn.mean)
     headline = tag("p.figure", estimate(mean, ci95 or None), tag("small", f" in a {phase} game"))
-    return join([headline, None if learn.mean is None else curve_chart(name, learn, test, ci95, False)])
+    return join([headline, None if learn.mean is None else _curve(name, learn, timeline, test, ci95)])
+
+
+def _curve(
+    name: str,
+    curve: Curve,
+    timeline: Timeline,
+    test: float | None,
+    ci95: float | None,
+    is_share: bool = False,
+) -> Html:
+    """The learn phase as a line, and to its right the test result."""
+    line = Line(timeline.series(curve, is_smooth=True), raw=timeline.series(curve))
+    return line_chart(name, [line], [] if test is None else [Level(test, ci95)], is_share)
 
 
 def _results(teams: list[_Team]) -> list[Html]:
@@ -162,18 +205,43 @@ def _results(teams: list[_Team]) -> list[Html]:
     return cards
 
 
-def _learning(teams: list[_Team]) -> list[Html]:
+def _learning(teams: list[_Team], timeline: Timeline) -> list[Html]:
     returns, wins = [], []
     for team in teams:
         if team.learn.returns.mean is not None:
-            chart = curve_chart(
-                f"Learning curve of {team.name}", team.learn.returns, team.mean, team.ci95, False
+            chart = _curve(
+                f"Learning curve of {team.name}", team.learn.returns, timeline, team.mean, team.ci95
             )
             returns.append(team.card(chart, title="Return"))
         if team.learn.wins.mean:
-            chart = curve_chart(f"Win rate of {team.name}", team.learn.wins, team.test.wins.mean, None, True)
+            chart = _curve(
+                f"Win rate of {team.name}", team.learn.wins, timeline, team.test.wins.mean, None, True
+            )
             wins.append(team.card(chart, title="Won"))
     return returns + wins
+
+
+def _evaluations(folder: RunFolder, teams: list[_Team]) -> list[Html]:
+    colors, cards = {team.name: team.color for team in teams}, []
+    for title, column in (("Return", "mean"), ("Won", "win_rate")):
+        for team, own in list(read_evaluations(folder, column).items())[:MAX_TEAMS]:
+            if column == "mean" or own.values.any():
+                name = f"{title} in the evaluations of {team}"
+                chart = line_chart(name, [Line(own, has_dots=True)], is_share=column == "win_rate")
+                cards.append(card([title, tag("small", team)], chart, color=colors.get(team, series(0))))
+    return cards
+
+
+def _ratings(folder: RunFolder, teams: list[_Team]) -> list[Html]:
+    colors = {team.name: team.color for team in teams}
+    return [
+        card(
+            ["Rating", tag("small", team)],
+            line_chart(f"Rating of {team}", [Line(own, has_dots=True)]),
+            color=colors.get(team, series(0)),
+        )
+        for team, own in list(read_ratings(folder).items())[:MAX_TEAMS]
+    ]
 
 
 def _outcomes(teams: list[_Team]) -> list[Html]:
@@ -190,33 +258,3 @@ def _histograms(teams: list[_Team]) -> list[Html]:
         for team in teams
         if team.test.histogram.bars and team.test.returns.games > 1
     ]
-
-
-def _settings_cards(settings: dict[str, Any]) -> list[Html]:
-    groups = {
-        "Experiment": {name: value for name, value in settings.items() if name not in (*_TABLES, "agents")}
-    }
-    for team, text in list(settings.get("agents", {}).items())[:MAX_TEAMS]:
-        name, options = parse_agent(text)
-        groups[f"Team {team}"] = {"agent": name, **options}
-    groups |= {title: settings.get(name, {}) for name, title in _TABLES.items()}
-    return [
-        card(title, facts({name: _setting(value) for name, value in values.items() if value != []}))
-        for title, values in groups.items()
-        if values
-    ]
-
-
-def _setting(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_setting, value))[:2000]
-    return "none" if value == {"none": True} else str(value)[:2000]
-
-
-def _totals_card(summary: dict[str, Any]) -> Html:
-    work = {
-        phase: f"{counted(totals['steps'], 'step')} in {totals['seconds']:,.1f} s"
-        for phase, totals in summary.items()
-        if totals["games"]
-    }
-    return card("Work done", facts(work))

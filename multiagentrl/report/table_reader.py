@@ -19,7 +19,8 @@ from multiagentrl.common.terms import Array
 
 _CHUNK_BYTES = 2**20
 _TEXT_COLUMNS = ("phase", "agent_id", "team", "outcome", "figure")
-_FLOAT_COLUMNS = ("return", "value")  # a blank is NaN. All other columns hold whole numbers
+_FLOAT_COLUMNS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating")
+# A blank in those is NaN. All other columns hold whole numbers.
 _FORMULA_GUARD = re.compile(r"^'(?=\s*[=+@-])")  # see `storage.tables.cell`
 
 
@@ -120,7 +121,8 @@ class TableReader:
             # NumPy's row number counts from the start of the chunk, so it would mislead.
             reason = self._wrong_field_count(text) or str(error).partition(" at row ")[0]
             raise UsageError(f"{self.path} is damaged: {reason}") from None
-        require(rows["game"].min() >= 0, f"{self.path} is damaged: a game is not a whole number")
+        is_numbered = "game" not in self._columns or rows["game"].min() >= 0
+        require(is_numbered, f"{self.path} is damaged: a game is not a whole number")
         return Chunk(rows, {name: [_FORMULA_GUARD.sub("", label) for label in codes[name]] for name in codes})
 
     def _wrong_field_count(self, text: str) -> str | None:

@@ -155,7 +155,7 @@ def test_an_opponents_fault_is_named_and_fails_the_command_but_the_rest_are_rank
     printed = cli("compare", game, *words, cwd=tmp_path, code=1).stdout
     assert "zero.py has no result: the simulator failed" in printed
     assert [entry["rank"] for entry in rankings(tmp_path / "out")[0]["entries"]] == [1, None]
-    assert "No result: the simulator failed" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "has no result: the simulator failed" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse some of these files")

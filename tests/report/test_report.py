@@ -13,9 +13,10 @@ from multiagentrl import core
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Phase
 from multiagentrl.report import table_reader, write_report
-from multiagentrl.report.aggregates import BARS, BINS, Histogram, RunAggregates
+from multiagentrl.report.aggregates import BARS, BINS, Curve, Histogram, RunAggregates
 from multiagentrl.report.charts import Axis
 from multiagentrl.report.run import RunReport
+from multiagentrl.report.timeline import Timeline, Unit
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.storage.tables import GAMES_HEADER, cell
 from tests.support.corridor import Corridor
@@ -34,7 +35,9 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.links += [value for name, value in attributes if name in ("href", "src")]
-        self.labels += [value for name, value in attributes if name == "aria-label"]
+        self.labels += [
+            re.sub(", by games$", "", value) for name, value in attributes if name == "aria-label"
+        ]
 
     def handle_data(self, data):
         self._texts.append(data)
@@ -184,7 +187,7 @@ def test_many_games_make_a_small_page_in_flat_memory(tmp_path):
 def test_a_growing_table_is_read_on_and_one_that_was_cut_back_is_read_again(tmp_path):
     lines = [f"learn,{game},0,a,1.0,1,0,won\n" for game in range(6)]
     report = RunReport(written_run(tmp_path, [*lines[:2], lines[2][:9]]))
-    assert "Not finished · 2 of 1,000 learn games" in report.describe().about
+    assert "Stopped · 2 of 1,000 learn games" in report.describe().about
     for count in (6, 4):
         written_run(tmp_path, lines[:count])
         assert f"{count} of 1,000" in report.describe().about
@@ -217,6 +220,35 @@ def test_thousands_of_born_agents_are_one_team_on_a_small_page(tmp_path):
     assert write_report(tmp_path).stat().st_size < 30_000
     assert "180 test games" in Page(tmp_path).text
     assert "seat" not in Page(tmp_path).text
+
+
+def test_the_moving_average_neither_starts_from_one_game_nor_bends_a_straight_line():
+    noisy, straight, games = Curve(), Curve(), np.arange(200)
+    noisy.add(games, 100.0 * (games == 0))
+    straight.add(games, games + 1.0)
+    assert noisy.moving_average()[1].max() < 10
+    middles, means = straight.moving_average()
+    assert means == pytest.approx(middles)
+
+
+def test_steps_are_all_agents_and_seconds_come_from_the_progress_table(tmp_path):
+    rows = (f"learn,{game},0,{team},1.0,{game + 1},0,won\n" for game in range(4) for team in "ab")
+    aggregates = aggregates_of(folder := written_run(tmp_path, rows))
+    assert Timeline(folder, aggregates.learn_steps).units == [Unit.GAMES, Unit.STEPS]
+    progress = "learn,0,1,3.0\nlearn,2,6,10.0\nlearn,2,9,15.0\nlearn,4,20,40.0\ntest,1,5,99.0\n"
+    (tmp_path / "progress.csv").write_text("phase,games,steps,seconds\n" + progress)
+    curve = Timeline(folder, aggregates.learn_steps).series(aggregates.teams["a"].phases[Phase.LEARN].returns)
+    assert curve.positions[Unit.STEPS].tolist() == [2, 6, 12, 20]
+    assert curve.positions[Unit.SECONDS].tolist() == [5, 10, 25, 40]
+
+
+def test_settings_read_as_they_would_be_typed(tmp_path):
+    options = (
+        'a = { literal = "None" }\nb = [{ literal = "(1, 2)" }]\nc = { d = { literal = "None" } }\ne = true'
+    )
+    written_run(tmp_path, []).settings.write_text(f'simulator = "toy"\n[options]\n{options}')
+    write_report(tmp_path)
+    assert "a none b (1, 2) c d: none e true" in Page(tmp_path).text
 
 
 def test_a_table_that_a_spreadsheet_has_saved_gives_the_same_page(run):
@@ -261,6 +293,7 @@ def test_a_comparison_shows_each_ranking_with_its_forfeits(tmp_path):
     write_report(tmp_path)
     page = Page(tmp_path)
     assert "1 best 50.0 ± 2.0 leads 51.0 (49.0 to 52.0) 2 next 20.0 -30.0 ± 4.0" in page.text
-    assert f"{MARKUP} Forfeit: <script>it raised</script> width = 5" in page.text
+    assert f"{MARKUP} forfeits: <script>it raised</script>" in page.text
+    assert "Team a, width=5" in page.text
     assert not {"img", "script"} & page.tags
     assert "./data%3Aa%20b/report.html" in page.links

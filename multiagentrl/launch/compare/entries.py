@@ -25,6 +25,8 @@ class Comparison:
     options: Sequence[tuple[str, Any]] = ()  # an option that comes more than once is tried with each value
     seeds: Sequence[int] = ()
     team: str | None = None  # the one that is ranked
+    is_cross_play: bool = False
+    policies: Sequence[tuple[str, str]] = ()  # players in cross-play: a team or "", and a run folder
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,23 @@ class Entry:
     experiments: list[Settings] = field(repr=False)  # one for each seed
     file: str | None = None  # in a tournament, the file whose agent plays
     is_built_in: bool = False
+    rival: tuple[str, str] | None = None  # in cross-play, the other team and the file whose agent plays it
 
 
-def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
-    """The ranked team, and the entries. Every name and option is checked, except in a tournament's files."""
+def shared_settings(comparison: Comparison) -> tuple[Settings, list[Path], Registry]:
+    """What all experiments share, the files of a tournament's entries, and the other agents."""
     shared = expand(comparison.settings, keeps_agents=False)
     folders = [Path(source) for source in shared.agents_from if Path(source).is_dir()]
     files = [file for folder in folders for file in _entry_files(folder.resolve())]
     shared = shared.replace(agents_from=[s for s in shared.agents_from if not Path(s).is_dir()])
     registry = Registry(agent_sources(shared))
-    shared = shared.replace(
-        agents_from=registry.sources,
-        policies={team: str(Path(folder).resolve()) for team, folder in shared.policies.items()},
-    )
+    policies = {team: str(Path(folder).resolve()) for team, folder in shared.policies.items()}
+    return shared.replace(agents_from=registry.sources, policies=policies), files, registry
+
+
+def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
+    """The ranked team, and the entries. Every name and option is checked, except in a tournament's files."""
+    shared, files, registry = shared_settings(comparison)
     option_values = _grouped(comparison.options)
     variants, named = [], [team for team, _ in comparison.agents] + [*shared.agents, comparison.team or ""]
     for options in _combinations(option_values):
@@ -68,7 +74,7 @@ def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
         check_options(f"agent {agent}", registry.find(game, name, agent), options)
     contestants = agents.pop(team, []) or ([] if files else _default_entries(registry, game, team))
     players = [(text, text, None) for text in contestants] + [
-        (_printable(file.name), None, os.path.realpath(file)) for file in files
+        (printable(file.name), None, os.path.realpath(file)) for file in files
     ]
     require(players, "name the agents to compare with --agent, or a folder of them with --agents-from")
     classes = {text: registry.find(game, team, parse_agent(text)[0]) for text in contestants}
@@ -105,7 +111,7 @@ def _entry_files(folder: Path) -> list[Path]:
     return files
 
 
-def _printable(file_name: str) -> str:
+def printable(file_name: str) -> str:
     return os.fsencode(file_name).decode(errors="backslashreplace")
 
 

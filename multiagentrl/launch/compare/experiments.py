@@ -19,9 +19,10 @@ from multiagentrl import __version__
 from multiagentrl.common.errors import UsageError
 from multiagentrl.launch.compare.entries import Entry
 from multiagentrl.launch.compare.executors import PlayAll
-from multiagentrl.launch.compare.faults import ENTRY, Fault
+from multiagentrl.launch.compare.faults import ENTRY, Fault, without_folders
 from multiagentrl.launch.compare.job import Job, Plan
 from multiagentrl.launch.input_files import InputFiles
+from multiagentrl.report.ranking import ENTRIES_FOLDER
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming
 from multiagentrl.storage.run_folder import RunFolder, slug
 
@@ -41,17 +42,26 @@ class EntryJobs:
     @classmethod
     def of(cls, entry: Entry, team: str, inputs: InputFiles, time_limit: float | None) -> "EntryJobs":
         files = inputs.of_settings(entry.experiments[0])
-        if entry.file is not None:
+        for file in filter(None, (entry.file, entry.rival and entry.rival[1])):
             time_limit = time_limit or TOURNAMENT_SECONDS
             try:
-                files |= inputs.of_entry(entry.file)
+                files |= inputs.of_entry(file)
             except UsageError as error:
-                return cls(entry.label, faults={"": Fault(ENTRY, str(error))})
+                return cls(entry.label, faults={"": Fault(ENTRY, without_folders(str(error), [file]))})
         jobs = (
-            Job(settings, team, entry.file, files, time_limit, stops_before_learning=True)
+            Job(settings, team, entry.file, files, time_limit, stops_before_learning=True, rival=entry.rival)
             for settings in entry.experiments
         )
         return cls(entry.label, {_run_name(entry.label, job): job for job in jobs}, entry.is_built_in)
+
+    def runs(self, out: Path) -> list[str]:
+        """The run folders that are complete."""
+        return [run for run in self.jobs if RunFolder(out / run).summary.exists()]
+
+    def failures(self) -> list[tuple[int | None, Fault]]:
+        """Each fault with its seed, in the order of the seeds. A file that cannot be read has none."""
+        seeds = {"": None} | {run: job.settings.seed for run, job in self.jobs.items()}
+        return [(seed, self.faults[run]) for run, seed in seeds.items() if run in self.faults]
 
     def change(self, stops_before_learning: bool, **settings: Any) -> None:
         jobs = (
@@ -119,6 +129,12 @@ def _plans(ranking: list[EntryJobs]) -> list[tuple[EntryJobs, Plan]]:
     return [(entry, entry.plan) for entry in ranking if entry.plan is not None and not entry.faults]
 
 
+def learning_budget(ranking: list[EntryJobs]) -> dict[str, int | None] | None:
+    """As it was played. None if nobody learns."""
+    names = ("learn_games", "learn_steps", "parallel")
+    return next(({name: getattr(plan, name) for name in names} for _, plan in _plans(ranking)), None)
+
+
 def _share_budget(ranking: list[EntryJobs]) -> list[EntryJobs]:
     """Give every entry the same number of learn games, and return those whose number has changed.
 
@@ -156,12 +172,12 @@ def _run_name(label: str, job: Job) -> str:
         for name, value in asdict(job.settings).items()
     }
     entry = job.entry_file and [job.entry_file, job.team]
-    inputs = [__version__, settings, entry, job.stops_before_learning]
+    inputs = [__version__, settings, entry, job.stops_before_learning, *(job.rival or ())]
     digest = hashlib.sha256(repr(inputs).encode())
     for name, data in job.files.items():
         digest.update(f"{name}:{len(data)}:".encode(errors="replace"))
         digest.update(data)
-    return f"entries/{slug(label)}-seed{job.settings.seed}-{digest.hexdigest()[:12]}"
+    return f"{ENTRIES_FOLDER}/{slug(label)}-seed{job.settings.seed}-{digest.hexdigest()[:12]}"
 
 
 def _write_run_folder(files: dict[str, bytes], folder: Path) -> None:

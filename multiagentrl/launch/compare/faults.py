@@ -1,10 +1,11 @@
 """Whose fault a failed experiment is. Only its own fault makes an entry forfeit."""
 
+import re
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FrameType
 
@@ -24,7 +25,7 @@ class Fault:
 
     @property
     def text(self) -> str:
-        return self.reason if self.culprit == ENTRY else f"{self.culprit} failed: {self.reason}"
+        return self.reason if self.culprit in (ENTRY, None) else f"{self.culprit} failed: {self.reason}"
 
 
 def fault_of(error: BaseException, team: str, entry_file: str | None) -> Fault:
@@ -40,7 +41,18 @@ def fault_of(error: BaseException, team: str, entry_file: str | None) -> Fault:
 
 
 def _culprit(failed_team: str, entry_team: str) -> str:
-    return ENTRY if failed_team == entry_team else f"the opponent in team {failed_team}"
+    return ENTRY if failed_team == entry_team else opponent_in(failed_team)
+
+
+def opponent_in(team: str) -> str:
+    return f"the opponent in team {team}"
+
+
+def without_folders(text: str, files: Iterable[str]) -> str:
+    """Files by their names alone: a forfeit goes to a student, who has no use for the instructor's paths."""
+    for folder in sorted({re.sub(r"[^/\\]*$", "", file) for file in files}, key=len, reverse=True):
+        text = text.replace(folder, "") if len(folder) > 1 else text
+    return re.sub(r'(?<=File ")[^"\n]*[/\\]', "", text)
 
 
 def sample_time_use(team: str, report: Callable[[str | None, float], None]) -> None:

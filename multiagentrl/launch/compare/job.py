@@ -14,13 +14,14 @@ from multiagentrl.adapters.driver import Watcher
 from multiagentrl.common.errors import MultiagentError, StoppedError
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import Child, answer
-from multiagentrl.launch.compare.faults import ENTRY, Fault, fault_of, sample_time_use
+from multiagentrl.launch.compare.faults import ENTRY, Fault, fault_of, sample_time_use, without_folders
 from multiagentrl.launch.compare.staging import StagedFiles
 from multiagentrl.launch.experiment_file import sendable
 from multiagentrl.launch.running import Deployment, run_experiment
+from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE
 
 _POLL_SECONDS = 0.2
-_ENTRY_AGENT = "entry"  # a file's class gets this name, since its own may be an opponent's too
+_ENTRY_AGENT, _RIVAL_AGENT = "entry", "rival"  # for files' classes, whose own names may be the same
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Job:
     files: dict[str, bytes]  # by their paths on the user's machine
     time_limit: float | None
     stops_before_learning: bool = False  # if there is a learn phase, only report its plan
+    rival: tuple[str, str] | None = None  # in cross-play, the other team and the file that plays it
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class JobResult:
 
 def play(job: Job, cancelled: threading.Event | None = None) -> JobResult:
     result = _play_in_child(job, cancelled)
-    if result.fault is None or result.fault.culprit is not None:
+    # Between two files a control game would prove nothing: either may fail only against the other.
+    if result.fault is None or result.fault.culprit is not None or job.rival is not None:
         return result
     # Nothing says who failed, as when the process died. So see whether it also fails without the entry.
     policies = {team: folder for team, folder in job.settings.policies.items() if team != job.team}
@@ -67,11 +70,15 @@ def play(job: Job, cancelled: threading.Event | None = None) -> JobResult:
 
 def _play_in_child(job: Job, cancelled: threading.Event | None) -> JobResult:
     with tempfile.TemporaryDirectory(prefix="multiagentrl-") as scratch:
-        out, staged = Path(scratch, "run").resolve(), StagedFiles(job.files, Path(scratch, "files").resolve())
+        # Laid out as a comparison's folder is, so that the run's report links back to the ranking.
+        Path(scratch, RANKING_FILE).touch()
+        out = Path(scratch, ENTRIES_FOLDER, "run").resolve()
+        staged = StagedFiles(job.files, Path(scratch, "files").resolve())
         task = {
             "settings": sendable(staged.local_settings(job.settings)),
             "team": job.team,
             "entry_file": staged.local_path(job.entry_file),
+            "rival": job.rival and [job.rival[0], staged.local_path(job.rival[1])],
             "out": str(out),
             "has_time_limit": job.time_limit is not None,
             "stops_before_learning": job.stops_before_learning,
@@ -82,7 +89,8 @@ def _play_in_child(job: Job, cancelled: threading.Event | None) -> JobResult:
         finally:
             child.close(grace=0)
         if "reason" in ending:
-            return JobResult(fault=Fault(ending["culprit"], staged.with_user_paths(ending["reason"])))
+            reason = without_folders(staged.with_user_paths(ending["reason"]), job.files)
+            return JobResult(fault=Fault(ending["culprit"], reason))
         if "plan" in ending:
             return JobResult(plan=Plan(**ending["plan"]))
         paths = filter(Path.is_file, out.rglob("*"))
@@ -129,9 +137,11 @@ class _PlanWatcher(Watcher):
 
 def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
     settings, team, entry_file = Settings(**task["settings"]), task["team"], task["entry_file"]
-    if entry_file is not None:
-        sources = [*settings.agents_from, f"{entry_file}::{_ENTRY_AGENT}"]
-        settings = settings.replace(agents=settings.agents | {team: _ENTRY_AGENT}, agents_from=sources)
+    files = {_ENTRY_AGENT: (team, entry_file), _RIVAL_AGENT: task["rival"] or ("", None)}
+    for name, (own_team, file) in files.items():
+        if file is not None:
+            sources = [*settings.agents_from, f"{file}::{name}"]
+            settings = settings.replace(agents=settings.agents | {own_team: name}, agents_from=sources)
     if task["has_time_limit"]:
         sample_time_use(team, lambda owner, seconds: answer({"owner": owner, "seconds": seconds}))
     watcher = _PlanWatcher(task["stops_before_learning"])

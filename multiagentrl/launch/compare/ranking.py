@@ -44,12 +44,15 @@ class Standing:
     runs: list[str] = field(default_factory=list)  # folders, one for each seed
     forfeit: str | None = None  # how the entry failed
     error: str | None = None  # how an opponent or the simulator failed, which leaves the entry unranked
+    failed_seed: int | None = None
     rank: int | None = None
     mean: float | None = None
     ci95: float | None = None
     win_rate: float | None = None
     behind: float | None = None  # the mean difference from the leader
     behind_ci95: float | None = None
+    behind_previous: float | None = None  # the same from the entry above it
+    behind_previous_ci95: float | None = None
     iqm: float | None = None  # the interquartile mean of the seeds' means
     iqm_interval: list[float] | None = None
     repeats_after: int | None = None  # test games, if the rest only repeat their results
@@ -61,7 +64,7 @@ class _Totals:
     """Sums over a team's agents, or one seat's. Each has a row for each seed and a column for each game."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
-        self.agents, self.total_return, self.steps, self.wins = np.zeros((4, *shape))
+        self.agents, self.total_return, self.steps, self.wins, self.losses = np.zeros((5, *shape))
 
     def add(self, seed: int, chunk: Chunk) -> None:
         games = chunk.rows["game"]
@@ -69,6 +72,7 @@ class _Totals:
         np.add.at(self.total_return[seed], games, chunk.rows["return"])
         np.add.at(self.steps[seed], games, chunk.rows["steps"])
         np.add.at(self.wins[seed], games, chunk.matches("outcome", Outcome.WON))
+        np.add.at(self.losses[seed], games, chunk.matches("outcome", Outcome.LOST))
 
     @property
     def returns(self) -> Array:
@@ -76,11 +80,16 @@ class _Totals:
         return np.asarray(self.total_return / np.where(self.agents, self.agents, np.nan))
 
     @property
+    def net_wins(self) -> Array:
+        """From 1 where all its agents won, to -1 where all lost."""
+        return np.asarray((self.wins - self.losses) / np.maximum(self.agents, 1))
+
+    @property
     def win_rate(self) -> float:
         return float(self.wins.sum() / self.agents.sum())
 
 
-class _TestResults:
+class GameResults:
     """One entry's test games, with all seeds."""
 
     def __init__(self, folders: list[RunFolder], team: str) -> None:
@@ -125,10 +134,10 @@ class _TestResults:
 
 def rank(standings: Sequence[Standing], parent: Path, team: str) -> list[Standing]:
     """Fill in the figures of the entries that have finished, and sort."""
-    scored: list[tuple[Standing, _TestResults]] = []
+    scored: list[tuple[Standing, GameResults]] = []
     for standing in standings:
         if standing.forfeit is None and standing.error is None:
-            results = _TestResults([RunFolder(parent / run) for run in standing.runs], team)
+            results = GameResults([RunFolder(parent / run) for run in standing.runs], team)
             if np.isnan(results.team.returns).all(axis=1).any():
                 standing.error = "the simulator sent its team no rewards in the test games"
             else:
@@ -137,18 +146,25 @@ def rank(standings: Sequence[Standing], parent: Path, team: str) -> list[Standin
     has_winners = any(results.has_winners for _, results in scored)
     for index, (standing, results) in enumerate(scored):
         _fill_in(standing, results, has_winners)
-        above, leader = scored[index - 1][0], scored[0][1]
-        is_tied = index and math.isclose(scored[index - 1][1].mean, results.mean, abs_tol=1e-12)
+        (above, previous), leader = scored[index - 1], scored[0][1]
+        is_tied = index and math.isclose(previous.mean, results.mean, abs_tol=1e-12)
         standing.rank = above.rank if is_tied else index + 1
-        gaps = results.team.returns - leader.team.returns
-        if index and not np.isnan(gaps).all():
-            standing.behind = float(np.nanmean(gaps))
-            distinct = gaps[:, : _distinct_games(results, leader)]
-            standing.behind_ci95 = seeds_by_games_ci95(distinct, results.has_learned or leader.has_learned)
+        if index:
+            standing.behind, standing.behind_ci95 = _gap(results, leader)
+            standing.behind_previous, standing.behind_previous_ci95 = _gap(results, previous)
     return [standing for standing, _ in scored] + [standing for standing in standings if not standing.rank]
 
 
-def _distinct_games(*entries: _TestResults) -> int:
+def _gap(own: GameResults, other: GameResults) -> tuple[float | None, float | None]:
+    """The mean difference on the same worlds, and half the width of its interval."""
+    gaps = own.team.returns - other.team.returns
+    if np.isnan(gaps).all():
+        return None, None
+    distinct = gaps[:, : distinct_games(own, other)]
+    return float(np.nanmean(gaps)), seeds_by_games_ci95(distinct, own.has_learned or other.has_learned)
+
+
+def distinct_games(*entries: GameResults) -> int:
     """How many games come before the results start to repeat, as they do between deterministic players."""
     totals = [one for entry in entries for one in (entry.team, *entry.seats.values())]
     return repeat_length(
@@ -156,8 +172,8 @@ def _distinct_games(*entries: _TestResults) -> int:
     )
 
 
-def _fill_in(standing: Standing, results: _TestResults, has_winners: bool) -> None:
-    returns, distinct = results.team.returns, _distinct_games(results)
+def _fill_in(standing: Standing, results: GameResults, has_winners: bool) -> None:
+    returns, distinct = results.team.returns, distinct_games(results)
 
     def score(totals: _Totals) -> Score:
         ci95 = seeds_by_games_ci95(totals.returns[:, :distinct], results.has_learned)

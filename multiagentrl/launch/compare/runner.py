@@ -1,4 +1,4 @@
-"""Runs a comparison from start to end, and saves its rankings."""
+"""Runs a comparison from start to end, and saves its results."""
 
 import dataclasses
 import json
@@ -8,30 +8,21 @@ from typing import Any
 
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
+from multiagentrl.common.settings import Settings
+from multiagentrl.launch.compare.cross_play import play_cross
+from multiagentrl.launch.compare.csv_files import csv_files
 from multiagentrl.launch.compare.entries import Comparison, list_entries
 from multiagentrl.launch.compare.executors import dask_cluster, local_processes
-from multiagentrl.launch.compare.experiments import EntryJobs, Experiments
+from multiagentrl.launch.compare.experiments import EntryJobs, Experiments, learning_budget
 from multiagentrl.launch.compare.faults import ENTRY
+from multiagentrl.launch.compare.pairings import Pairings
 from multiagentrl.launch.compare.ranking import Standing, rank
 from multiagentrl.launch.experiment_file import read_settings
 from multiagentrl.launch.hosting import DEFAULT_PARENT, write_report
 from multiagentrl.launch.input_files import InputFiles
+from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE
 from multiagentrl.storage.files import naming, write_whole
 from multiagentrl.storage.run_folder import RunFolder, slug
-from multiagentrl.storage.tables import cell
-
-_CSV_COLUMNS = (
-    "rank",
-    "agent",
-    "mean",
-    "ci95",
-    "win_rate",
-    "behind",
-    "behind_ci95",
-    "iqm",
-    "forfeit",
-    "error",
-)
 
 
 def compare(
@@ -44,75 +35,82 @@ def compare(
 ) -> tuple[Path, dict[str, Any]]:
     """The comparison's folder, and what its ranking.json holds."""
     require(comparison.settings.test_games != 0, "a comparison needs test games")
-    team, entries = list_entries(comparison)
-    first = entries[0].experiments
-    out = out or DEFAULT_PARENT / f"compare-{slug(first[0].simulator)}"
-    is_ours = RunFolder(out).is_unused or (out / "entries").is_dir()
+    executor = local_processes(jobs) if cluster is None else dask_cluster(cluster)
+    content: dict[str, Any]
+    if comparison.is_cross_play:
+        pairings = Pairings(comparison)
+        shared, seeds, varied = pairings.settings, pairings.seeds, []
+        folder = _prepared(out, shared)
+        with executor as play_all:
+            played = play_cross(
+                pairings,
+                folder,
+                time_limit,
+                lambda group: Experiments([group], folder, play_all, on_progress).play(),
+            )
+        content, lines = {"rankings": [], "cross_play": played}, played["pairings"]
+    else:
+        team, entries = list_entries(comparison)
+        shared, varied = entries[0].experiments[0], list(entries[0].conditions)
+        seeds, folder = [settings.seed or 0 for settings in entries[0].experiments], _prepared(out, shared)
+        inputs, groups = InputFiles(), dict[tuple[tuple[str, str], ...], list[EntryJobs]]()
+        for entry in entries:
+            group = groups.setdefault(tuple(entry.conditions.items()), [])
+            group.append(EntryJobs.of(entry, team, inputs, time_limit))
+        with executor as play_all:
+            Experiments(list(groups.values()), folder, play_all, on_progress).play()
+        rankings = [_ranking(dict(conditions), group, folder, team) for conditions, group in groups.items()]
+        content, lines = {"team": team, "rankings": rankings}, [e for own in rankings for e in own["entries"]]
+
+    runs = [RunFolder(folder / run) for line in lines for run in line["runs"]]
+    options = read_settings(runs[0].settings).options if runs else shared.options
+    heading = {
+        "simulator": shared.simulator,
+        "options": {name: value for name, value in options.items() if name not in varied},
+        "seeds": seeds,
+        "test_games": runs[0].read_summary()["test"]["games"] if runs else 0,
+    }
+    _save(heading | content, folder)
+    return folder, heading | content
+
+
+def _prepared(out: Path | None, settings: Settings) -> Path:
+    out = out or DEFAULT_PARENT / f"compare-{slug(settings.simulator)}"
+    is_ours = RunFolder(out).is_unused or (out / ENTRIES_FOLDER).is_dir()
     require(is_ours, f"{out} holds other files than a comparison's, and is never overwritten")
     with naming(out):
-        (out / "entries").mkdir(parents=True, exist_ok=True)
+        (out / ENTRIES_FOLDER).mkdir(parents=True, exist_ok=True)
+    return out
 
-    inputs = InputFiles()
-    by_conditions: dict[tuple[tuple[str, str], ...], list[EntryJobs]] = {}
-    for entry in entries:
-        group = by_conditions.setdefault(tuple(entry.conditions.items()), [])
-        group.append(EntryJobs.of(entry, team, inputs, time_limit))
-    with local_processes(jobs) if cluster is None else dask_cluster(cluster) as play_all:
-        Experiments(list(by_conditions.values()), out, play_all, on_progress).play()
 
-    rankings = [_ranking(dict(conditions), group, out, team) for conditions, group in by_conditions.items()]
-    runs = [run for ranking in rankings for entry in ranking["entries"] for run in entry["runs"]]
-    content = {
-        "simulator": first[0].simulator,
-        "team": team,
-        "seeds": [settings.seed for settings in first],
-        "test_games": RunFolder(out / runs[0]).read_summary()["test"]["games"] if runs else 0,
-        "rankings": rankings,
-    }
-    write_whole(out / "ranking.json", json.dumps(content, indent=2).encode() + b"\n")
-    write_whole(out / "ranking.csv", _as_csv(rankings).encode(errors="replace"))
+def _save(content: dict[str, Any], out: Path) -> None:
+    # JSON has no infinity, which an option may be.
+    options = json.loads(json.dumps(content["options"], default=str), parse_constant=str)
+    write_whole(out / RANKING_FILE, json.dumps(content | {"options": options}, indent=2).encode() + b"\n")
+    (out / "cross_play.csv").unlink(missing_ok=True)
+    for name, text in csv_files(content).items():
+        write_whole(out / name, text.encode(errors="replace"))
     write_report(out)
-    return out, content
 
 
 def _ranking(conditions: dict[str, str], entries: list[EntryJobs], out: Path, team: str) -> dict[str, Any]:
     standings = [_standing(entry, out) for entry in entries]
     runs = [run for standing in standings for run in standing.runs]
     agents = read_settings(RunFolder(out / runs[0]).settings).agents if runs else {}
-    plan = next((entry.plan for entry in entries if entry.plan and not entry.faults), None)
     return {
         "conditions": conditions,
         "opponents": {name: parse_agent(text)[0] for name, text in agents.items() if name != team},
-        "learning": plan
-        and {name: getattr(plan, name) for name in ("learn_games", "learn_steps", "parallel")},
+        "learning": learning_budget(entries),
         "entries": list(map(dataclasses.asdict, rank(standings, out, team))),
     }
 
 
 def _standing(entry: EntryJobs, out: Path) -> Standing:
-    faults = [fault for _, fault in sorted(entry.faults.items())]
+    failures = sorted(entry.failures(), key=lambda failure: failure[1].culprit != ENTRY)
     return Standing(
         entry.label,
-        runs=[run for run in entry.jobs if RunFolder(out / run).summary.exists()],
-        forfeit=next((fault.text for fault in faults if fault.culprit == ENTRY), None),
-        error=next((fault.text for fault in faults if fault.culprit != ENTRY), None),
+        runs=entry.runs(out),
+        forfeit=next((fault.text for _, fault in failures if fault.culprit == ENTRY), None),
+        error=next((fault.text for _, fault in failures if fault.culprit != ENTRY), None),
+        failed_seed=next((seed for seed, _ in failures), None),
     )
-
-
-def _as_csv(rankings: list[dict[str, Any]]) -> str:
-    """A row for each entry. Further columns have names such as `first.mean` and `figures.delay.mean`."""
-    pairs = [(ranking["conditions"], entry) for ranking in rankings for entry in ranking["entries"]]
-    further = [
-        _flattened("", entry["seats"]) | _flattened("figures.", entry["figures"]) for _, entry in pairs
-    ]
-    columns = dict.fromkeys(column for cells in further for column in cells)
-    rows: list[list[Any]] = [[*rankings[0]["conditions"], *_CSV_COLUMNS, *columns]]
-    for (conditions, entry), cells in zip(pairs, further, strict=True):
-        first_lines = {name: entry[name] and entry[name].partition("\n")[0] for name in ("forfeit", "error")}
-        usual = [(entry | first_lines)[name] for name in _CSV_COLUMNS]
-        rows.append([*conditions.values(), *usual, *map(cells.get, columns)])
-    return "".join(",".join("" if value is None else cell(value) for value in row) + "\n" for row in rows)
-
-
-def _flattened(prefix: str, scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    return {f"{prefix}{name}.{key}": value for name, score in scores.items() for key, value in score.items()}
