@@ -6,6 +6,7 @@ from typing import Any
 
 from multiagentrl.adapters.client import Client
 from multiagentrl.common import limits
+from multiagentrl.common.images import is_image
 from multiagentrl.common.pictures import Grid, Picture
 from multiagentrl.messages.requests import PictureMessage
 
@@ -27,6 +28,7 @@ class PictureSender:
                 self._client.queue(
                     PictureMessage(picture.plain() if isinstance(picture, Grid) else picture, game)
                 )
-                self._bytes[game] += len(self._client.queued[-1])
+                if not is_image(picture):  # a replay keeps those apart, and compressed
+                    self._bytes[game] += len(self._client.queued[-1])
         if final:
             del self._frames[game], self._bytes[game]

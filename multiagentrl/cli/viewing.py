@@ -1,6 +1,8 @@
 """The commands that show games and results: watch and report."""
 
+import difflib
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +19,11 @@ from multiagentrl.common.settings import Settings
 )
 def watch(
     simulator: Annotated[
-        str, Argument(metavar="SIMULATOR|RUN_FOLDER", help="A simulator as for `run`, or a run's folder.")
+        str,
+        Argument(
+            metavar="SIMULATOR|RUN_FOLDER",
+            help="A simulator as for `run`, a run's folder, or a folder of runs.",
+        ),
     ],
     settings: Settings,
     agents: Annotated[opt.Texts, opt.option_for("agents")] = None,
@@ -36,32 +42,45 @@ def watch(
     from multiagentrl.cli.display import Notes
     from multiagentrl.viewer.live_site import LiveSite
     from multiagentrl.viewer.panel_set import PanelSet
-    from multiagentrl.viewer.recorded_site import RecordedSite
+    from multiagentrl.viewer.recorded_site import RecordedSite, run_at
     from multiagentrl.viewer.server import Site, listen, serve
 
     Notes().install()
     with listen(port) as listener, tempfile.TemporaryDirectory(prefix="multiagentrl-watch-") as scratch:
         site: Site
-        if _is_run(simulator):
-            is_plain = settings == Settings(simulator) and not (agents or policies)
+        if _is_run(simulator, is_plain := settings == Settings(simulator) and not (agents or policies)):
             require(is_plain, f"{simulator} is shown as it was run. For new games, watch its simulator")
             site = RecordedSite(Path(simulator))
+            if (run := run_at(Path(simulator))) is None:
+                print(f"{simulator} is no simulator, and holds no run yet. Waiting for one.", file=sys.stderr)
+            elif run.path != Path(simulator):
+                print(
+                    f"Following the newest run in {simulator}, which is now {run.path.name}.", file=sys.stderr
+                )
         else:
             choices = list(map(opt.split_agent, agents or ())), list(map(opt.split_policy, policies or ()))
             site = LiveSite(PanelSet(settings, *choices, Path(scratch), _train))
         serve(site, listener, lambda address: _announce(address, no_browser))
 
 
-def _is_run(name: str) -> bool:
-    from multiagentrl.launch.simulators import adapter_file
+def _is_run(name: str, is_plain: bool) -> bool:
+    """Also a folder of runs, or one that a run has yet to make. `is_plain`: no game is asked for."""
+    from multiagentrl import catalog
+    from multiagentrl.common.loading import plugins
     from multiagentrl.report.ranking import RANKING_FILE
     from multiagentrl.storage.run_folder import RunFolder
+    from multiagentrl.viewer.recorded_site import run_at
 
-    if (file := adapter_file(name)) is None or file.is_file():
+    path, simulators = Path(name), [*catalog.GAMES, *plugins("simulators")]
+    is_named = name in simulators or not name.strip() or re.match(r"\w\w+:", name)  # a drive has one letter
+    if is_named or path.suffix.lower() in (".py", ".toml") or (path / "adapter.py").is_file():
         return False
-    is_comparison = (Path(name) / RANKING_FILE).is_file()
+    is_comparison = (path / RANKING_FILE).is_file()
     require(not is_comparison, f"{name} is a comparison: open its report.html, or watch one of its runs")
-    return RunFolder(Path(name)).settings.is_file()
+    if RunFolder(path).settings.is_file() or run_at(path):
+        return True
+    is_misspelt = not path.exists() and difflib.get_close_matches(name.lower(), simulators, cutoff=0.7)
+    return is_plain and not (is_misspelt or path.is_file() or any(path.glob("*.py")))
 
 
 def _train(settings: Settings, folder: Path) -> None:

@@ -3,16 +3,14 @@
 import base64
 import math
 import re
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
 
+from multiagentrl.common.images import png
 from multiagentrl.common.terms import Array
 
 KEYFRAME_INTERVAL = 200  # frames; the page rebuilds any frame from the whole one before it
-_IMAGE_SIDE = 1000
 _TEXT_LENGTH = 50_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -40,7 +38,9 @@ class FrameEncoder:
             self._cells, picture = [], {"text": f"This picture cannot be drawn: {error!r:.200}"}
         return picture | {
             "whole": is_keyframe,
-            "moves": [{key: move[key] for key in move if key != "overlay"} for move in frame["moves"]],
+            "moves": [
+                {key: move[key] for key in move if key not in ("overlay", "value")} for move in frame["moves"]
+            ],
             "scores": frame["scores"],
             "endings": frame["endings"],
         }
@@ -50,8 +50,9 @@ class FrameEncoder:
             return {}
         if isinstance(picture, str):
             return {"text": _TERMINAL_CODE.sub("", picture[:_TEXT_LENGTH])}
-        if not isinstance(picture, dict):
-            return {"image": "data:image/png;base64," + base64.b64encode(png(np.asarray(picture))).decode()}
+        if is_png(picture) or not isinstance(picture, dict):
+            data = picture["png"] if is_png(picture) else png(np.asarray(picture))
+            return {"image": data and "data:image/png;base64," + base64.b64encode(data).decode()}
         beliefs = [layer | {"belief": True} for layers in self._beliefs.values() for layer in layers]
         layers, cells = [], []
         for place, layer in enumerate([*picture["layers"], *beliefs]):
@@ -60,7 +61,13 @@ class FrameEncoder:
         self._cells = cells
         width, height = (max(1, int(picture[side])) for side in ("width", "height"))
         caption = str(picture.get("caption", ""))[:_TEXT_LENGTH]
-        return {"board": {"width": width, "height": height, "caption": caption, "layers": layers}}
+        board = {"width": width, "height": height, "caption": caption, "layers": layers}
+        return {"board": board | {"numbered": bool(picture.get("numbered"))}}
+
+
+def is_png(picture: Any) -> bool:
+    """Whether it is an image as a replay keeps it."""
+    return isinstance(picture, dict) and "png" in picture
 
 
 def _style(layer: dict[str, Any]) -> dict[str, Any]:
@@ -95,22 +102,3 @@ def _numbers(values: Array) -> list[Any]:
     finite = np.where(np.isfinite(values), values, 0).ravel().astype(float).clip(-1e9, 1e9)
     whole = finite.astype(int)
     return (whole if (whole == finite).all() else finite.round(3)).tolist()  # type: ignore[no-any-return]
-
-
-def png(image: Array) -> bytes:
-    """Grey, RGB or RGBA pixels, from 0 to 255, or as fractions."""
-    if image.ndim == 2:
-        image = image[:, :, None]
-    if image.ndim != 3 or image.shape[2] not in (1, 3, 4) or not image.size:
-        raise ValueError(f"an image has rows, columns and 3 colours, not the shape {image.shape}")
-    stride = math.ceil(max(image.shape[:2]) / _IMAGE_SIDE)
-    image = image[::stride, ::stride]
-    if image.dtype != np.uint8:
-        scale = 255 if image.dtype.kind in "fb" and image.max() <= 1 else 1
-        image = np.nan_to_num(image * float(scale)).clip(0, 255).astype(np.uint8)
-    height, width, colors = image.shape
-    rows = np.pad(image.reshape(height, -1), ((0, 0), (1, 0)))  # each starts with its filter: none
-    header = b"IHDR" + struct.pack(">IIBB3x", width, height, 8, {1: 0, 3: 2, 4: 6}[colors])
-    chunks = (header, b"IDAT" + zlib.compress(rows.tobytes(), 1), b"IEND")
-    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)

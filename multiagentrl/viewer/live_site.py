@@ -74,10 +74,11 @@ class LiveSite:
         match request.path_params["command"], command:
             case "play", {"round": int(number), "seed": seed, "options": options}:
                 try:
-                    settings = await run_in_threadpool(self._panel_set.world, seed, options)
+                    settings, form = await run_in_threadpool(self._panel_set.world, seed, options)
                 except Exception as error:  # a simulator's constructor may raise anything
                     raise UsageError(str(error) or repr(error)) from None
                 await tab.play(settings, number)
+                return JSONResponse(form)
             case "cancel", _:
                 await tab.cancel()
             case "seen", {"round": int(number), "seen": int(seen)}:

@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from multiagentrl import catalog
 from multiagentrl.adapters.own_loop import OwnLoop
-from multiagentrl.common.errors import require
+from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.controller.registry import Registry
@@ -28,13 +29,18 @@ class PanelPlanner:
     def game(self) -> str:
         return getattr(self.simulator, "game", "")
 
-    def panels(self, agents: Pairs, policies: Pairs) -> list[Settings]:
+    def panels(self, agents: Pairs, policies: Pairs, trains: bool) -> list[Settings]:
         """A team that is named once plays in every panel; each further agent or policy adds a panel."""
         policies = policies or list(self.settings.policies.items())
-        agents = self._assign_human(agents) if policies else agents
+        agents = self._seat_human(agents)
         named = [*self.settings.agents, *(team for team, _ in agents), *teams_named(policies)]
         originals = team_names(self.simulator, named)
         teams = list(originals)
+        if not isinstance(self.simulator, OwnLoop):
+            seats = [seat for seat in self.simulator.teams if isinstance(seat, str)]
+            known = {*teams, *originals.values(), *seats}
+            for team, _ in agents:
+                require(team in ("", *teams), unknown("team or seat", team, known))
         by_team = self._alternatives(agents, teams)
         if not (by_team or policies or self.settings.agents) and len(teams) == 1:
             by_team = self._own_agents(teams[0])
@@ -45,6 +51,8 @@ class PanelPlanner:
         assignments = [
             shared | {team: own[at % len(own)] for team, own in by_team.items()} for at in range(count)
         ]
+        if trains and not policies:
+            assignments = [self._with_learners(own, teams) for own in assignments]
         offered = [offer for team, folder in policies for offer in offers(team, folder, originals)]
         panels = [
             self.settings.replace(agents=assignment, policies=chosen)
@@ -55,13 +63,22 @@ class PanelPlanner:
         require(len(panels) <= MAX_PANELS, f"{len(panels)} panels are over the limit of {MAX_PANELS}")
         return panels
 
-    def _assign_human(self, agents: Pairs) -> Pairs:
-        """In self-play, a person plays the first agent and the saved policy plays the others."""
-        if isinstance(self.simulator, OwnLoop) or list(agents) != [("", HUMAN)]:
+    def _seat_human(self, agents: Pairs) -> Pairs:
+        """Where one team holds every seat, a person takes the first seat that is free."""
+        if isinstance(self.simulator, OwnLoop) or [text for team, text in agents if not team] != [HUMAN]:
             return agents
-        first, *others = seats = self.simulator.teams
-        is_one_team = others and len(set(seats.values())) == 1
-        return [(first, HUMAN)] if is_one_team and isinstance(first, str) else agents
+        seats, taken = self.simulator.teams, {team for team, _ in agents}
+        free = [seat for seat in seats if isinstance(seat, str) and seat not in taken]
+        if len(seats) < 2 or len(set(seats.values())) > 1 or not free:
+            return agents
+        return [(team or free[0], text) for team, text in agents]
+
+    def _with_learners(self, assignment: dict[str, str], teams: list[str]) -> dict[str, str]:
+        """A person who asks for training wants an opponent that learns, where it would be `random`."""
+        has_default = getattr(self.simulator, "default_agents", None) or self.registry.fallback != "random"
+        if HUMAN not in assignment.values() or "" in assignment or has_default:
+            return assignment
+        return dict.fromkeys(teams, "ppo" if find_spec("torch") else "q-learning") | assignment
 
     def _can_play(self, text: str, team: str) -> bool:
         return parse_agent(text)[0] in {HUMAN, *self.registry.choices(self.game, team)}

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.controller.plan import AgentChoice
@@ -16,8 +15,9 @@ from multiagentrl.launch.experiment_file import expand
 from multiagentrl.launch.policies import team_names
 from multiagentrl.launch.simulators import agent_sources, find
 from multiagentrl.storage.run_folder import RunFolder, new_folder
-from multiagentrl.viewer.option_form import describe_fields, read_fields
+from multiagentrl.viewer.option_form import as_field, describe_fields, read_fields, read_seed
 from multiagentrl.viewer.panel_planner import Pairs, PanelPlanner
+from multiagentrl.viewer.seat_colors import seat_colors
 from multiagentrl.viewer.single_game import HUMAN, GameObserver, play
 
 Trainer = Callable[[Settings, Path], object]  # runs the experiment, into that folder
@@ -45,14 +45,22 @@ class PanelSet:
         self._found = find(self._settings)
         simulator = self._found.make()
         try:
-            self._fields = describe_fields(self._found.options, simulator)
+            # With a fixed list of worlds, the list decides their size.
+            hidden = ("width", "height") if getattr(simulator, "max_test_games", None) else ()
+            self._shown = {name: value for name, value in self._found.options.items() if name not in hidden}
+            self._fields, self._colors = describe_fields(self._shown, simulator), seat_colors(simulator)
             self._planner = PanelPlanner(self._settings, simulator, Registry(agent_sources(self._settings)))
-            planned = self._planner.panels(agents, policies)
+            trains = bool(given.learn_games or given.learn_steps)
+            planned = self._planner.panels(agents, policies, trains)
         finally:
             _close(simulator)
         logging.getLogger("multiagentrl.controller").setLevel(logging.ERROR)
         self.panels = [self._check(settings) for settings in planned]
-        if given.learn_games or given.learn_steps:
+        if trains:
+            if not any(role.training for panel in self.panels for role in panel.roles):
+                logging.getLogger("multiagentrl").warning(
+                    "Nobody here learns. Add a learner, such as --agent ppo."
+                )
             self.panels = [self._train(panel, train) for panel in self.panels]
 
     def _check(self, settings: Settings) -> Panel:
@@ -72,7 +80,7 @@ class PanelSet:
         return AgentChoice(name, registry.find(game, team, name), {}).shows_learning
 
     def _train(self, panel: Panel, train: Trainer) -> Panel:
-        """While the learners train, a person's team is played by its default agent."""
+        """While the learners train, a person's seat is played by its team's agent, or the default one."""
         settings = panel.settings
         learners = [role for role in panel.roles if role.training and role.team not in settings.frozen]
         if not learners:
@@ -104,25 +112,32 @@ class PanelSet:
             "title": Path(self._found.label).name,
             "seed": str(self._settings.seed or 0),
             "fields": self._fields,
+            "colors": self._colors,
             "panels": [
                 [vars(role) for role in sorted(own, key=lambda r: r.team != main_team)]
                 for own in roles_by_panel
             ],
         }
 
-    def world(self, seed: object, texts: object) -> list[Settings]:
-        """Each panel's settings for the page's form, or a UsageError if the simulator will not have them."""
-        digits = seed.strip().removeprefix("-") if isinstance(seed, str) else ""
-        require(digits.isdecimal() and len(digits) < 20, f"seed must be a whole number, not {seed!r:.40}")
-        options = read_fields(texts, self._found.options, self._settings.options)
-        changes: dict[str, Any] = {"seed": int(str(seed)), "options": options}
-        simulator = find(self._settings.replace(**changes)).make()
+    def world(self, seed: object, texts: object) -> tuple[list[Settings], dict[str, Any]]:
+        """Each panel's settings for the page's form, and the form as it was understood.
+
+        Raises a UsageError if the simulator will not have them.
+        """
+        changes: dict[str, Any] = {"seed": read_seed(seed)}
+        changes["options"] = read_fields(texts, self._shown, self._settings.options)
+        found = find(self._settings.replace(**changes))
+        simulator = found.make()
         try:
             named = [role.team for role in self.panels[0].roles]
             teams = list(team_names(simulator, named))
         finally:
             _close(simulator)
-        return [_restricted_to(panel.settings, teams).replace(**changes) for panel in self.panels]
+        form = {
+            "seed": str(changes["seed"]),
+            "options": {n: as_field(found.options.get(n)) for n in self._shown},
+        }
+        return [_restricted_to(panel.settings, teams).replace(**changes) for panel in self.panels], form
 
 
 def _restricted_to(settings: Settings, teams: list[str]) -> Settings:

@@ -3,51 +3,109 @@
 import json
 import threading
 from pathlib import Path
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from multiagentrl.common import limits
-from multiagentrl.common.errors import require
-from multiagentrl.common.options import parse_agent
+from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.settings import Settings
 from multiagentrl.launch.experiment_file import read_settings
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.report.run import RunReport
+from multiagentrl.report.run_facts import agent_names, entry_files
 from multiagentrl.storage.run_folder import RunFolder
-from multiagentrl.viewer.frame_encoder import FrameEncoder
+from multiagentrl.viewer.frame_encoder import FrameEncoder, is_png
+from multiagentrl.viewer.redrawing import can_redraw, redraw, runs_only_libraries
 
 _MAX_GAMES = 1000  # to choose from
 
 
+def run_at(path: Path) -> RunFolder | None:
+    """The run in this folder, or else the newest of the runs just under it."""
+    if RunFolder(path).settings.is_file():
+        return RunFolder(path)
+    files = path.glob(f"*/{RunFolder(path).settings.name}")
+    newest = max(files, key=lambda file: file.stat().st_mtime_ns, default=None)
+    return None if newest is None else RunFolder(newest.parent)
+
+
 class RecordedSite:
-    def __init__(self, folder: Path) -> None:
-        self._folder = RunFolder(folder)
-        self._report, self._reading = RunReport(self._folder), threading.Lock()
-        settings = read_settings(self._folder.settings)
-        self.description = {
-            "mode": "recorded",
-            "title": Path(settings.simulator).name,
-            "agents": {team: parse_agent(text)[0] for team, text in settings.agents.items()},
-        }
-        self.routes = [Route("/api/run", self._run), Route("/api/replays/{game:int}", self._replay)]
+    """Nothing is kept from the start, since the run may not have begun, and another may take its place."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._reports: dict[Path, RunReport] = {}
+        self._reading, self._drawing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
+        self.description = {"mode": "recorded", "title": path.name}
+        self.routes = [
+            Route("/api/run", self._run),
+            Route("/api/replays/{game:int}", self._replay),
+            Route("/api/replays/{game:int}", self._replay, methods=["POST"]),  # also draws it
+        ]
 
     async def close(self) -> None:
-        pass
+        self._closed.set()
 
     def _run(self, request: Request) -> Response:
-        # Asked first, so that the last answer is complete. The checkpoint goes once all is written.
-        is_finished = self._folder.summary.exists() and not self._folder.checkpoint.exists()
+        if (folder := run_at(self._path)) is None:
+            wait = f"Waiting for a run to start in {self._path}"
+            return JSONResponse({"title": self._path.name, "about": wait, "sections": "", "games": []})
+        # Asked first, so that the report is at least as new.
+        files = (file for file in (folder.settings, folder.summary) if file.exists())
+        version = " ".join(str(file.stat().st_mtime_ns) for file in files)
         with self._reading:
-            report = self._report.describe()
-        games = self._folder.recorded_games()[:_MAX_GAMES]
-        return JSONResponse(vars(report) | {"is_finished": is_finished, "games": games})
+            self._reports = {folder.path: self._reports.get(folder.path) or RunReport(folder)}
+            report = self._reports[folder.path].describe()
+        games = folder.recorded_games()[:_MAX_GAMES]
+        about = [folder.path.name] * (folder.path != self._path) + [report.about]
+        about += ["no games were recorded"] * (folder.summary.exists() and not games)
+        return JSONResponse(vars(report) | {"about": " · ".join(about), "games": games, "version": version})
 
     def _replay(self, request: Request) -> Response:
-        game = request.path_params["game"]
-        require(game in self._folder.recorded_games(), f"game {game} was not recorded")
-        frames, encoder, encode = self._folder.read_replay(game), FrameEncoder(), Encoder(exact=False).encode
-        size = sum(len(encode(frame)) for frame in frames[:-1])
-        is_cut = len(frames) > limits.REPLAY_FRAMES or size >= limits.REPLAY_BYTES
-        content = {"frames": list(map(encoder.encode, frames)), "is_cut": is_cut}
+        game, folder = request.path_params["game"], run_at(self._path)
+        if folder is None or game not in folder.recorded_games():
+            raise UsageError(f"game {game} was not recorded")
+        frames, settings = folder.read_replay(game), read_settings(folder.settings)
+        is_cut, redrawing = _is_cut(frames), None
+        if can_redraw(settings) and not is_cut and all(frame["picture"] is None for frame in frames):
+            redrawing = "automatic" if runs_only_libraries(settings) else "on request"
+        if request.method == "POST":
+            require(redrawing, f"game {game} cannot be drawn again")
+            with self._drawing:
+                for frame, picture in zip(frames, redraw(folder, game, self._closed), strict=False):
+                    frame["picture"] = picture
+        teams = list(dict.fromkeys(score["team"] for frame in frames for score in frame["scores"]))
+        results = folder.read_summary()["test"]["teams"] if folder.summary.exists() else {}
+        content = {
+            "frames": list(map(FrameEncoder().encode, frames)),
+            "is_cut": is_cut,
+            "roles": _roles(folder, settings, teams),
+            "unpaid": [team for team, result in results.items() if result["mean"] is None],
+            "redrawing": redrawing,
+            "simulator": settings.simulator,
+        }
         return Response(json.dumps(content, separators=(",", ":")), media_type="application/json")
+
+
+def _is_cut(frames: list[dict[str, Any]]) -> bool:
+    encode = Encoder(exact=False).encode
+    size = sum(len(encode(one | {"picture": None} if is_png(one["picture"]) else one)) for one in frames[:-1])
+    return len(frames) > limits.REPLAY_FRAMES or size >= limits.REPLAY_BYTES
+
+
+def _roles(folder: RunFolder, settings: Settings, teams: list[str]) -> list[dict[str, str]]:
+    """A replay is named after the first: a tournament's entry, or else a team that has learned."""
+    cast = settings.agents, settings.agents_from
+    names, entries, saved = agent_names(*cast), entry_files(*cast), folder.policy_files()
+    training = {team: f"from {Path(source).name}" for team, source in settings.policies.items()}
+    if 0 not in (settings.learn_games, settings.learn_steps):
+        training |= {team: "learned in this run" for team in saved if team not in settings.frozen}
+    teams = sorted(
+        teams, key=lambda team: (team not in entries, team not in training, team in settings.policies)
+    )
+    return [
+        {"team": team, "agent": names.get(team, ""), "training": training.get(team, "")} for team in teams
+    ]

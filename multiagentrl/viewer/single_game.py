@@ -34,7 +34,13 @@ class GameObserver(Watcher):
         raise NotImplementedError
 
 
-def play(settings: Settings, observer: GameObserver, scratch: Path, games: int = 1) -> Result:
+def play(
+    settings: Settings,
+    observer: GameObserver,
+    scratch: Path,
+    games: int = 1,
+    classes: dict[str, Any] | None = None,
+) -> Result:
     """With no games, it only checks that the settings work. The run folder is gone afterwards."""
     settings = settings.replace(
         learn_games=0, learn_steps=None, test_games=games, parallel=1, record=0, share=False
@@ -45,12 +51,13 @@ def play(settings: Settings, observer: GameObserver, scratch: Path, games: int =
     if type(limit := getattr(simulator, "max_steps", None)) is int:
         observer.on_step_limit(limit)
     # A frame is sent once everyone has acted, which is too late for a person.
-    classes = {HUMAN: _human_agent(observer, lambda: link.experiment.recorder.frame_so_far(slot=0))}
+    human = _human_agent(observer, lambda: link.experiment.recorder.frame_so_far(slot=0))
+    hosted = {HUMAN: human, **(classes or {})}
     with (
         tempfile.TemporaryDirectory(dir=scratch) as out,
-        adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls})) as adapter,
+        adapter_for(simulator, found, lambda cls: hosted.update({cls.__name__: cls})) as adapter,
     ):
-        config = controller_config(out, agent_sources(settings), classes)
+        config = controller_config(out, agent_sources(settings), hosted)
         config.write_report = lambda folder: None
         message, policies = opening(settings, found, simulator)
         with contextlib.closing(LocalLink(config)) as link:

@@ -24,17 +24,19 @@ class _PanelProcess:
         self._child: Child | None = None
         self._has_started = asyncio.Event()
         self._round = 0
+        self._has_failed = False  # if so, a new process takes up whatever code has been fixed since
 
     async def play(self, settings: Settings, round_number: int) -> None:
         command = {"play": sendable(settings), "round": round_number}
         self._round = round_number
         self._has_started.clear()
-        if self._child is not None:
+        if self._child is not None and not self._has_failed:
             self.send(command)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._has_started.wait(), _GRACE_SECONDS)
                 return
         await self.stop()
+        self._has_failed = False
         self._folder = tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
         self._child = Child("multiagentrl.viewer.panel_worker:work", {"scratch": self._folder.name})
         arguments = (self._child, asyncio.get_running_loop())
@@ -54,6 +56,7 @@ class _PanelProcess:
         """An event is a JSON object as text. Frames are large, so it is passed on without being parsed."""
         if child is self._child:
             self._events.put_nowait(f'{{"panel":{self._panel},{event[1:]}\n'.encode())
+            self._has_failed |= event.startswith('{"over":true,"problem":"')
             if event.startswith(f'{{"started":{self._round},'):
                 self._has_started.set()
 

@@ -1,8 +1,6 @@
 """The page, in Chromium."""
 
-import re
 import threading
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -10,39 +8,7 @@ from playwright.sync_api import expect
 from multiagentrl.adapters.driver import Watcher
 from tests.support.processes import games, wait_until
 from tests.viewer import toy
-
-TOY = (Path(toy.__file__), "--agents-from", Path(toy.__file__))
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def set_field(page, name, value):
-    page.locator(f"[name={name}]").fill(str(value))
-    page.keyboard.press("Enter")
-
-
-def expect_step(page, step, length=r"[\d,]+"):
-    expect(page.locator("#position")).to_have_text(re.compile(f"^Step {step} of {length}$"))
-
-
-def set_top_speed(page):
-    page.get_by_label("Speed").fill(page.get_by_label("Speed").get_attribute("max"))
-
-
-def play_to_end(page):
-    set_top_speed(page)
-    press(page, "Start")
-    expect(page.locator("#start")).to_have_text("Restart")
-
-
-def scores(page):
-    return [float(text.replace(",", "")) for text in page.locator(".score").all_inner_texts()]
-
-
-def boards(page):
-    return page.locator(".screen canvas").evaluate_all("all => all.map((canvas) => canvas.toDataURL())")
+from tests.viewer.controls import TOY, boards, expect_step, play_to_end, press, scores, set_field
 
 
 @pytest.mark.parametrize(
@@ -190,8 +156,8 @@ def test_a_run_is_followed_live_and_then_replayed(page, watch, run, tmp_path):
     running.start()
     wait_until(halfway.is_set)
     page.goto(watch(tmp_path / "run").address)
-    expect(page.locator("#about")).to_contain_text("32 of 64 learn games")
-    expect(page.get_by_label("Learning curve of vacuum")).to_be_visible()
+    expect(page.locator("#about")).to_contain_text("Running · 32 of 64 learn games")
+    expect(page.get_by_label("Learning curve of vacuum, by games")).to_be_visible()
     expect(page.locator("#playback")).to_be_hidden()
     go_on.set()
     running.join()

@@ -10,12 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from multiagentrl.cli.options import split_agent, split_policy
+from multiagentrl.common import images
 from multiagentrl.common.errors import UsageError
+from multiagentrl.common.images import png
 from multiagentrl.common.pictures import Grid, Layer
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box
-from multiagentrl.viewer.frame_encoder import FrameEncoder, png
+from multiagentrl.controller.registry import Registry
+from multiagentrl.viewer.frame_encoder import FrameEncoder
 from multiagentrl.viewer.key_bindings import bind
+from multiagentrl.viewer.panel_planner import PanelPlanner
 from multiagentrl.viewer.panel_set import PanelSet
 from multiagentrl.viewer.single_game import GameObserver, play
 from tests.support.corridor import Corridor
@@ -70,9 +74,9 @@ def test_each_policy_goes_to_the_agent_that_learned_it(panel_set, run):
 
 def test_an_option_may_take_a_team_out_and_a_blank_is_the_default(panel_set):
     race = panel_set(Race, "red=random", "blue=sarsa")
-    [alone] = race.world("7", {"alone": "true"})
+    [alone], _ = race.world("7", {"alone": "true"})
     assert (alone.seed, alone.agents) == (7, {"red": "random"})
-    assert race.world("7", {"alone": " "})[0].options == {}
+    assert race.world("7", {"alone": " "})[0][0].options == {}
 
 
 @pytest.mark.parametrize("text", ["../maze", "a.b", "a:b", "['a/b']", "{'a': 1}", "'a\\x2fb'"])
@@ -157,3 +161,21 @@ def test_a_policy_from_self_play_takes_the_seat_that_a_person_leaves(panel_set, 
     learned = run(nim, learn_games=10, test_games=0).folder
     [[person, opponent]] = summaries(panel_set(nim, *agents, policies=[learned]))
     assert (person, opponent.split()[1:]) == ("first human", ["q-learning", "from", learned.name])
+
+
+def test_a_person_takes_one_seat_and_a_wrong_name_lists_the_seats(panel_set, tmp_path):
+    nim = ROOT / "examples/nim.py"
+    assert summaries(panel_set(nim, "human")) == [["first human", "player q-learning untrained"]]
+    assert summaries(panel_set(nim, "human", "first=random")) == [["second human", "first random"]]
+    with pytest.raises(UsageError, match="Choose from: first, player, second"):
+        panel_set(nim, "red=human")
+    planner = PanelPlanner(Settings(Race), Race(), Registry())
+    assert planner.panels([("", "human")], [], trains=True)[0].agents == {"red": "human", "blue": "ppo"}
+
+
+def test_images_that_outgrow_their_limit_are_thinned_over_the_whole_game(monkeypatch):
+    kept, image = images.GameImages(), np.zeros((4, 4, 3), np.uint8)
+    monkeypatch.setattr(images, "GAME_BYTES", 5 * len(png(image)))
+    for step in range(20):
+        kept.add(step, image, is_last=step == 19)
+    assert list(kept.by_step) == [0, 4, 8, 12, 16, 19]

@@ -1,6 +1,8 @@
 """A user's simulator and agents, for the page's tests."""
 
 import threading
+import time
+from pathlib import Path
 
 import numpy as np
 
@@ -53,3 +55,12 @@ class Stuck(Talker):
 class Broken(Talker):
     def act(self, state, legal_actions, explore):
         return 1 / 0
+
+
+class Slow(Talker):
+    """Waits at its first move until the file `go` appears."""
+
+    def act(self, state, legal_actions, explore):
+        while not Path("go").exists():
+            time.sleep(0.01)
+        return legal_actions[0]

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.common import limits
+from multiagentrl.common.images import GameImages, is_image
 from multiagentrl.common.terms import OUTCOMES, Array, Phase
 from multiagentrl.controller.transitions import TransitionBuilder
-from multiagentrl.messages.codec import Encoder
+from multiagentrl.messages.codec import Encoder, decode
 from multiagentrl.messages.replies import FrameMessage
 from multiagentrl.storage.run_folder import RunFolder
 
@@ -58,7 +59,9 @@ class _Replay:
     game: int
     picture: Any = None
     frames: list[bytes] = field(default_factory=list)
-    size: int = 0
+    size: int = 0  # of the frames
+    images: GameImages = field(default_factory=GameImages)
+    steps_with_images: list[int] = field(default_factory=list)
 
     @property
     def is_full(self) -> bool:
@@ -101,7 +104,7 @@ class Recorder:
                     )
 
     def _move(self, builder: TransitionBuilder, seat: int, action: Any) -> dict[str, Any]:
-        return {
+        return ({} if isinstance(action, str | int) else {"value": action}) | {
             "agent": str(builder.accounts.agent_id(seat)),
             "state": self._brief(builder.states[seat])[:_TEXT_LENGTH],
             "action": action[:_TEXT_LENGTH] if isinstance(action, str) else self._brief(action),
@@ -127,6 +130,9 @@ class Recorder:
         self._add_frame(slot, [], endings)
         replay = self.replays.pop(slot)
         if replay.game < self._record:
+            for step in replay.steps_with_images:
+                frame = decode(replay.frames[step]) | {"picture": replay.images.picture(step)}
+                replay.frames[step] = self._encode(frame)
             self._folder.write_replay(replay.game, replay.frames)
 
     def frame_so_far(self, slot: int) -> dict[str, Any]:
@@ -143,10 +149,14 @@ class Recorder:
 
     def _add_frame(self, slot: int, moves: list[dict[str, Any]], endings: list[dict[str, Any]]) -> None:
         replay, frame = self.replays[slot], self.frame_so_far(slot) | {"moves": moves, "endings": endings}
-        replay.picture = None
+        picture, replay.picture = replay.picture, None
         if self._live:
             self.live_frames.append(FrameMessage(frame))
         if replay.game < self._record and (endings or not replay.is_full):
+            if is_image(picture):
+                replay.images.add(len(replay.frames), picture, is_last=bool(endings))
+                replay.steps_with_images.append(len(replay.frames))
+                frame = frame | {"picture": None}
             replay.frames.append(self._encode(frame))
             replay.size += len(replay.frames[-1])
 

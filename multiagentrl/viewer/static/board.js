@@ -4,6 +4,8 @@ import { drawBackground, isGround, Mosaic } from "./background.js";
 import { drawThing } from "./shapes.js";
 
 const MARGIN = 8;
+const NUMBERED_MARGIN = 22;
+const NUMBER_SPACING = 26; // the least, in pixels
 const LEAST_CELL = 8; // in pixels; smaller cells are plain squares
 const MOST_CELLS = 900; // and so are those of a larger board
 const LEAST_ACTOR = 12;
@@ -75,7 +77,8 @@ export class Board {
 
   /** Clears the canvas, and makes its unit a cell. Returns a cell's size in pixels of the page. */
   #frame(pen, backdrop) {
-    const [{ width, height }, grid, margin] = [pen.canvas, this.#grid, 2 * MARGIN * devicePixelRatio];
+    const [{ width, height }, grid] = [pen.canvas, this.#grid];
+    const margin = 2 * (grid.numbered ? NUMBERED_MARGIN : MARGIN) * devicePixelRatio;
     const cell = Math.max(1e-3, Math.min((width - margin) / grid.width, (height - margin) / grid.height));
     pen.reset();
     if (backdrop) pen.drawImage(backdrop, 0, 0);
@@ -87,9 +90,10 @@ export class Board {
   #paintBackground() {
     const [pen, grid] = [this.#background.getContext("2d"), this.#grid];
     if (!grid) return;
-    const isCoarse = this.#frame(pen) < LEAST_CELL || grid.width * grid.height > MOST_CELLS;
-    if (isCoarse) this.#mosaic.draw(pen, grid);
+    const cell = this.#frame(pen);
+    if (cell < LEAST_CELL || grid.width * grid.height > MOST_CELLS) this.#mosaic.draw(pen, grid);
     else drawBackground(pen, grid);
+    if (grid.numbered) drawNumbers(pen, grid, cell);
   }
 
   #paint() {
@@ -112,6 +116,21 @@ export class Board {
 const strideOf = ({ start, glide }, now) => (glide ? Math.min(1, (now - start) / glide) : 1);
 
 const whereIs = (actor, now) => actor.from.map((from, axis) => from + (actor.to[axis] - from) * strideOf(actor, now));
+
+/** The columns' numbers under the board, and the rows' to its left. */
+function drawNumbers(pen, { width, height }, cell) {
+  const [toPixels, gap] = [pen.getTransform(), 11 / cell];
+  const power = 10 ** Math.max(0, Math.floor(Math.log10(NUMBER_SPACING / cell)));
+  const stride = power * [1, 2, 5, 10].find((factor) => factor * power * cell >= NUMBER_SPACING);
+  pen.resetTransform();
+  Object.assign(pen, { font: `${11 * devicePixelRatio}px sans-serif`, fillStyle: "#949cb5", textAlign: "center", textBaseline: "middle" });
+  const write = (number, x, y) => {
+    const point = toPixels.transformPoint({ x, y });
+    pen.fillText(number, point.x, point.y);
+  };
+  for (let x = 0; x < width; x += stride) write(x, x, -0.5 - gap);
+  for (let y = 0; y < height; y += stride) write(y, -0.5 - gap, y);
+}
 
 function paintImage(pen, image) {
   const { width, height } = pen.canvas;

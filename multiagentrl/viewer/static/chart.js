@@ -1,8 +1,9 @@
 // Scores by step. It is laid out as the report's charts are, and shares their styles.
 
-import { element, seriesClass, shape } from "./dom.js";
+import { element, format, seriesClass, shape } from "./dom.js";
 
 const MOST_POINTS = 200;
+const TIPS = 40; // columns that each show the scores there
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const compact = (value) => short(value).replace("K", "k");
 
@@ -31,11 +32,22 @@ export class Chart {
 
   /** Each of `lines` has a `name` and `scores`. */
   show(lines, cursor) {
-    const tips = lines.map(({ name, scores }) => [name, scores[Math.min(cursor, scores.length - 1)]]);
-    const summary = JSON.stringify([cursor, tips]);
+    const latest = lines.map(({ name, scores }) => [name, scores[Math.min(cursor, scores.length - 1)]]);
+    const summary = JSON.stringify([cursor, latest]);
     if (summary !== this.#drawn) draw(this.svg, this.keys, lines, cursor);
     this.#drawn = summary;
   }
+}
+
+function tips(lines, cursor, end) {
+  return Array.from({ length: TIPS }, (_, column) => {
+    const step = Math.min(cursor, Math.round(((column + 0.5) * end) / TIPS));
+    const rows = lines.map(({ name, scores }, place) => {
+      const score = scores[Math.min(step, scores.length - 1)];
+      return score === undefined ? "" : element("b", { className: `key ${seriesClass(place)}` }, `${name} ${format(score)}`);
+    });
+    return element("div", {}, element("p", {}, element("small", {}, `Step ${format(step)}`), ...rows));
+  });
 }
 
 function draw(svg, keys, lines, cursor) {
@@ -60,5 +72,6 @@ function draw(svg, keys, lines, cursor) {
     return shape("g", { class: seriesClass(place) }, stretched, tip);
   });
   svg.replaceChildren(...rules, ...labels, ...marks.reverse());
+  svg.nextElementSibling.replaceChildren(...tips(lines, cursor, xs.at(-1)));
   keys.replaceChildren(...lines.map(({ name }, place) => element("span", { className: `key ${seriesClass(place)}` }, name)));
 }

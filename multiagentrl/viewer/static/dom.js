@@ -19,6 +19,11 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+export function setTitle(title) {
+  document.title = `${title} · multiagentrl`;
+  setText(byId("title"), title);
+}
+
 /** Shows the text, or hides the node if there is none. */
 export function say(node, text) {
   setText(node, text ?? "");

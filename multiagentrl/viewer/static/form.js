@@ -1,12 +1,17 @@
-// The seed and the simulator's options.
+// The seed and the simulator's options. A world is `{ seed, options }`, all as text.
 
-import { byId, element } from "./dom.js";
+import { byId, element, say } from "./dom.js";
+
+const textOf = (input) => (input.type === "text" ? input.value : input.checked ? "True" : "False");
 
 export class WorldForm {
+  world; // that is being played
   #inputs;
+  #site; // what was asked for at the start, which tells this viewer from an earlier one at its address
 
-  /** `apply` is called whenever a field has been changed. */
-  constructor(seed, fields, apply) {
+  /** `begin(world)` starts games, and resolves to a refusal if there is one. */
+  constructor(seed, fields, begin) {
+    this.#site = JSON.stringify([document.title, seed, fields]);
     this.#inputs = [{ name: "seed", value: seed, hint: "Decides the world and every draw." }, ...fields].map(
       ({ name, value, hint, is_flag: isFlag }) => {
         const kind = isFlag ? { type: "checkbox", checked: value === "True" } : { type: "text", value };
@@ -15,21 +20,62 @@ export class WorldForm {
         return input;
       },
     );
-    byId("world").onchange = () => apply();
+    const first = this.#with(this.#inputs, { options: {} });
+    const remembered = () => (history.state?.site === this.#site ? history.state.world : first);
+    this.#show((this.world = remembered()), this.#inputs);
+    addEventListener("popstate", () => begin(remembered, false));
+    byId("world").onchange = async ({ target }) => {
+      const [text, typed] = [textOf(target), target.cloneNode()];
+      this.#mark(target, await begin(() => this.#with([typed], this.world)), text);
+    };
     byId("world").onsubmit = (event) => {
       event.preventDefault();
       document.activeElement.blur(); // so that keys play again
     };
   }
 
-  nextSeed() {
-    const [seed] = this.#inputs;
-    seed.value = /^\s*-?\d+\s*$/.test(seed.value) ? BigInt(seed.value) + 1n : 0;
+  /** `world`, with the values of these inputs. */
+  #with(inputs, world) {
+    const changed = { ...world, options: { ...world.options } };
+    for (const input of inputs) {
+      if (input.name === "seed") changed.seed = textOf(input);
+      else changed.options[input.name] = textOf(input);
+    }
+    return changed;
   }
 
-  read() {
-    const [seed, ...options] = this.#inputs;
-    const text = (input) => (input.type === "text" ? input.value : input.checked ? "True" : "False");
-    return { seed: seed.value, options: Object.fromEntries(options.map((input) => [input.name, text(input)])) };
+  get nextWorld() {
+    return { ...this.world, seed: String(BigInt(this.world.seed) + 1n) };
+  }
+
+  /** The server has begun this world. The browser's history keeps it for Reload and Back. */
+  accept(world, isNewEntry) {
+    const isChanged = JSON.stringify(world) !== JSON.stringify(this.world);
+    if (isChanged && isNewEntry) history.pushState({ site: this.#site, world }, "");
+    const isBeingTyped = (input) => input === document.activeElement && textOf(input) !== valueIn(this.world, input);
+    this.#show(world, this.#inputs.filter((input) => !isNewEntry || !isBeingTyped(input)));
+    this.world = world;
+  }
+
+  #show(world, inputs) {
+    for (const input of inputs) {
+      if (input.type === "text") input.value = valueIn(world, input);
+      else input.checked = valueIn(world, input) === "True";
+    }
+  }
+
+  /** A refused field goes back to what is being played. */
+  #mark(edited, refusal, text) {
+    for (const input of this.#inputs) input.setAttribute("aria-invalid", Boolean(refusal) && input === edited);
+    const kept = valueIn(this.world, edited) || "the default";
+    this.refuse(refusal && `${edited.name} = ${text} was refused: ${refusal}\nStill playing with ${kept}.`);
+    if (textOf(edited) === text) this.#show(this.world, [edited]);
+  }
+
+  refuse(words) {
+    say(byId("refusal"), words);
+    if (words) byId("world").scrollIntoView({ block: "nearest" });
   }
 }
+
+const valueIn = (world, { name }) => (name === "seed" ? world.seed : world.options[name]);

@@ -1,5 +1,7 @@
 // One game's frames as they were sent, and any of them in full. frame_encoder.py is the other half.
 
+import { MOST_SEATS } from "./scoreboard.js";
+
 const KEPT_BYTES = 48e6; // past this, the start of a long game is forgotten
 
 export class FrameHistory {
@@ -12,6 +14,9 @@ export class FrameHistory {
   problem = "";
   preview = null; // the frame that waits for a person's move
   scores = new Map(); // by team: the mean return of one agent at each step
+  seatScores = new Map(); // the same by agent, for the first few
+  splitTeams = new Set(); // whose agents have had different returns
+  unpaid = []; // teams that were sent no rewards
   #frames = [];
   #bytes = 0;
   #decoded = { step: -1, view: null };
@@ -41,6 +46,11 @@ export class FrameHistory {
     for (const [team, own] of Map.groupBy(frame.scores, (score) => score.team)) {
       if (!this.scores.has(team)) this.scores.set(team, Array(this.recorded).fill(0));
       this.scores.get(team)[this.recorded] = own.reduce((sum, score) => sum + score.return, 0) / own.length;
+      if (own.some((score) => score.return !== own[0].return)) this.splitTeams.add(team);
+    }
+    for (const { agent, return: total } of frame.scores.length <= MOST_SEATS ? frame.scores : []) {
+      if (!this.seatScores.has(agent) && this.seatScores.size < MOST_SEATS) this.seatScores.set(agent, []);
+      if (this.seatScores.has(agent)) this.seatScores.get(agent)[this.recorded] = total;
     }
   }
 

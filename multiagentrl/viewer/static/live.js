@@ -1,7 +1,7 @@
 // `watch SIMULATOR`: games that are played for this tab.
 
 import { ask, follow, GONE, showTrouble } from "./api.js";
-import { byId, say, setText } from "./dom.js";
+import { byId, setText } from "./dom.js";
 import { WorldForm } from "./form.js";
 import { ActionPad } from "./actions.js";
 import { Playback } from "./playback.js";
@@ -18,26 +18,30 @@ export class Live {
   #seen = 0;
   #isReporting = false;
 
-  constructor({ panels, seed, fields }) {
+  constructor({ panels, seed, fields, colors }) {
     const hasHuman = panels.flat().some((role) => role.agent === "human");
     const about = panels.length > 1 ? `${panels.length} agents on the same world` : "";
     setText(byId("about"), hasHuman ? "Play with the keys under the board" : about);
     this.playback = new Playback(panels, hasHuman ? 16 : 6);
-    this.form = new WorldForm(seed, fields, () => this.#begin());
+    this.form = new WorldForm(seed, fields, (worldOf, isNewEntry) => this.#begin(worldOf, isNewEntry));
+    for (const panel of this.playback.panels) Object.assign(panel.colors, colors);
     this.pads = this.playback.panels.map(
       (panel, place) => new ActionPad(panel.part(".pad"), (turn, choice) => this.#choose(place, turn, choice)),
     );
     this.playback.onMove = () => this.#reportProgress();
     this.playback.onAgain = () => {
-      const needsGames = hasHuman || this.playback.isCancelled || this.playback.panels.some(({ history }) => history.first);
-      if (needsGames) this.#begin(true);
-      return needsGames;
+      this.#again(); // rather than a replay, since the code may have changed
+      return true;
     };
     byId("cancel").onclick = () => this.#cancel();
-    byId("new-world").onclick = () => {
-      this.form.nextSeed();
-      this.#begin();
+    byId("new-world").onclick = async () => {
+      const refusal = await this.#begin(() => this.form.nextWorld);
+      if (refusal) this.form.refuse(refusal);
     };
+    addEventListener("keydown", ({ key, repeat, target }) => {
+      const isFree = !target.matches("button:enabled, input, a");
+      if (key === "Enter" && !repeat && isFree && hasHuman && this.playback.isAtEnd) this.playback.toggle();
+    });
   }
 
   async run() {
@@ -50,15 +54,22 @@ export class Live {
     return (this.#orders = this.#orders.then(() => ask(`tabs/${this.#tab}/${name}`, body)));
   }
 
-  /** If the form is refused, the games that are shown go on. */
-  async #begin(andPlay = false) {
-    if (!this.#tab) return;
+  /** Resolves to a refusal, after which the games that are shown go on. `worldOf` waits for earlier orders. */
+  #begin(worldOf, isNewEntry = true) {
+    if (!this.#tab) return GONE;
     const round = ++this.#asked;
-    const { problem } = await this.#order("play", { round, ...this.form.read() });
-    say(byId("refusal"), problem);
-    if (problem) return;
-    this.#enter(round);
-    if (andPlay && round === this.#round) this.playback.play();
+    return (this.#orders = this.#orders.then(async () => {
+      const { problem, ...world } = await ask(`tabs/${this.#tab}/play`, { round, ...worldOf() });
+      if (problem) return problem;
+      this.form.accept(world, isNewEntry);
+      this.#enter(round);
+    }));
+  }
+
+  async #again(andPlay = true) {
+    const refusal = await this.#begin(() => this.form.world, false);
+    if (refusal) this.form.refuse(refusal);
+    else if (andPlay) this.playback.play();
   }
 
   #enter(round) {
@@ -99,7 +110,7 @@ export class Live {
   #take(event, bytes) {
     if (event.tab) {
       this.#tab = event.tab;
-      this.#begin();
+      this.#again(false);
     } else if (event.panel === undefined) {
       showTrouble(event.problem);
     } else if (event.round >= this.#round) {
@@ -118,9 +129,8 @@ export class Live {
     if (history.recorded > history.notedAt + NOTE_STEPS) history.note = "";
     if (turn) {
       history.offer({ ...turn.frame, moves: [{ agent: turn.agent, state: turn.state }] });
-      const { team } = turn.frame.scores.find(({ agent }) => agent === turn.agent);
-      const hasAllies = turn.frame.scores.filter((score) => score.team === team).length > 1;
-      panel.part(".pad").dataset.whose = hasAllies ? `${team} ${turn.agent}` : "";
+      const hasOthers = turn.frame.scores.length > 1;
+      panel.part(".pad").dataset.whose = hasOthers ? panel.label(turn.frame, turn.agent) : "";
       pad.offer({ ...turn, step: history.recorded });
       if (this.playback.cursor < history.recorded) this.playback.play(); // others have moved first
     }

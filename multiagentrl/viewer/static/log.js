@@ -7,11 +7,12 @@ const LINES_IN_A_RUSH = 14; // nobody reads more at that speed; the rest come wh
 const SHORT_STATE = 100; // characters; such a state stands in for a missing thought
 
 export class Log {
+  #node;
   #list;
   #written = { history: null, step: -1, most: 0 };
 
-  constructor(list) {
-    this.#list = list;
+  constructor(node) {
+    [this.#node, this.#list] = [node, node.querySelector("ol")];
   }
 
   /** `linesOf(frame)` gives each line's heading, thought and state. */
@@ -19,14 +20,17 @@ export class Log {
     step = Math.min(step, history.recorded - 1);
     const [written, most] = [this.#written, isRushing ? LINES_IN_A_RUSH : MOST_LINES];
     const goesOn = history === written.history && step >= written.step && most <= written.most;
-    const rows = [];
-    for (let at = step; at >= Math.max(history.first, goesOn ? written.step + 1 : 0) && rows.length < most; at--) {
-      rows.unshift(...linesOf(history.frame(at)).slice(0, most).map((line) => row(at, line)));
+    const [first, rows] = [Math.max(history.first, goesOn ? written.step + 1 : 0), []];
+    for (let at = step; at >= first && rows.length <= most; at--) {
+      rows.unshift(...linesOf(history.frame(at)).slice(0, most + 1).map((line) => row(at, line)));
     }
     if (goesOn) this.#list.append(...rows);
     else this.#list.replaceChildren(...rows);
+    const isCut = this.#list.children.length > most || history.first > 0 || (goesOn && written.isCut);
     for (let extra = this.#list.children.length - most; extra > 0; extra--) this.#list.firstChild.remove();
-    this.#written = { history, step, most };
+    this.#node.querySelector(".earlier").hidden = !isCut;
+    if (step !== written.step) this.#node.scrollTop = 0; // which is the newest line, as the column is reversed
+    this.#written = { history, step, most, isCut };
   }
 }
 

@@ -1,27 +1,36 @@
 // One game: its board, its score, and what its agents think.
 
 import { Board } from "./board.js";
-import { byId, element, format, say, seriesClass, setText } from "./dom.js";
+import { byId, element, say, seriesClass, setText } from "./dom.js";
 import { Log } from "./log.js";
 import { FrameHistory } from "./history.js";
+import { showScores } from "./scoreboard.js";
 
 export class Panel {
   history = new FrameHistory();
+  colors = Object.create(null); // by agent: what its pieces look like
   #shown = null;
 
-  /** The panel is named after the first of `roles`. */
   constructor(roles, place, isAlone, legend) {
-    const [own, ...others] = roles;
     this.node = byId("panel").content.firstElementChild.cloneNode(true);
     this.node.classList.add(seriesClass(place));
-    Object.assign(this, { team: own.team, name: own.agent || own.team, isAlone, legend });
+    Object.assign(this, { isAlone, legend });
     this.board = new Board(this.part("canvas"));
-    this.log = new Log(this.part(".log ol"));
+    this.log = new Log(this.part(".log"));
+    this.cast(roles);
+  }
+
+  /** The panel is named after the first of `roles`. */
+  cast(roles) {
+    const [own = { team: "" }, ...others] = roles;
+    Object.assign(this, { team: own.team, name: own.agent || own.team, isHuman: own.agent === "human" });
+    this.hasHuman = roles.some((role) => role.agent === "human");
+    this.node.classList.toggle("human", this.hasHuman);
     setText(this.part(".name"), this.name);
     const training = ({ training }) =>
       training ? [" (", element("span", { className: training === "untrained" ? training : "" }, training), ")"] : [];
     const rivals = others.slice(0, 4).flatMap((role) => [` · ${role.team}: ${role.agent}`, ...training(role)]);
-    this.part(".roles").append(own.team, ...training(own), ...rivals);
+    this.part(".roles").replaceChildren(own.team, ...training(own), ...rivals);
   }
 
   part(selector) {
@@ -42,27 +51,20 @@ export class Panel {
     const isStalled = frame && !history.isOver && step === history.recorded - 1 && !history.preview;
     say(this.part(".stalled"), isStalled ? history.note || "Thinking…" : "");
     say(this.part(".problem"), step === history.length - 1 ? history.problem : "");
-    this.#showOutcome(frame, isCancelled ? "cancelled" : history.problem ? "failed" : "");
+    showScores(this, frame, (agent) => this.label(frame, agent), isCancelled ? "cancelled" : history.problem ? "failed" : "");
     this.log.show(history, step, (earlier) => this.#linesOf(earlier), isRushing);
-    setText(this.part(".score"), frame ? format(history.scores.get(this.team)?.[step] ?? 0) : "");
     const reports = frame?.endings.filter((ending) => ending.report && this.#isHeard(frame, ending)) ?? [];
     say(this.part(".final"), reports.map((ending) => this.#who(frame, ending) + ending.report).join("\n"));
     const cut = history.isCut && frame?.endings.length ? "The recording skips to the end. " : "";
     setText(this.part("figcaption"), cut + (frame?.board?.caption ?? ""));
   }
 
-  #showOutcome(frame, interruption) {
-    const outcomes = new Set(frame?.endings.filter((one) => this.#isOwn(frame, one)).map((one) => one.outcome));
-    const kind = outcomes.size === 1 ? [...outcomes][0] : interruption === "failed" ? "lost" : "ended";
-    this.part(".outcome").className = `outcome ${kind}`;
-    setText(this.part(".outcome"), [...outcomes].join(", ") || interruption);
-  }
-
   /** `interval` is the time until the next step, in milliseconds; 0 after a jump. */
   showPicture(cursor, interval) {
     const { step, frame } = this.#at(cursor);
-    if (!frame || frame === this.#shown) return;
+    if (frame === this.#shown) return;
     this.#shown = frame;
+    if (!frame) return void (this.part("canvas").hidden = this.part(".text").hidden = true);
     const grid = this.history.board(step);
     if (grid) {
       const takesTurns = frame.moves.length < frame.scores.length; // a move may then last until the next
@@ -89,7 +91,8 @@ export class Panel {
   }
 
   #linesOf(frame) {
-    const moves = frame.moves.filter((move) => this.#isOwn(frame, move) || (move.thought && this.isAlone));
+    const isDuel = frame.scores.length === 2 && (this.isAlone || this.hasHuman);
+    const moves = frame.moves.filter((move) => isDuel || this.#isOwn(frame, move) || (move.thought && this.isAlone));
     const endings = frame.endings.filter((ending) => ending.thought && this.#isHeard(frame, ending));
     return [...moves, ...endings].map((one) => ({ ...one, heading: this.#who(frame, one) + (one.action ?? "") }));
   }
@@ -102,11 +105,17 @@ export class Panel {
     return this.isAlone || this.#isOwn(frame, one);
   }
 
-  #who(frame, { agent }) {
+  #who(frame, one) {
+    const isOnly = frame.scores.filter((score) => score.team === this.team).length === 1;
+    return isOnly && this.#isOwn(frame, one) && !this.colors[one.agent] ? "" : `${this.label(frame, one.agent)}: `;
+  }
+
+  /** The shortest name that tells the agent from the others. */
+  label(frame, agent) {
     const team = teamOf(frame, agent);
-    const isOnly = frame.scores.filter((score) => score.team === team).length === 1;
-    if (isOnly) return team === this.team ? "" : `${team}: `;
-    return agent.startsWith(team) ? `${agent}: ` : `${team} ${agent}: `;
+    if (this.colors[agent]) return `${agent} (${this.colors[agent]})`;
+    if (/^\D/.test(agent)) return agent;
+    return frame.scores.filter((score) => score.team === team).length === 1 ? team : `${team} ${agent}`;
   }
 }
 

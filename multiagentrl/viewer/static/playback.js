@@ -32,8 +32,11 @@ export class Playback {
     byId("playback").hidden = false;
     Object.assign(byId("speed"), { max: SPEEDS.length - 1, value: SPEEDS.indexOf(speed) });
     byId("speed").oninput = () => this.#drawControls();
-    byId("progress").oninput = (event) => this.seek(event.target.valueAsNumber);
-    byId("start").onclick = () => this.#toggle();
+    byId("progress").oninput = (event) => {
+      if (this.panels.some((panel) => panel.hasHuman)) this.play(false); // or it would run back to their turn
+      this.seek(event.target.valueAsNumber);
+    };
+    byId("start").onclick = () => this.toggle();
     byId("step").onclick = () => {
       this.play(false);
       this.#owed = Math.floor(this.#owed) + 1;
@@ -59,7 +62,7 @@ export class Playback {
     return Math.max(0, (this.isOver ? Math.max : Math.min)(...lengths) - 1);
   }
 
-  get #isAtEnd() {
+  get isAtEnd() {
     return this.isOver && this.cursor >= this.#edge;
   }
 
@@ -82,8 +85,8 @@ export class Playback {
     this.refresh();
   }
 
-  #toggle() {
-    if (!this.isPlaying && (this.#isAtEnd || this.isCancelled)) {
+  toggle() {
+    if (!this.isPlaying && (this.isAtEnd || this.isCancelled)) {
       if (this.onAgain()) return;
       this.seek(0);
     }
@@ -110,7 +113,7 @@ export class Playback {
     this.#owed -= steps;
     if (steps) this.#interval = steps === 1 ? 1000 / this.#speed : 0;
     if (this.isPlaying && this.cursor >= this.#edge) this.#owed = 1; // the next is shown as soon as it comes
-    if (this.#isAtEnd) [this.isPlaying, this.#owed] = [false, 0];
+    if (this.isAtEnd) [this.isPlaying, this.#owed] = [false, 0];
   }
 
   #draw(now) {
@@ -130,13 +133,20 @@ export class Playback {
     this.#drawControls();
   }
 
-  /** A line for each panel, or for each team of the only one. */
+  /** A line for each panel. In the only panel, one for each team, or for each agent if teammates differ. */
   #lines() {
     const lines = this.panels.map(({ name, team, history }) => ({ name, scores: history.scores.get(team) ?? [] }));
-    const [{ team: own, history }] = this.panels;
-    if (lines.length > 1 || history.scores.size < 2) return lines;
-    const teams = new Set([own, ...history.scores.keys()]);
-    return [...teams].slice(0, MOST_LINES).map((name) => ({ name, scores: history.scores.get(name) ?? [] }));
+    const [panel] = this.panels;
+    const { team: own, history } = panel;
+    if (lines.length > 1) return lines;
+    if (history.splitTeams.has(own) && history.seatScores.size) {
+      const frame = history.frame(history.length - 1);
+      const nameOf = (agent) => (frame.scores.some((one) => one.agent === agent) ? panel.label(frame, agent) : agent);
+      return [...history.seatScores].map(([agent, scores]) => ({ name: nameOf(agent), scores }));
+    }
+    const teams = [...new Set([own, ...history.scores.keys()])].filter((team) => !history.unpaid.includes(team));
+    if (history.scores.size < 2) return teams.length ? lines : [];
+    return teams.slice(0, MOST_LINES).map((name) => ({ name, scores: history.scores.get(name) ?? [] }));
   }
 
   #drawControls() {
@@ -150,9 +160,9 @@ export class Playback {
     const isKnown = (this.isOver && !this.isCancelled) || limit >= Math.max(1, edge);
     setText(byId("position"), `Step ${format(this.cursor)}${isKnown ? ` of ${format(total)}` : ""}`);
     setText(byId("rate"), `${format(this.#speed)}/s`);
-    setText(byId("start"), this.isPlaying ? "Pause" : this.#isAtEnd && !this.isCancelled ? "Restart" : "Start");
+    setText(byId("start"), this.isPlaying ? "Pause" : this.isAtEnd && !this.isCancelled ? "Restart" : "Start");
     byId("start").classList.toggle("playing", this.isPlaying);
-    byId("step").disabled = this.#isAtEnd || this.isCancelled;
-    byId("cancel").disabled = this.#isAtEnd || this.isCancelled;
+    byId("step").disabled = this.isAtEnd || this.isCancelled;
+    byId("cancel").disabled = this.isAtEnd || this.isCancelled;
   }
 }

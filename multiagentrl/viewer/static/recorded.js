@@ -1,19 +1,20 @@
 // `watch RUN_FOLDER`: the report as it grows, and the recorded games.
 
-import { ask, showTrouble } from "./api.js";
-import { byId, element, setText } from "./dom.js";
+import { ask, GONE, showTrouble } from "./api.js";
+import { byId, element, say, setText, setTitle } from "./dom.js";
 import { Playback } from "./playback.js";
 import { FrameHistory } from "./history.js";
 
 const POLL_MILLISECONDS = 1000;
 
 export class Recorded {
-  #agents;
-  #playback = null;
+  #playback = new Playback([[{ team: "" }]], 6);
   #sections = "";
+  #version = ""; // changes when the run finishes, or another takes its place
+  #requests = 0;
 
-  constructor({ agents }) {
-    this.#agents = new Map(Object.entries(agents));
+  constructor() {
+    byId("playback").hidden = true;
     byId("game").onchange = () => this.#replay();
   }
 
@@ -21,29 +22,60 @@ export class Recorded {
     const run = await ask("run");
     showTrouble(run.problem);
     if (!run.problem) this.#show(run);
-    if (!run.is_finished) setTimeout(() => this.run(), POLL_MILLISECONDS);
+    if (run.problem !== GONE) setTimeout(() => this.run(), POLL_MILLISECONDS);
   }
 
-  #show({ about, sections, games, is_finished: isFinished }) {
-    setText(byId("about"), about + (isFinished && !games.length ? " · no games were recorded" : ""));
-    if (sections !== this.#sections) byId("report").innerHTML = this.#sections = sections; // the report escapes all text
-    const menu = byId("game");
-    if (games.length === menu.length) return;
+  #show({ title, about, sections, games, version }) {
+    setTitle(title);
+    setText(byId("about"), about);
+    if (sections !== this.#sections) this.#showReport(sections);
+    const [menu, isNew] = [byId("game"), version !== this.#version];
+    if (!isNew && games.length === menu.length) return;
     const chosen = menu.value;
     menu.replaceChildren(...games.map((game) => element("option", { value: game }, `Test game ${game}`)));
-    if (chosen) menu.value = chosen;
-    else this.#replay();
+    if (chosen && games.includes(Number(chosen))) menu.value = chosen;
+    this.#version = version;
+    byId("playback").hidden = !games.length;
+    if (games.length && (isNew || menu.value !== chosen)) this.#replay();
+  }
+
+  #showReport(sections) {
+    const unit = document.querySelector("[name=unit]:checked")?.id;
+    byId("report").innerHTML = this.#sections = sections; // the report escapes all text
+    if (byId(unit)) byId(unit).checked = true;
   }
 
   async #replay() {
-    const game = byId("game").value;
-    const { frames, is_cut: isCut, problem } = await ask(`replays/${game}`);
-    showTrouble(problem);
-    if (problem || game !== byId("game").value) return;
-    const history = new FrameHistory();
-    for (const frame of frames) history.add(frame);
-    const roles = [...history.scores.keys()].map((team) => ({ team, agent: this.#agents.get(team) ?? "" }));
-    this.#playback ??= new Playback([roles], 6);
-    this.#playback.load([Object.assign(history, { isCut, isOver: true })]);
+    const [request, path] = [++this.#requests, `replays/${byId("game").value}`];
+    this.#playback.load([new FrameHistory()]); // the last game must not stay under this one's number
+    this.#offerDrawing("");
+    const replay = await ask(path);
+    if (request !== this.#requests) return;
+    if (replay.roles) this.#playback.panels[0].cast(replay.roles);
+    this.#playback.load([historyOf(replay)]);
+    const draw = async () => {
+      this.#offerDrawing("Playing the recorded actions again, to draw the game…");
+      const drawn = await ask(path, {});
+      if (request !== this.#requests) return;
+      this.#offerDrawing(drawn.problem ? `This game cannot be drawn: ${drawn.problem}` : "");
+      if (!drawn.problem) this.#playback.panels[0].history = historyOf(drawn);
+      this.#playback.refresh();
+    };
+    if (replay.redrawing === "automatic") draw();
+    else if (replay.redrawing) this.#offerDrawing(`Drawing this game runs the code of ${replay.simulator}.`, draw);
   }
+
+  #offerDrawing(words, draw = null) {
+    say(byId("drawing"), words);
+    if (draw) byId("drawing").append(" ", element("button", { onclick: draw }, "Draw it"));
+  }
+}
+
+function historyOf({ frames = [], is_cut: isCut, unpaid = [], problem = "" }) {
+  const history = new FrameHistory();
+  frames.forEach((frame, step) => {
+    if (frame.image === null) frame.image = frames[step - 1]?.image; // a long game keeps only some images
+    history.add(frame);
+  });
+  return Object.assign(history, { isCut, unpaid, problem, isOver: true });
 }
