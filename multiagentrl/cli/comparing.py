@@ -16,7 +16,16 @@ _MAX_SEEDS = 10_000
 
 
 @opt.takes_settings(
-    "learn_games", "learn_steps", "test_games", "test_game_steps", "frozen", "parallel", "record"
+    "learn_games",
+    "learn_steps",
+    "test_games",
+    "test_game_steps",
+    "eval_every",
+    "eval_games",
+    "league",
+    "frozen",
+    "parallel",
+    "record",
 )
 def compare(
     simulator: opt.Simulator,

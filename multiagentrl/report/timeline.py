@@ -11,10 +11,7 @@ from multiagentrl.report.aggregates import BINS, Curve
 from multiagentrl.report.markup import reading
 from multiagentrl.report.table_reader import TableReader
 from multiagentrl.storage.run_folder import RunFolder
-
-PROGRESS_HEADER = "phase,games,steps,seconds\n"
-EVALUATIONS_HEADER = "steps,games,seconds,team,mean,ci95,win_rate\n"
-RATINGS_HEADER = "steps,team,rating\n"
+from multiagentrl.storage.tables import EVALUATIONS_HEADER, PROGRESS_HEADER, RATINGS_HEADER
 
 
 class Unit(StrEnum):
@@ -36,11 +33,16 @@ class Timeline:
     def __init__(self, folder: RunFolder, steps: Curve) -> None:
         """`steps` holds all agents' steps in each learn game."""
         ends = np.minimum(np.arange(BINS + 1) * steps.width, steps.games)
-        self._scales = {Unit.GAMES: (ends, ends), Unit.STEPS: (ends, np.append(0, steps.totals.cumsum()))}
-        progress = _rows_by(folder.path / "progress.csv", PROGRESS_HEADER, "phase").get(Phase.LEARN)
+        in_rows = np.append(0, steps.totals.cumsum())
+        self._scales = {Unit.GAMES: (ends, ends), Unit.STEPS: (ends, in_rows)}
+        progress = _rows_by(folder.progress, PROGRESS_HEADER, "phase").get(Phase.LEARN)
         if progress is not None and progress["games"].any():
+            # The rows say how long each game was. Only this table has the time, and a league's opponents' steps.
             games, firsts = np.unique(np.append(0, progress["games"]), return_index=True)
-            self._scales[Unit.SECONDS] = games, np.append(0, progress["seconds"])[firsts]
+            moments = np.interp(games, ends, in_rows)
+            for unit, since_last in ((Unit.STEPS, np.maximum(0, in_rows - moments[-1])), (Unit.SECONDS, 0)):
+                known = np.append(0, progress[unit.value])[firsts]
+                self._scales[unit] = ends, np.interp(in_rows, moments, known) + since_last
 
     @property
     def units(self) -> list[Unit]:
@@ -54,7 +56,7 @@ class Timeline:
 def read_evaluations(folder: RunFolder, column: str = "mean") -> dict[str, Series]:
     """By team. A mean has its 95% interval as its band."""
     found = {}
-    for team, rows in _rows_by(folder.path / "evaluations.csv", EVALUATIONS_HEADER, "team").items():
+    for team, rows in _rows_by(folder.evaluations, EVALUATIONS_HEADER, "team").items():
         if len(rows := _thinned(rows[np.isfinite(rows[column])])):
             values, ci95 = rows[column], np.nan_to_num(rows["ci95"])
             band = (values - ci95, values + ci95) if column == "mean" else None
@@ -64,7 +66,7 @@ def read_evaluations(folder: RunFolder, column: str = "mean") -> dict[str, Serie
 
 def read_ratings(folder: RunFolder) -> dict[str, Series]:
     """By team."""
-    tables = _rows_by(folder.path / "ratings.csv", RATINGS_HEADER, "team")
+    tables = _rows_by(folder.ratings, RATINGS_HEADER, "team")
     known = {team: _thinned(rows[np.isfinite(rows["rating"])]) for team, rows in tables.items()}
     return {
         team: Series({Unit.STEPS: rows["steps"]}, rows["rating"]) for team, rows in known.items() if len(rows)

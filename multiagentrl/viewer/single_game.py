@@ -45,6 +45,9 @@ def play(
     settings = settings.replace(
         learn_games=0, learn_steps=None, test_games=games, parallel=1, record=0, share=False
     )
+    settings = settings.replace(
+        eval_every=None, eval_games=None, league=False, opponents=[], tensorboard=False
+    )
     found = find(settings)
     simulator = found.make()
     _let_seed_pick_world(simulator, settings.seed or 0)

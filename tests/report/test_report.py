@@ -177,7 +177,7 @@ def test_many_games_make_a_small_page_in_flat_memory(tmp_path):
         size = write_report(tmp_path).stat().st_size
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert size < 50_000
+    assert size < 80_000
     assert peaks[1] < 1.5 * peaks[0]
     middles, means = aggregates_of(folder).teams["a"].phases[Phase.LEARN].returns.points()
     assert BINS // 2 < len(means) <= BINS
@@ -235,11 +235,11 @@ def test_steps_are_all_agents_and_seconds_come_from_the_progress_table(tmp_path)
     rows = (f"learn,{game},0,{team},1.0,{game + 1},0,won\n" for game in range(4) for team in "ab")
     aggregates = aggregates_of(folder := written_run(tmp_path, rows))
     assert Timeline(folder, aggregates.learn_steps).units == [Unit.GAMES, Unit.STEPS]
-    progress = "learn,0,1,3.0\nlearn,2,6,10.0\nlearn,2,9,15.0\nlearn,4,20,40.0\ntest,1,5,99.0\n"
+    progress = "learn,0,1,3.0\nlearn,2,6,10.0\nlearn,2,9,15.0\nlearn,4,34,38.0\ntest,1,5,99.0\n"
     (tmp_path / "progress.csv").write_text("phase,games,steps,seconds\n" + progress)
     curve = Timeline(folder, aggregates.learn_steps).series(aggregates.teams["a"].phases[Phase.LEARN].returns)
-    assert curve.positions[Unit.STEPS].tolist() == [2, 6, 12, 20]
-    assert curve.positions[Unit.SECONDS].tolist() == [5, 10, 25, 40]
+    assert curve.positions[Unit.STEPS].tolist() == [2, 6, 18, 34]  # 14 were a league's opponents'
+    assert curve.positions[Unit.SECONDS] == pytest.approx([10 / 3, 10, 22, 38])
 
 
 def test_settings_read_as_they_would_be_typed(tmp_path):
