@@ -37,7 +37,7 @@ class Timeline:
         self._scales = {Unit.GAMES: (ends, ends), Unit.STEPS: (ends, in_rows)}
         progress = _rows_by(folder.progress, PROGRESS_HEADER, "phase").get(Phase.LEARN)
         if progress is not None and progress["games"].any():
-            # The rows say how long each game was. Only this table has the time, and a league's opponents' steps.
+            # The rows say how long each game was. This table adds the time, and a league's opponents' steps.
             games, firsts = np.unique(np.append(0, progress["games"]), return_index=True)
             moments = np.interp(games, ends, in_rows)
             for unit, since_last in ((Unit.STEPS, np.maximum(0, in_rows - moments[-1])), (Unit.SECONDS, 0)):
