@@ -8,6 +8,7 @@ from typing import Any
 from multiagentrl.adapters.farama.actions import Space, actions_in, converter
 from multiagentrl.adapters.farama.masks import MaskReader
 from multiagentrl.adapters.farama.observations import FLAT_SPACES, describe
+from multiagentrl.adapters.farama.plain_spaces import as_constants
 from multiagentrl.adapters.random_play import play_randomly
 from multiagentrl.adapters.simulator_games import SimulatorGames
 from multiagentrl.adapters.tick import Games, Tick
@@ -41,6 +42,7 @@ class Bridge(Simulator):
         """Takes each agent's team, observation space and action space."""
         self.teams = {agent_id: team for agent_id, (team, _, _) in agents.items()}
         self._spaces = {agent_id: (observed, acted) for agent_id, (_, observed, acted) in agents.items()}
+        self.constants = as_constants({agent_id: acted for agent_id, (_, acted) in self._spaces.items()})
         self.converters = {agent_id: converter(acted) for agent_id, (_, acted) in self._spaces.items()}
         self.mask_readers = {agent_id: MaskReader(acted) for agent_id, (_, acted) in self._spaces.items()}
         self.is_nested = not all(isinstance(observed, FLAT_SPACES) for observed, _ in self._spaces.values())

@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode
 from multiagentrl.adapters.farama.actions import actions_in, converter
 from multiagentrl.adapters.farama.infos import is_figure_name
 from multiagentrl.adapters.farama.making import Maker
+from multiagentrl.adapters.farama.plain_spaces import as_constants
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
@@ -36,7 +37,7 @@ class GymVector(BatchSimulator):
             and env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP) is AutoresetMode.NEXT_STEP,
             "vector=true needs Box observations, Box or Discrete actions, and resets on the next step",
         )
-        self.actions = actions_in(self._acted)
+        self.actions, self.constants = actions_in(self._acted), as_constants({0: self._acted})
         self._convert = converter(self._acted) if isinstance(self._acted, spaces.Box) else np.asarray
         self._dtype = np.dtype((observed.dtype, observed.shape))
 
