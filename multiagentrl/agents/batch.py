@@ -88,6 +88,9 @@ class BatchAgent(Agent, ABC):
     def start_lives(self, seats: Array) -> None:
         """Agents enter their games for the first time in `seats`, at the start or later."""
 
+    def check_states(self, states: Array) -> None:
+        """For a loaded or served policy: raise `UsageError` for a state that could crash the process."""
+
     def perceive(self, decisions: Decisions) -> Array:
         """Turn states into what `act` and `learn` get as states, such as features or beliefs.
 

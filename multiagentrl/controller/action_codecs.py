@@ -115,6 +115,13 @@ class ActionTable(ActionCodec):
         self.width += 1
         return self.width - 1
 
+    def truncate(self, width: int) -> None:
+        """Forget the actions that were met last."""
+        while self.width > width:
+            self._places.popitem()
+            self.values.pop()
+            self.width -= 1
+
     def to_actions(self, rows: Array) -> list[Any]:
         return list(map(self.values.__getitem__, rows.tolist()))
 

@@ -26,6 +26,9 @@ class MazeAgent(BatchAgent):
         super().start_games(slots)
         self.estimator.start_games(slots)
 
+    def check_states(self, states: Array) -> None:
+        self.estimator.buffer.check(states)
+
     def overlay(self, seat: int) -> Sequence[Layer]:
         return self.estimator.overlay(seat)
 

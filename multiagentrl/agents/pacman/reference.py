@@ -13,10 +13,17 @@ from multiagentrl.simulators.pacman.maze import Maze, pick
 from multiagentrl.simulators.pacman.rules import pacman_moves
 
 
-class Eater(BatchAgent):
+class _Fixed(BatchAgent):
+    learns = False
+    _buffer: GameBuffer
+
+    def check_states(self, states: Array) -> None:
+        self._buffer.check(states)
+
+
+class Eater(_Fixed):
     """Heads for the nearest dot, whatever is in the way."""
 
-    learns = False
     wary = False
 
     def prepare(self) -> None:
@@ -36,10 +43,8 @@ class Cautious(Eater):
     wary = True
 
 
-class Directional(BatchAgent):
+class Directional(_Fixed):
     """Four times in five, moves straight at Pac-Man, or away from him when scared."""
-
-    learns = False
 
     def prepare(self) -> None:
         self._buffer = GameBuffer(self, "ghost")
