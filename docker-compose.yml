@@ -23,7 +23,7 @@ services:
       - key:/key
       - cache:/cache
     mem_limit: ${MEMORY:-4g}
-    healthcheck:
+    healthcheck: &healthcheck
       test: [CMD, multiagentrl, status]
       interval: 10s
       timeout: 10s
@@ -54,6 +54,22 @@ services:
     deploy:
       mode: replicated
       replicas: ${REPLICAS:-1}
+
+  serve:
+    <<: *common
+    profiles: [serve]
+    command: [serve, "runs/${RUN:-pacman}", --bind, "tcp://0.0.0.0:5555"]
+    environment:
+      MULTIAGENTRL_KEY: /key/link.key
+    ports:
+      - "${PUBLISH:-127.0.0.1:5555}:5555"
+    volumes:
+      - ./runs:/runs:ro
+      - ${MOUNT:-./docker}:/mine:ro
+      - key:/key
+      - cache:/cache
+    mem_limit: ${MEMORY:-4g}
+    healthcheck: *healthcheck
 
 volumes:
   key:

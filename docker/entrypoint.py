@@ -47,7 +47,7 @@ def adapter_options() -> list[str]:
 
 def main(arguments: list[str]) -> None:
     become_owner_of_runs()
-    if arguments[:1] == ["controller"]:
+    if arguments[:1] in (["controller"], ["serve"]):
         arguments += controller_options()
     elif arguments[:1] == ["adapter"] and all(word.startswith("-") for word in arguments[1:2]):
         arguments += adapter_options()  # no simulator was named

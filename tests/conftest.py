@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import multiagentrl
-from tests.support.processes import ControllerProcess
+from tests.support.processes import ControllerProcess, ListeningProcess
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in ("MULTIAGENTRL_CONTROLLER", "MULTIAGENTRL_KEY"):
@@ -45,3 +45,17 @@ def start_controller(tmp_path):
 @pytest.fixture
 def controller(start_controller):
     return start_controller()
+
+
+@pytest.fixture
+def start_server():
+    """Starts `multiagentrl serve` processes on free ports, and ends them after the test."""
+    started = []
+
+    def start(*arguments, **settings):
+        started.append(ListeningProcess("serve", *arguments, **settings))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.kill()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multiagentrl import __version__
-from multiagentrl.cli import comparing, experiments, listing, serving, starting, viewing
+from multiagentrl.cli import comparing, experiments, listing, serving, shipping, starting, viewing
 
 app = typer.Typer(
     help="Train and test agents in a controller, for a simulator in any process or language.",
@@ -38,6 +38,7 @@ app.command()(comparing.compare)
 app.command()(viewing.watch)
 app.command()(viewing.report)
 app.command()(experiments.resume)
+app.command()(shipping.serve)
 app.command()(starting.new)
 app.command()(starting.check)
 app.command()(serving.status)

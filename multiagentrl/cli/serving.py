@@ -16,12 +16,13 @@ from multiagentrl.cli import options as opt
 _RATE_SECONDS = 0.25  # between the two looks that a rate is taken from
 _STUCK_SECONDS = 2.0  # at one request, after which an experiment is pointed out
 
+Bind = Annotated[
+    str, Option("--bind", metavar="ENDPOINT", help="Port * takes a free one. Beyond loopback it needs --key.")
+]
+
 
 def controller(
-    bind: Annotated[
-        str,
-        Option("--bind", metavar="ENDPOINT", help="Port * takes a free one. Beyond loopback it needs --key."),
-    ] = opt.DEFAULT_ENDPOINT,
+    bind: Bind = opt.DEFAULT_ENDPOINT,
     out: Annotated[Path, Option("--out", metavar="DIR", help="Where run folders go.")] = Path("runs"),
     agents_from: Annotated[opt.Texts, opt.option_for("agents_from")] = None,
     key: opt.KeyFile = None,
@@ -36,7 +37,6 @@ def controller(
 ) -> None:
     """Host agents for any number of adapters, until Ctrl-C or SIGTERM."""
     from multiagentrl.common.settings import Settings
-    from multiagentrl.launch.children import on_stop_signals
     from multiagentrl.launch.hosting import controller_config, log_to_stderr
     from multiagentrl.launch.simulators import agent_sources
     from multiagentrl.transport.keys import read_key
@@ -49,7 +49,6 @@ def controller(
         "single_run": False,
         "checkpoint_seconds": checkpoint_seconds,
     }
-    stop = threading.Event()
     with contextlib.closing(SelectableListener(bind, None if key is None else read_key(key))) as listener:
         out.mkdir(parents=True, exist_ok=True)  # so that an unusable folder is refused now
         serve: Callable[[threading.Event], None]
@@ -61,15 +60,23 @@ def controller(
             from multiagentrl.launch.standalone.router import Router
 
             serve = Router(listener, config, max_experiments).serve
+        serve_until_signal(listener.endpoint, serve)
 
-        def on_signal(*_: object) -> None:
-            if stop.is_set():
-                raise KeyboardInterrupt
-            stop.set()
 
-        with on_stop_signals(on_signal):
-            print(f"Listening on {listener.endpoint}", flush=True)
-            serve(stop)
+def serve_until_signal(endpoint: str, serve: Callable[[threading.Event], None]) -> None:
+    """The first signal sets the event, and the second interrupts."""
+    from multiagentrl.launch.children import on_stop_signals
+
+    stop = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    with on_stop_signals(on_signal):
+        print(f"Listening on {endpoint}", flush=True)
+        serve(stop)
 
 
 def status(

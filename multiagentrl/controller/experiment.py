@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
@@ -326,6 +327,9 @@ class Experiment:
         self.folder.remove_working_files()
         self._config.write_report(self.folder.path)
         log.info("%s: finished", self.folder.path)
+
+    def summary(self) -> dict[str, Any]:
+        return self.results.summary()
 
     def ask_to_stop(self) -> None:
         """At the block's end."""

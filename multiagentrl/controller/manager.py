@@ -28,10 +28,9 @@ Finished = tuple[PlanMessage, ResultsMessage]  # for a worker that has come too 
 
 
 class ExperimentManager:
-    def __init__(
-        self, config: Config, free_if_deserted: Callable[[Experiment], None] = lambda _: None
-    ) -> None:
-        self._config, self._free_if_deserted = config, free_if_deserted
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.free_if_deserted: Callable[[Experiment], None] = lambda _: None  # set by the owner of sessions
         self.running: list[Experiment] = []
         self.is_stopping = False
 
@@ -53,7 +52,7 @@ class ExperimentManager:
 
     def join(self, declared: Declarations) -> Experiment | Finished:
         if (experiment := self._named(declared.settings.name)) is not None:
-            self._free_if_deserted(experiment)  # this adapter may be a dead one, started again
+            self.free_if_deserted(experiment)  # this adapter may be a dead one, started again
         if (experiment := self._named(declared.settings.name)) is None:
             return self._start(declared)
         settings, what = declared.settings, f"the running experiment {declared.settings.name}"

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from multiagentrl.common.errors import ProtocolError
@@ -35,11 +36,17 @@ class _LocalPeer(Peer):
 class Server:
     """Request bytes in, and reply bytes out."""
 
-    def __init__(self, config: Config, probe: Probe, reconnect_seconds: float) -> None:
-        self.experiments = ExperimentManager(config, self._free_if_deserted)
+    def __init__(
+        self,
+        experiments: ExperimentManager,
+        probe: Probe,
+        reconnect_seconds: float,
+        new_session: Callable[[ExperimentManager, Encoder], Session] = Session,
+    ) -> None:
+        self.experiments, experiments.free_if_deserted = experiments, self._free_if_deserted
         self._decode, encoder = Decoder().decode, Encoder()
         self._peers = Peers(
-            lambda name: _LocalPeer(name, Session(self.experiments, encoder)), probe, reconnect_seconds
+            lambda name: _LocalPeer(name, new_session(experiments, encoder)), probe, reconnect_seconds
         )
 
     def handle(self, request: bytes, route: Any) -> bytes | None:
@@ -78,8 +85,11 @@ class Server:
 def serve(
     config: Config, listener: Listener, stop: threading.Event, reconnect_seconds: float = RECONNECT_SECONDS
 ) -> None:
+    answer_requests(Server(ExperimentManager(config), listener.probe, reconnect_seconds), listener, stop)
+
+
+def answer_requests(server: Server, listener: Listener, stop: threading.Event) -> None:
     """Until `stop` is set."""
-    server = Server(config, listener.probe, reconnect_seconds)
     deadline = None
     next_sweep, busy = 0.0, False
     try:

@@ -163,11 +163,7 @@ class Session:
             and not isinstance(experiment.failure, StoppedError)
         ):
             raise experiment.failure  # such as a full disk
-        return [
-            replies.ResultsMessage(
-                experiment.is_finished, experiment.results.summary(), experiment.last_notices
-            )
-        ]
+        return [replies.ResultsMessage(experiment.is_finished, experiment.summary(), experiment.last_notices)]
 
     # In games. A single message finds one seat and a column finds many, and from there on they are alike.
 

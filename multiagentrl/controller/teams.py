@@ -1,5 +1,6 @@
 """All of an experiment's agents, the slots in which they play, and how far their learning has come."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError, unknown
 from multiagentrl.common.terms import AgentId, Array, Phase
 from multiagentrl.controller.columns import all_below, all_set
-from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.declarations import Declarations, Group
 from multiagentrl.controller.hosted_agent import HostedAgent
 from multiagentrl.controller.plan import Plan, TeamPlan
 from multiagentrl.controller.records.resuming import Resumption
@@ -18,9 +19,36 @@ from multiagentrl.controller.stand_in import Lineup, ReplaceableBuilder
 from multiagentrl.controller.transitions import TransitionBuilder
 from multiagentrl.storage.policies import Experience, SavedPolicy
 
+NewBuilder = Callable[[HostedAgent, Slots], TransitionBuilder]
+
+
+def host_team(
+    team: TeamPlan,
+    groups: Sequence[Group],
+    everyone: Sequence[AgentId],
+    slots: Slots,
+    seed: int,
+    kind: NewBuilder,
+    for_resuming: bool = False,
+) -> list[TransitionBuilder]:
+    """A builder for each of the team's groups, with its agent ready to play."""
+    agents = [HostedAgent(group, team, everyone, slots, seed, team.policy) for group in groups]
+    builders = [kind(hosted, slots) for hosted in agents]
+    for hosted in agents:
+        hosted.prepare(agents)
+    for hosted in agents:
+        hosted.restore(for_resuming)
+    return builders
+
 
 class Teams:
-    def __init__(self, declared: Declarations, plan: Plan, resumption: Resumption | None) -> None:
+    def __init__(
+        self,
+        declared: Declarations,
+        plan: Plan,
+        resumption: Resumption | None,
+        kind: NewBuilder = TransitionBuilder,
+    ) -> None:
         self._plan, self.slots = plan, Slots(plan.parallel)
         is_resumed = resumption is not None and resumption.has_progress
         is_checkpoint = resumption is not None and is_resumed and not resumption.is_finished
@@ -35,7 +63,7 @@ class Teams:
         self.first_world = max(own.worlds for own in self.earlier.values())
 
         self.groups, self._everyone = declared.groups, list(declared.agent_ids.values())
-        kind = ReplaceableBuilder if plan.settings.league else TransitionBuilder
+        kind = ReplaceableBuilder if plan.settings.league else kind
         self.by_team = {
             name: self._host(replace(team, policy=saved.get(name)), kind, for_resuming=is_checkpoint)
             for name, team in plan.teams.items()
@@ -57,20 +85,12 @@ class Teams:
         self._has_learned = False
 
     def _host(
-        self, team: TeamPlan, kind: type[TransitionBuilder] = TransitionBuilder, for_resuming: bool = False
+        self, team: TeamPlan, kind: NewBuilder = TransitionBuilder, for_resuming: bool = False
     ) -> list[TransitionBuilder]:
-        """A builder for each of the team's groups, with its agent ready to play."""
-        agents = [
-            HostedAgent(group, team, self._everyone, self.slots, self._plan.settings.seed, team.policy)
-            for group in self.groups
-            if group.team == team.name
-        ]
-        builders = [kind(hosted, self.slots) for hosted in agents]
-        for hosted in agents:
-            hosted.prepare(agents)
-        for hosted in agents:
-            hosted.restore(for_resuming)
-        return builders
+        groups = [group for group in self.groups if group.team == team.name]
+        return host_team(
+            team, groups, self._everyone, self.slots, self._plan.settings.seed, kind, for_resuming
+        )
 
     def _places_of(self, team: str) -> Array:
         """For each member of a team: which of the team's groups it is in, and its place there."""

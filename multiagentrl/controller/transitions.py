@@ -55,6 +55,7 @@ class TransitionBuilder:
         self._previews = type(self._agent).perceive_waiting is not BatchAgent.perceive_waiting
         self.is_learning = self.was_paid = False
         self.steps_taken = 0
+        self.inspect: Callable[[Decisions], None] | None = None  # is shown what the agent is about to act on
 
     def start_block(self, phase: Phase, first_game: int, is_learning: bool) -> None:
         self.hosted.start_block(phase, first_game)
@@ -115,23 +116,20 @@ class TransitionBuilder:
                     "perceive_waiting", self._agent.perceive_waiting, self._decisions(np.atleast_1d(seats))
                 )
 
-    def decide(self, seats: Any, explore: bool, inspect: Callable[[Decisions], None] | None = None) -> Any:
-        """Learn from these agents' last actions, and choose their next. Returns what the reply carries.
-
-        `inspect` is shown what the agent is about to act on.
-        """
+    def decide(self, seats: Any, explore: bool) -> Any:
+        """Learn from these agents' last actions, and choose their next. Returns what the reply carries."""
         if (
             type(seats) is int
         ) is not self._is_ordinary:  # an ordinary agent takes one row, a BatchAgent arrays
             if type(seats) is int:
-                return self.decide(np.array([seats]), explore, inspect)[0]
-            replies = [self.decide(seat, explore, inspect) for seat in seats.tolist()]
+                return self.decide(np.array([seats]), explore)[0]
+            replies = [self.decide(seat, explore) for seat in seats.tolist()]
             return replies if self.group.state_dtype is None else np.array(replies)
         store, is_learning = self._actions, self.is_learning
         try:
             now = self._close_transitions(seats, None)
-            if inspect is not None:
-                inspect(now)
+            if self.inspect is not None:
+                self.inspect(now)
             actions, replies, are_legal = store.check(self._agent.act(now, explore and is_learning), seats)
             if is_learning:
                 self._last_states[seats] = now.states

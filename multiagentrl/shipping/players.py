@@ -1,12 +1,11 @@
 """A saved team's agents, hosted as for test games, with room for as many games as are asked for."""
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from multiagentrl.agents.batch import Decisions
 from multiagentrl.common import limits
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import AgentId, Array, Phase
@@ -14,8 +13,11 @@ from multiagentrl.controller.declarations import Group
 from multiagentrl.controller.hosted_agent import HostedAgent
 from multiagentrl.controller.plan import TeamPlan
 from multiagentrl.controller.slots import Slots
+from multiagentrl.controller.teams import host_team
 from multiagentrl.controller.transitions import TransitionBuilder
 from multiagentrl.messages.spaces import write_actions
+from multiagentrl.shipping.checked_builder import checked_builder
+from multiagentrl.shipping.gym_form import GymForm, gym_forms
 
 _GROWTH = 4  # an agent's slots are fixed when it is made, so more games take another, larger agent
 _TERMINATED = np.zeros(1, bool), np.zeros(1, np.intp)  # not truncated, and with no outcome
@@ -26,19 +28,24 @@ class Seat(NamedTuple):
 
     builder: TransitionBuilder
     number: int
+    form: GymForm | None = None
 
-    def act(self, state: Any, legal: Any, inspect: Callable[[Decisions], None] | None = None) -> Any:
-        builder, seat = self
+    def act(self, state: Any, legal: Any) -> Any:
+        builder, seat, form = self
+        if form is not None:
+            state, legal = form.read(state, legal)
         is_flags = type(legal) is np.ndarray and legal.dtype == bool
         if not (legal is None or is_flags or type(legal) is dict):
             legal = write_actions(legal)
         if (dtype := builder.group.state_dtype) is None and not is_flags:
             builder.report(seat, None, state, legal, True)
-            return builder.decide(seat, False, inspect)
-        seats = np.array([seat])
-        states = np.fromiter([state], object, 1) if dtype is None else _record(state, dtype)
-        builder.report(seats, None, states, legal[None] if is_flags else [legal], True)
-        return builder.hosted.actions.in_reply(builder.decide(seats, False, inspect), 0)
+            action = builder.decide(seat, False)
+        else:
+            seats = np.array([seat])
+            states = np.fromiter([state], object, 1) if dtype is None else _record(state, dtype)
+            builder.report(seats, None, states, legal[None] if is_flags else [legal], True)
+            action = builder.hosted.actions.in_reply(builder.decide(seats, False), 0)
+        return action if form is None else form.to_action(action)
 
     def leave(self) -> None:
         self.builder.leave(np.array([self.number]), *_TERMINATED)
@@ -51,9 +58,9 @@ class Slot(NamedTuple):
     slots: Slots
     number: int
 
-    def seat(self, group: int, member: int) -> Seat:
+    def seat(self, group: int, member: int, form: GymForm | None) -> Seat:
         builder = self.builders[group]
-        return Seat(builder, self.number * builder.size + member)
+        return Seat(builder, self.number * builder.size + member, form)
 
     def give_birth(self, group: int, agent_id: AgentId) -> Seat | None:
         """None if every place is taken."""
@@ -68,8 +75,9 @@ class Slot(NamedTuple):
 class TeamPlayers:
     def __init__(self, plan: TeamPlan, groups: list[Group], enemies: Sequence[AgentId], seed: int) -> None:
         self.plan, self.groups, self._enemies, self._seed = plan, groups, enemies, seed
-        self.places = {  # of the declared agents: each one's group, and its place there
-            agent_id: (number, member)
+        forms = {agent_id: form for group in groups for agent_id, form in gym_forms(group).items()}
+        self.places = {  # of the declared agents, as `Slot.seat` takes them
+            agent_id: (number, member, forms.get(agent_id))
             for number, group in enumerate(groups)
             for member, agent_id in enumerate(group.agent_ids)
             if member not in group.vacancies
@@ -84,15 +92,9 @@ class TeamPlayers:
         return [builder.hosted for builder in self._hosts[0][0]]
 
     def _add_slots(self, count: int) -> None:
-        plan, slots = self.plan, Slots(count)
-        team = [
-            HostedAgent(group, plan, self._enemies, slots, self._seed, plan.policy) for group in self.groups
-        ]
-        builders = [TransitionBuilder(hosted, slots) for hosted in team]
-        for hosted in team:
-            hosted.prepare(team)
+        slots = Slots(count)
+        builders = host_team(self.plan, self.groups, self._enemies, slots, self._seed, checked_builder)
         for builder in builders:
-            builder.hosted.restore(for_resuming=False)
             builder.start_block(Phase.TEST, 0, is_learning=False)
             builder.hosted.set_progress(1.0)
         self._hosts.append((builders, slots))

@@ -52,6 +52,11 @@ class Policy:
         """The ids of the agents that it was trained for."""
         return {team.plan.name: list(team.places) for team in self._teams}
 
+    @property
+    def playing(self) -> list[AgentId]:
+        """The agents that have a memory of this game."""
+        return [agent_id for agent_id in self._seats if agent_id is not None]
+
     def act(self, state: Any, legal_actions: Any = None, agent_id: AgentId | None = None) -> Any:
         """The action for this state. By default every action is legal, and the agent is the team's first."""
         return (self._seats.get(agent_id) or self._join(agent_id)).act(state, legal_actions)
@@ -66,7 +71,11 @@ class Policy:
             row = seat.builder.hosted.agent.action_probabilities(decisions)[0]
             found.update(seat.builder.hosted.actions.codec.by_action(row))
 
-        return seat.act(state, legal_actions, inspect), found
+        seat.builder.inspect = inspect
+        try:
+            return seat.act(state, legal_actions), found
+        finally:
+            seat.builder.inspect = None
 
     def reset(self, agent_id: AgentId | None = None) -> None:
         """Forget the game, before the next one. With an id, only that agent forgets."""
@@ -128,4 +137,4 @@ class Policy:
         slot = team.start_game(seeds.key(self._game, self._newcomers) >> 2)
         self._apart[agent_id] = team, slot
         born = None if births is None else slot.give_birth(births, agent_id)
-        return born or slot.seat(*team.places.get(agent_id, (0, 0)))
+        return born or slot.seat(*team.places.get(agent_id) or next(iter(team.places.values())))

@@ -27,6 +27,10 @@ from multiagentrl.storage.policies import SavedPolicy
 from multiagentrl.storage.run_folder import RunFolder
 
 
+class UndeclaredError(UsageError):
+    """A policy of format 1 cannot act until someone declares its spaces."""
+
+
 @dataclass(frozen=True)
 class SavedTeam:
     data: bytes  # its policy's file
@@ -111,6 +115,15 @@ class SavedRun:
             )
         return found
 
+    def unsaved_agents(self) -> dict[str, str]:
+        """Who played the teams that have no policy, if this process can have the class."""
+        found = {}
+        for team in self.recorded.agents.keys() - self.teams.keys():
+            with contextlib.suppress(UsageError):
+                self.find_agent(team, parse_agent(self.recorded.agents[team])[0])
+                found[team] = self.recorded.agents[team]
+        return found
+
     def players(self, team: str) -> TeamPlayers:
         """A team's agents, declared as they were in training."""
         saved = self.teams[team]
@@ -125,7 +138,7 @@ class SavedRun:
         for guess in declaring.guesses(team, saved.policy, saved.is_ordinary):
             with contextlib.suppress(MultiagentError):
                 return self._players(team, guess, [])
-        raise UsageError(
+        raise UndeclaredError(
             f"the policy for {team} is from version 0.1, which did not save its spaces, and its simulator "
             f"{self.recorded.simulator!s:.200} is not at hand. Give it to load_policy as `simulator`, or "
             f"save the policy anew with `multiagentrl run SIMULATOR --policy {self.folder} --learn-games 0`"

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from multiagentrl.transport.keys import create_key
-from tests.support.processes import ROOT, needs, wait_until
+from tests.support.processes import ROOT, cli, needs, wait_until
 
 
 def output(*command, **settings):
@@ -28,14 +28,20 @@ def output_with_a_pause(controller, *command):
         return client.communicate()[0]
 
 
-def test_the_node_client_pauses_and_learns_over_a_link_with_a_key(start_controller, tmp_path):
+def test_the_node_client_pauses_learns_and_is_served_with_a_key(start_controller, start_server, tmp_path):
     folder = shutil.copytree(ROOT / "examples/node", tmp_path / "node")
     output(needs("npm"), "install", "--no-audit", "--no-fund", "--prefer-offline", cwd=folder)
     create_key(key := tmp_path / "key")
     controller = start_controller("--key", key)
-    assert "Met in 100% of test games" in output_with_a_pause(
-        controller, needs("node"), folder / "meeting.js", controller.endpoint, key
-    )
+    trained = output_with_a_pause(controller, needs("node"), folder / "meeting.js", controller.endpoint, key)
+    assert "Met in 100% of test games" in trained
+
+    server = start_server(trained.split()[-1], "--key", key)
+    assert output(needs("node"), folder / "meeting.js", server.endpoint, key) == trained
+    assert "0 running" in cli("status", "--connect", server.endpoint, "--key", key).stdout
+    cli("status", "--connect", server.endpoint, "--wait", "0.3", code=1)
+    server.process.send_signal(signal.SIGTERM)
+    assert server.process.wait() == 0
 
 
 def test_the_c_client_pauses_and_learns(controller, tmp_path):

@@ -15,6 +15,7 @@ import atheris
 
 with atheris.instrument_imports(include=["multiagentrl"]):
     from multiagentrl.common.errors import MultiagentError
+    from multiagentrl.controller.manager import ExperimentManager
     from multiagentrl.controller.server import Server
     from multiagentrl.launch.experiment_file import read_settings
     from multiagentrl.launch.hosting import controller_config
@@ -54,7 +55,7 @@ def main(target, scratch):
     def requests(data):
         config = controller_config(str(scratch / "runs"), [], single_run=False)
         config.write_report = lambda folder: None
-        with contextlib.closing(Server(config, lambda *_: True, 0)) as controller:
+        with contextlib.closing(Server(ExperimentManager(config), lambda *_: True, 0)) as controller:
             reply = decode(controller.handle(data, None) or encode({"messages": [{}]}))
         shutil.rmtree(scratch / "runs", ignore_errors=True)
         assert reply["messages"][0].get("code") != "failed", reply

@@ -8,7 +8,7 @@ from multiagentrl import core, load_policy
 from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.simulators.pacman import PacMan
-from tests.shipping.trained import KINDS, PLAIN, SEED
+from tests.shipping.trained import KINDS, PLAIN, SEED, Counting, counting_run
 from tests.shipping.worlds import MOVES, assert_same_action, cell, world
 from tests.support.processes import games
 
@@ -83,28 +83,6 @@ def test_the_seed_decides_the_draws_and_each_game_has_its_own(trained):
 def test_an_option_can_make_a_sampled_policy_deterministic(trained):
     policy = load_policy(trained("ppo").folder, agents="ppo:deterministic=true")
     assert len({policy.act(STATE) for _ in range(60)}) == 1
-
-
-class Counting(core.BaseControllerAgent):
-    """Its action is the number of states that it has seen in this game, plus what it has learned."""
-
-    def start_game(self):
-        self.seen = 0
-
-    def act(self, state, legal_actions, explore):
-        self.seen += 1
-        return (self.seen + getattr(self, "learned", 0)) % 100
-
-    def get_policy(self):
-        return 10
-
-    def set_policy(self, policy):
-        self.learned = policy
-
-
-def counting_run(run, **attributes):
-    simulator = world(cell, list(range(100)), allow_illegal=True, **attributes)
-    return run(simulator, Counting, learn_games=1, test_games=0).folder
 
 
 @pytest.mark.parametrize("attributes", [{}, {"max_agents": 3, "team_of": lambda *_: "agent"}])

@@ -48,3 +48,25 @@ def train(kind, folder):
     settings = {"learn_games": 24, "test_games": TEST_GAMES, "seed": SEED, "record": 0}
     multiagentrl.run(simulator, agent, out=folder, agents_from=AGENTS, **settings)
     return Trained(folder, simulator, games_in(simulator.log))
+
+
+class Counting(core.BaseControllerAgent):
+    """Its action is the number of states that it has seen in this game, plus what it has learned."""
+
+    def start_game(self):
+        self.seen = 0
+
+    def act(self, state, legal_actions, explore):
+        self.seen += 1
+        return (self.seen + getattr(self, "learned", 0)) % 100
+
+    def get_policy(self):
+        return 10
+
+    def set_policy(self, policy):
+        self.learned = policy
+
+
+def counting_run(run, **attributes):
+    simulator = world(cell, list(range(100)), allow_illegal=True, **attributes)
+    return run(simulator, Counting, learn_games=1, test_games=0).folder

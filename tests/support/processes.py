@@ -76,12 +76,11 @@ def games_bytes(folder):
     return (Path(folder) / "games.csv").read_bytes()
 
 
-class ControllerProcess:
-    def __init__(self, out, *arguments, bind="tcp://127.0.0.1:*", **settings):
-        self.out = out
+class ListeningProcess:
+    def __init__(self, *arguments, bind="tcp://127.0.0.1:*", **settings):
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            command("controller", "--bind", bind, "--out", out, "--agents-from", AGENTS, *arguments),
+            command(*arguments, "--bind", bind),
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
@@ -98,3 +97,9 @@ class ControllerProcess:
     def kill(self):
         self.process.kill()
         self.process.communicate()
+
+
+class ControllerProcess(ListeningProcess):
+    def __init__(self, out, *arguments, **settings):
+        self.out = out
+        super().__init__("controller", "--out", out, "--agents-from", AGENTS, *arguments, **settings)
