@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.adapters.driver import Watcher
+from multiagentrl.adapters.probe import Findings
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.random import RandomAgent
 from multiagentrl.common.errors import SimulatorError
@@ -15,10 +16,18 @@ from multiagentrl.common.terms import Array
 from multiagentrl.launch.experiment_file import expand
 from multiagentrl.launch.opening import opening
 from multiagentrl.launch.running import Deployment, run_experiment
-from multiagentrl.launch.simulators import adapter_for, find
+from multiagentrl.launch.simulators import adapter_for, find, own_source
 
 GAMES, MAX_STEPS = 6, 20_000
 _Story = dict[tuple[int, Any], list[int]]  # by game and agent: a hash of each state and reward
+
+
+class _Findings(Watcher):
+    probe_seconds = 20.0
+    last = Findings()
+
+    def on_findings(self, findings: Findings) -> None:
+        self.last = findings
 
 
 def check(
@@ -28,8 +37,10 @@ def check(
     settings = expand(Settings(simulator, dict(options or {})))
     settings = settings.replace(policies={}, frozen=[], learn_steps=None, workers=None, record=0)
 
+    findings = _Findings()
+
     def play(**changes: Any) -> tuple[_Story, Any]:
-        return _play(settings.replace(learn_games=games, test_games=1, **changes), max_steps)
+        return _play(settings.replace(learn_games=games, test_games=1, **changes), max_steps, findings)
 
     first, summary = play(parallel=1)
     if difference := _first_difference(first, play(parallel=1)[0]):
@@ -38,12 +49,15 @@ def check(
             "Draw all chance from the `game.rng` or `game.seed` that reset is given"
         )
     side_by_side = min(games, _most_side_by_side(settings))
-    if difference := _first_difference(first, play(parallel=side_by_side)[0]):
+    difference = _first_difference(first, play(parallel=side_by_side)[0])
+    # A run copes with what the probe finds, but the user's own simulator can be mended.
+    if difference or (findings.last.results_differ and not own_source(settings.simulator)):
         raise SimulatorError(
-            f"games affect each other: {difference} differs when games run side by side. Set up everything "
-            "in reset, from `game.rng`, and keep it on `self` rather than on the class or the module"
+            f"games affect each other: {difference or 'a game'} differs when games run side by side. Set up "
+            "everything in reset, from `game.rng`, and keep it on `self` rather than on the class or the "
+            "module. If only one instance fits in a process, set `max_parallel = 1`"
         )
-    remarks = [
+    remarks = findings.last.notices() + [
         f"Team {team} is paid no rewards in {phase} games."
         for phase, totals in summary.items()
         for team, own in totals["teams"].items()
@@ -65,7 +79,7 @@ def _most_side_by_side(settings: Settings) -> int:
         return opening(settings, found, simulator)[0].max_parallel or GAMES
 
 
-def _play(settings: Settings, max_steps: int) -> tuple[_Story, Any]:
+def _play(settings: Settings, max_steps: int, watcher: Watcher) -> tuple[_Story, Any]:
     story: _Story = {}
 
     class Checker(RandomAgent):
@@ -88,7 +102,7 @@ def _play(settings: Settings, max_steps: int) -> tuple[_Story, Any]:
 
     with tempfile.TemporaryDirectory() as scratch:
         deployment = Deployment(in_process=True, out=Path(scratch), classes={"random": Checker})
-        result = run_experiment(settings.replace(agents={"": "random"}), deployment, Watcher())
+        result = run_experiment(settings.replace(agents={"": "random"}), deployment, watcher)
     return story, result.summary
 
 

@@ -2,9 +2,10 @@
 
 import inspect
 import os
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ class Found:
     options: dict[str, Any]  # all of them, as plain values
     make: Callable[[], Any]
     path_options: Collection[str] = ()  # those that name a file to read
+    found_at: float = field(default_factory=time.monotonic)  # the first instance is made next
 
 
 def own_source(simulator: Any) -> str:
@@ -190,5 +192,5 @@ def adapter_for(simulator: Any, found: Found, on_agent_class: Callable[[Any], No
     )
     form: Any = getattr(type(simulator), "tick_source", usual)
     require(form, f"{found.label} is not a simulator or an experiment")
-    with closing(Loop(simulator, found.make, form)) as loop:
+    with closing(Loop(simulator, found.make, form, time.monotonic() - found.found_at)) as loop:
         yield loop

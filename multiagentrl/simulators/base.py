@@ -38,6 +38,7 @@ class Rules:
     max_test_games: int | None = None  # for a fixed list of worlds
     parallel = 64  # games in flight, unless the user or an agent asks otherwise
     max_parallel: int | None = None  # 1 if two instances would disturb each other
+    probed = True  # False skips the trial games that show whether instances disturb each other
     max_game_steps: float = 100_000  # a longer game is taken to be endless, and is an error
     needs_global_state = False  # set by the loop: if not, a costly global state can be left out
     copyable = False  # True if `reset` replaces all that a game changes, so a shallow copy is a new instance

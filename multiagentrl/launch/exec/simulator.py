@@ -36,6 +36,7 @@ class ExecGames(SimulatorGames):
 class ExecSimulator(Simulator):
     parallel = 8  # each is a process
     tick_source = ExecGames
+    probed = False  # each instance is a process of its own
 
     def __init__(self, command: Sequence[str], options: Mapping[str, Any]) -> None:
         try:
