@@ -59,7 +59,9 @@ class Loop(Adapter, Generic[SimulatorT]):
     def declare(self, client: Client, settings: OpenMessage, watcher: Watcher) -> None:
         self.client, self.watcher, self._settings = client, watcher, settings
         self.pictures = PictureSender(client, settings.live)
-        self.roster = Roster(self.rules, {*settings.agents, *settings.policies, *settings.frozen}, settings.regroup)
+        self.roster = Roster(
+            self.rules, {*settings.agents, *settings.policies, *settings.frozen}, settings.regroup
+        )
         for message in self.roster.messages:
             client.queue(message)
 

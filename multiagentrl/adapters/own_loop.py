@@ -13,6 +13,7 @@ from multiagentrl.adapters.driver import Adapter, Progress, Watcher, phase_of
 from multiagentrl.adapters.pictures import PictureSender
 from multiagentrl.common.errors import ProtocolError, SimulatorError
 from multiagentrl.common.pictures import Picture
+from multiagentrl.common.team_names import regrouped
 from multiagentrl.common.terms import AgentId, Box, Parts, Phase
 from multiagentrl.messages import requests
 from multiagentrl.messages.replies import AckMessage, GamesMessage, PlanMessage
@@ -118,6 +119,11 @@ class OwnLoop:
         return None
 
 
+def declared_teams(experiment: OwnLoop) -> dict[AgentId, str]:
+    """By agent id. Those that are born have none yet."""
+    return {agent.agent_id: agent.agent_type for agent in experiment.agents if not agent.max_agents}
+
+
 class _CutOff(BaseException):
     """Leaves the user's loop when the budget or the limit of steps ends its game."""
 
@@ -157,6 +163,9 @@ class Channel(Adapter):
     def declare(self, client: Client, settings: requests.OpenMessage, watcher: Watcher) -> None:
         self._client, self._watcher, self._pictures = client, watcher, PictureSender(client, settings.live)
         self._test_game_steps = settings.test_game_steps
+        self._teams = (
+            regrouped(declared_teams(self._experiment), settings.regroup) if settings.regroup else {}
+        )
         for agent in self._experiment.agents:
             agent.channel = self
             agent.start_experiment()
@@ -230,6 +239,8 @@ class Channel(Adapter):
         return reply
 
     def _note(self, message: Any) -> Any:
+        if type(message) is requests.StartExperimentMessage and message.agent_id in self._teams:
+            message = replace(message, agent_team=self._teams[message.agent_id])
         match message:
             case requests.StartExperimentMessage(agent_class=type() as agent_class):
                 self._on_agent_class(agent_class)

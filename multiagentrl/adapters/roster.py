@@ -11,6 +11,7 @@ from multiagentrl.adapters.random_play import play_randomly
 from multiagentrl.common.errors import require
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.spaces import Spaces, UnknownSpace
+from multiagentrl.common.team_names import Regroup, regrouped
 from multiagentrl.common.terms import AgentId, Phase
 from multiagentrl.messages.layout import describe_layout
 from multiagentrl.messages.requests import StartExperimentMessage
@@ -33,15 +34,22 @@ class Group:
 Place = tuple[Group, int]
 
 
-def teams_of(rules: Rules, named: Collection[str]) -> dict[str, str]:
+def teams_of(rules: Rules, named: Collection[str], regroup: Regroup) -> dict[str, str]:
     """Each team's name in the controller, and in the simulator."""
-    teams = {_team(agent_id, team, named): team for agent_id, team in rules.teams.items()}
+    teams = {team: rules.teams[agent_id] for agent_id, team in _agents_teams(rules, named, regroup).items()}
     return teams | {team: team for team in birth_teams(rules)}
 
 
-def _team(agent_id: AgentId, team: str, named: Collection[str]) -> str:
+def _agents_teams(rules: Rules, named: Collection[str], regroup: Regroup) -> dict[AgentId, str]:
     """An agent that the user has `named` like a team is a team of its own."""
-    return agent_id if isinstance(agent_id, str) and agent_id in named else team
+    teams = regrouped(rules.teams, regroup)
+    teams |= {own: own for own in teams if isinstance(own, str) and own in named and own not in regroup}
+    origins = {(team, rules.teams[agent_id]) for agent_id, team in teams.items()}
+    require(
+        not isinstance(rules, BatchSimulator) or len(origins) == len(set(teams.values())),
+        "a BatchSimulator's teams each have their own states, so regroup can split them but not mix them",
+    )
+    return teams
 
 
 def birth_teams(rules: Rules) -> Collection[str]:
@@ -61,15 +69,15 @@ def birth_teams(rules: Rules) -> Collection[str]:
 
 
 class Roster:
-    def __init__(self, rules: Rules, named: Collection[str]) -> None:
+    def __init__(self, rules: Rules, named: Collection[str], regroup: Regroup) -> None:
         self._rules = rules
         self.places: dict[AgentId, Place] = {}  # of the declared agents
         self.vacancies: dict[str, list[Place]] = {}  # by team, for the agents that are born
         self.messages: list[StartExperimentMessage] = []
         self._groups: dict[str, dict[object, Group]] = {}  # by team and spaces
         self._sizes: dict[str, int] = {}
-        for agent_id, own_team in rules.teams.items():
-            message = StartExperimentMessage(agent_id, _team(agent_id, own_team, named))
+        for agent_id, team in _agents_teams(rules, named, regroup).items():
+            message, own_team = StartExperimentMessage(agent_id, team), rules.teams[agent_id]
             [self.places[agent_id]] = self._declare(message, own_team, rules.spaces_of(agent_id), [agent_id])
         for team in birth_teams(rules):
             message = StartExperimentMessage(None, team, max_agents=rules.max_agents)

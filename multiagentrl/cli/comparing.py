@@ -10,6 +10,7 @@ from typer import Option
 from multiagentrl.cli import options as opt
 from multiagentrl.common.errors import MultiagentError, StoppedError, require
 from multiagentrl.common.settings import Settings
+from multiagentrl.common.team_names import split_agent
 
 _SEEDS = re.compile(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?")
 _MAX_SEEDS = 10_000
@@ -24,6 +25,7 @@ _MAX_SEEDS = 10_000
     "eval_games",
     "league",
     "frozen",
+    "regroup",
     "parallel",
     "record",
 )
@@ -83,7 +85,7 @@ def compare(
     from multiagentrl.launch.compare import runner
     from multiagentrl.launch.compare.entries import Comparison
 
-    entries, options = list(map(opt.split_agent, agents or ())), list(map(parse_option, sets or ()))
+    entries, options = list(map(split_agent, agents or ())), list(map(parse_option, sets or ()))
     saved = list(map(opt.split_policy, policies or ()))
     cross_play |= len(dict(saved)) < len(saved)
     settings = settings.replace(agents_from=agents_from or [], policies={} if cross_play else dict(saved))

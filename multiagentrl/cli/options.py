@@ -2,7 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
@@ -10,6 +12,7 @@ from typer import Argument, Option
 
 from multiagentrl.common.errors import require
 from multiagentrl.common.settings import SETTINGS, Settings
+from multiagentrl.common.team_names import once_each, split_agent
 
 
 def _option(name: str, metavar: str, text: str, **more: Any) -> Any:
@@ -42,23 +45,25 @@ Wait = Annotated[
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
 
 
-def split_agent(text: str) -> tuple[str, str]:
-    """`[TEAM=]NAME[:options]` as its team, or "", and the rest."""
-    team, equals, rest = text.partition("=")
-    return (team.strip(), rest) if equals and ":" not in team else ("", text)
-
-
 def split_policy(text: str) -> tuple[str, str]:
-    team, equals, rest = text.partition("=")
-    return (team.strip(), rest) if equals and not Path(text).exists() else ("", text)
+    """`[TEAM=]RUN_FOLDER`. Either may hold `=`, so the first reading whose folder exists is taken."""
+    readings = [(text[:at].strip(), text[at + 1 :]) for at, sign in enumerate(text) if sign == "="]
+    existing = (own for own in [("", text), *readings] if os.path.exists(own[1]))  # noqa: PTH110  (never raises)
+    return next(existing, readings[0] if readings else ("", text))
 
 
-def once_each(option: str, pairs: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in pairs:
-        require(name not in found, f"{option} is given twice{f' for {name}' if name else ' with no team'}")
-        found[name] = value
-    return found
+def _split_agents(texts: list[str]) -> Iterator[tuple[str, str]]:
+    """What seems to name a team twice may name teams with colons. It is split again once they are known."""
+    teams = Counter(split_agent(text)[0] for text in texts)
+    for text in texts:
+        team, rest = split_agent(text)
+        yield text.rpartition("=")[::2] if teams[team] > 1 and "=" in rest else (team, rest)
+
+
+def _split_regroup(text: str) -> tuple[str, list[str]]:
+    team, _, listed = text.partition("=")
+    require(team.strip() and listed.strip(), f"--regroup is written TEAM=ID,ID,..., not {text!r:.100}")
+    return team.strip(), [pattern.strip() for pattern in listed.split(",")]
 
 
 def _split_option(text: str) -> tuple[str, Any]:
@@ -67,7 +72,12 @@ def _split_option(text: str) -> tuple[str, Any]:
     return parse_option(text)
 
 
-_SPLITTERS = {"options": _split_option, "agents": split_agent, "policies": split_policy}
+_SPLITTERS: dict[str, Callable[[list[str]], Iterator[tuple[str, Any]]]] = {
+    "options": functools.partial(map, _split_option),
+    "agents": _split_agents,
+    "policies": functools.partial(map, split_policy),
+    "regroup": functools.partial(map, _split_regroup),
+}
 _TYPES = get_type_hints(Settings)
 
 
@@ -90,7 +100,7 @@ def takes_settings(*names: str) -> Callable[[Callable[..., None]], Callable[...,
         def with_settings(**given: Any) -> None:
             values = {name: value for name in names if (value := given.pop(name)) is not None}
             for name in values.keys() & _SPLITTERS.keys():
-                values[name] = once_each(SETTINGS[name].flag, map(_SPLITTERS[name], values[name]))
+                values[name] = once_each(SETTINGS[name].flag, _SPLITTERS[name](values[name]))
             command(settings=Settings(given.get("simulator"), **values), **given)
 
         own = [one for one in inspect.signature(command).parameters.values() if one.name != "settings"]

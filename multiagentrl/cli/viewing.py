@@ -12,10 +12,11 @@ from typer import Argument, Option
 from multiagentrl.cli import options as opt
 from multiagentrl.common.errors import StoppedError, require
 from multiagentrl.common.settings import Settings
+from multiagentrl.common.team_names import split_agent
 
 
 @opt.takes_settings(
-    "options", "learn_games", "learn_steps", "test_game_steps", "frozen", "seed", "agents_from"
+    "options", "learn_games", "learn_steps", "test_game_steps", "frozen", "regroup", "seed", "agents_from"
 )
 def watch(
     simulator: Annotated[
@@ -58,7 +59,7 @@ def watch(
                     f"Following the newest run in {simulator}, which is now {run.path.name}.", file=sys.stderr
                 )
         else:
-            choices = list(map(opt.split_agent, agents or ())), list(map(opt.split_policy, policies or ()))
+            choices = list(map(split_agent, agents or ())), list(map(opt.split_policy, policies or ()))
             site = LiveSite(PanelSet(settings, *choices, Path(scratch), _train))
         serve(site, listener, lambda address: _announce(address, no_browser))
 

@@ -44,6 +44,10 @@ class Settings(Struct, frozen=True):
         list[str],
         Setting("--freeze", "TEAM", "A team that plays without learning or exploring.", decides_results=True),
     ] = []
+    regroup: Annotated[
+        dict[str, list[str]],
+        Setting("--regroup", "TEAM=ID,ID,...", "Make these agents a team. * matches any text."),
+    ] = {}
     learn_games: Annotated[
         int | None, _count("--learn-games", "Games to learn from.", decides_results=True)
     ] = None

@@ -97,6 +97,10 @@ def read_arguments(simulator: Any, agents: Any, given: dict[str, Any]) -> tuple[
     given["policies"] = {team: os.fspath(folder) for team, folder in _by_team(given.get("policies")).items()}
     given["frozen"] = _listed(given.get("frozen", ()))
     given["opponents"] = list(map(os.fspath, _listed(given.get("opponents", ()))))
+    regroup = dict(given.get("regroup", {})).items()
+    given["regroup"] = {
+        team: list(map(str, [ids] if isinstance(ids, int) else _listed(ids))) for team, ids in regroup
+    }
     return Settings(simulator, agents=texts, **given), classes
 
 

@@ -1,6 +1,8 @@
 """Reads an experiment's TOML file, and lays the user's other settings over it."""
 
+import os
 import tomllib
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +13,37 @@ from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import is_file_name, load
 from multiagentrl.common.options import parse_agent, parse_value, plain
 from multiagentrl.common.settings import Settings
+from multiagentrl.common.team_names import once_each, split_again
 from multiagentrl.launch.exec.command import is_exec
 from multiagentrl.launch.simulators import own_source, with_file_moved, with_paths_from
 from multiagentrl.messages.schema import whole
+from multiagentrl.storage.run_folder import RunFolder
 
 _KINDS = {dict: "a table", list: "a list of text", bool: "true or false"}
 
 
 def expand(settings: Settings, keeps_agents: bool = True) -> Settings:
     """If the simulator is an experiment's file: its settings, with these laid over them."""
+    settings = _over_file(settings, keeps_agents)
+    return with_saved_regrouping(settings, settings.policies.items())
+
+
+def with_saved_regrouping(settings: Settings, policies: Iterable[tuple[str, str]]) -> Settings:
+    """Unless the user regroups, agents play in the teams in which their policies were learned."""
+    regroup: dict[str, list[str]] = {}
+    for team, folder in () if settings.regroup else policies:
+        if os.path.isfile(file := RunFolder(Path(folder)).settings):  # noqa: PTH113  (never raises)
+            saved = read_settings(file).regroup
+            regroup |= {own: patterns for own, patterns in saved.items() if team in ("", own)}
+    return settings.replace(regroup=regroup) if regroup else settings
+
+
+def with_teams(settings: Settings, names: Collection[str]) -> Settings:
+    """The command line could not tell a colon in a team's name from the one before an agent's options."""
+    return settings.replace(agents=once_each("--agent", split_again(settings.agents.items(), names)))
+
+
+def _over_file(settings: Settings, keeps_agents: bool) -> Settings:
     is_file = isinstance(settings.simulator, str | Path) and not is_exec(settings.simulator)
     if not (is_file and Path(settings.simulator).suffix.lower() == ".toml"):
         return settings
@@ -29,6 +53,7 @@ def expand(settings: Settings, keeps_agents: bool = True) -> Settings:
     if "versions" in content and (has_budget or settings.agents or not keeps_agents):
         content["parallel"] = None  # a run records what suited its own agents and budget
     saved = with_paths_from(path.parent, _settings_in(content, path))
+    settings = with_teams(settings, saved.agents) if saved.agents else settings
     if "" in settings.policies:
         saved = saved.replace(policies={})
     if "" in settings.agents:

@@ -8,14 +8,16 @@ from msgspec.structs import asdict
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require
 from multiagentrl.common.settings import Settings
+from multiagentrl.launch.experiment_file import with_teams
 from multiagentrl.launch.input_files import digests
-from multiagentrl.launch.policies import choose_opponents, choose_policies
+from multiagentrl.launch.policies import choose_opponents, choose_policies, possible_team_names
 from multiagentrl.launch.simulators import Found
 from multiagentrl.messages.requests import OpenMessage
 
 
 def opening(settings: Settings, found: Found, simulator: Any) -> tuple[OpenMessage, dict[str, Path]]:
     """The message, and the policy file that each team starts from."""
+    settings = with_teams(settings, possible_team_names(simulator, settings.regroup))
     own: dict[str, Any] = {"simulator": found.label, "options": found.options, "agents_from": []}
     own["has_global_state"] = True  # any step may bring one
     own["digests"] = digests(

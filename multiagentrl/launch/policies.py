@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from multiagentrl.adapters.own_loop import OwnLoop
+from multiagentrl.adapters.own_loop import OwnLoop, declared_teams
 from multiagentrl.adapters.roster import teams_of
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.options import parse_agent, split_team
 from multiagentrl.common.settings import Settings
+from multiagentrl.common.team_names import Regroup, regrouped
 from multiagentrl.storage.run_folder import RunFolder, read_policy
 
 Asked = Iterable[tuple[str, str]]  # a team, or "" for all, and a run folder
@@ -42,7 +43,9 @@ def choose_policies(settings: Settings, simulator: Any) -> list[Offer]:
 def choose_opponents(settings: Settings, simulator: Any) -> dict[str, Path | None]:
     """Each opponent's text for the controller, with its policy's file if it is a saved one."""
     teams = team_names(
-        simulator, [*settings.agents, *settings.frozen, *teams_named(settings.policies.items())]
+        simulator,
+        [*settings.agents, *settings.frozen, *teams_named(settings.policies.items())],
+        settings.regroup,
     )
     chosen: dict[str, Path | None] = {}
     for text in settings.opponents:
@@ -58,16 +61,26 @@ def choose_opponents(settings: Settings, simulator: Any) -> dict[str, Path | Non
 def policy_offers(settings: Settings, simulator: Any, named: Sequence[str] = ()) -> list[Offer]:
     """At most one for each team: from the folder that was given to it, or else from the one for all."""
     asked = settings.policies.items()
-    teams = team_names(simulator, [*named, *settings.agents, *settings.frozen, *teams_named(asked)])
+    teams = team_names(
+        simulator, [*named, *settings.agents, *settings.frozen, *teams_named(asked)], settings.regroup
+    )
     offered = (offer for team, folder in sorted(asked) for offer in offers(team, folder, teams))
     return list({offer.team: offer for offer in offered}.values())
 
 
-def team_names(simulator: Any, named: Sequence[str]) -> dict[str, str]:
+def team_names(simulator: Any, named: Sequence[str], regroup: Regroup) -> dict[str, str]:
     """Each team's name in the controller, and in the simulator."""
     if isinstance(simulator, OwnLoop):
-        return {agent.agent_type: agent.agent_type for agent in simulator.agents}
-    return teams_of(simulator, set(named))
+        own = declared_teams(simulator)
+        born = {agent.agent_type: agent.agent_type for agent in simulator.agents if agent.max_agents}
+        return {team: own[agent_id] for agent_id, team in regrouped(own, regroup).items()} | born
+    return teams_of(simulator, set(named), regroup)
+
+
+def possible_team_names(simulator: Any, regroup: Regroup) -> set[str]:
+    """Those of its teams, and of the agents that could play apart."""
+    agent_ids = () if isinstance(simulator, OwnLoop) else simulator.teams
+    return {*team_names(simulator, (), regroup), *(own for own in agent_ids if isinstance(own, str))}
 
 
 def teams_named(asked: Asked) -> list[str]:

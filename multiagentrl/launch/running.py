@@ -19,7 +19,7 @@ from multiagentrl.common.options import format_agent, parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch import hosting
 from multiagentrl.launch.children import Child
-from multiagentrl.launch.experiment_file import expand, overlay, read_settings, sendable
+from multiagentrl.launch.experiment_file import expand, overlay, read_settings, sendable, with_teams
 from multiagentrl.launch.hosting import Address, PrivateController
 from multiagentrl.launch.opening import opening
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
@@ -108,7 +108,9 @@ def resume_experiment(folder: Path, given: Settings, deployment: Deployment, wat
         f"and `multiagentrl run {run.settings}` repeats it",
     )
     saved, agents = read_settings(run.settings), dict[str, str]()
-    for team, text in given.agents.items():  # their options are laid over the recorded ones
+    for team, text in with_teams(
+        given, saved.agents
+    ).agents.items():  # their options are laid over the recorded ones
         name, options = parse_agent(text)
         players = {own: parse_agent(recorded) for own, recorded in saved.agents.items() if team in ("", own)}
         players = {own: player for own, player in players.items() if player[0] == name}

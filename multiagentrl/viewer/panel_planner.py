@@ -11,8 +11,16 @@ from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
+from multiagentrl.common.team_names import split_again
 from multiagentrl.controller.registry import Registry
-from multiagentrl.launch.policies import Offer, offers, require_used, team_names, teams_named
+from multiagentrl.launch.policies import (
+    Offer,
+    offers,
+    possible_team_names,
+    require_used,
+    team_names,
+    teams_named,
+)
 from multiagentrl.viewer.single_game import HUMAN
 
 MAX_PANELS = 12
@@ -32,9 +40,10 @@ class PanelPlanner:
     def panels(self, agents: Pairs, policies: Pairs, trains: bool) -> list[Settings]:
         """A team that is named once plays in every panel; each further agent or policy adds a panel."""
         policies = policies or list(self.settings.policies.items())
+        agents = split_again(agents, possible_team_names(self.simulator, self.settings.regroup))
         agents = self._seat_human(agents)
         named = [*self.settings.agents, *(team for team, _ in agents), *teams_named(policies)]
-        originals = team_names(self.simulator, named)
+        originals = team_names(self.simulator, named, self.settings.regroup)
         teams = list(originals)
         if not isinstance(self.simulator, OwnLoop):
             seats = [seat for seat in self.simulator.teams if isinstance(seat, str)]

@@ -11,7 +11,7 @@ from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.controller.plan import AgentChoice
 from multiagentrl.controller.registry import Registry
-from multiagentrl.launch.experiment_file import expand
+from multiagentrl.launch.experiment_file import expand, with_saved_regrouping
 from multiagentrl.launch.policies import team_names
 from multiagentrl.launch.simulators import agent_sources, find
 from multiagentrl.storage.run_folder import RunFolder, new_folder
@@ -41,7 +41,7 @@ class PanelSet:
         self, given: Settings, agents: Pairs, policies: Pairs, scratch: Path, train: Trainer
     ) -> None:
         """Everything is checked before anything is trained."""
-        self.scratch, self._settings = scratch, expand(given)
+        self.scratch, self._settings = scratch, with_saved_regrouping(expand(given), policies)
         self._found = find(self._settings)
         simulator = self._found.make()
         try:
@@ -130,7 +130,7 @@ class PanelSet:
         simulator = found.make()
         try:
             named = [role.team for role in self.panels[0].roles]
-            teams = list(team_names(simulator, named))
+            teams = list(team_names(simulator, named, self._settings.regroup))
         finally:
             _close(simulator)
         form = {

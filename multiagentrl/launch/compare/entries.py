@@ -10,9 +10,10 @@ from typing import Any
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.options import check_options, parse_agent
 from multiagentrl.common.settings import Settings
+from multiagentrl.common.team_names import split_again
 from multiagentrl.controller.registry import Registry, unknown_agent
 from multiagentrl.launch.experiment_file import expand
-from multiagentrl.launch.policies import policy_offers, require_used, team_names
+from multiagentrl.launch.policies import policy_offers, possible_team_names, require_used, team_names
 from multiagentrl.launch.simulators import agent_sources, find
 
 MAX_EXPERIMENTS = 100_000
@@ -56,17 +57,19 @@ def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
     """The ranked team, and the entries. Every name and option is checked, except in a tournament's files."""
     shared, files, registry = shared_settings(comparison)
     option_values = _grouped(comparison.options)
-    variants, named = [], [team for team, _ in comparison.agents] + [*shared.agents, comparison.team or ""]
+    variants = []
     for options in _combinations(option_values):
         found = find(shared.replace(options=shared.options | options))
         variants.append((options, found))
         simulator = found.make()
+        asked = split_again(comparison.agents, possible_team_names(simulator, shared.regroup))
+        named = [team for team, _ in asked] + [*shared.agents, comparison.team or ""]
         game, offered = getattr(simulator, "game", ""), policy_offers(shared, simulator, named)
-        teams = list(team_names(simulator, named + [offer.team for offer in offered]))
+        teams = list(team_names(simulator, named + [offer.team for offer in offered], shared.regroup))
         getattr(simulator, "close", lambda: None)()
 
-    team = comparison.team or _ranked_team(comparison.agents, teams, registry, game)
-    agents = _grouped([(own_team or team, text) for own_team, text in comparison.agents])
+    team = comparison.team or _ranked_team(asked, teams, registry, game)
+    agents = _grouped([(own_team or team, text) for own_team, text in asked])
     for name in (team, *agents):
         require(name in teams, unknown("team", name, teams))
     for name, text in ((name, text) for name, texts in agents.items() for text in texts):
