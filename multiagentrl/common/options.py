@@ -189,5 +189,5 @@ def _convert(label: str, annotation: Any, value: Any) -> Any:
 
 def split_team(text: str, teams: Container[str]) -> tuple[str, str]:
     """`[TEAM=]REST` as its team, or "", and the rest."""
-    team, _, rest = text.partition("=")
-    return (team.strip(), rest) if rest and team.strip() in teams else ("", text)
+    cuts = [at for at, sign in enumerate(text[:-1]) if sign == "=" and text[:at].strip() in teams]
+    return (text[: cuts[-1]].strip(), text[cuts[-1] + 1 :]) if cuts else ("", text)

@@ -57,7 +57,8 @@ def from_simulator(settings: Settings, teams: list[str]) -> Declared:
     if not isinstance(simulator, Rules):  # it owns its loop, and declares nothing but ids and actions
         return []
     with contextlib.closing(simulator):
-        return [replace(message, agent_class=None) for message in Roster(simulator, teams).messages]
+        roster = Roster(simulator, teams, settings.regroup)
+        return [replace(message, agent_class=None) for message in roster.messages]
 
 
 def guesses(team: str, saved: SavedPolicy, is_ordinary: bool) -> Iterator[Declared]:

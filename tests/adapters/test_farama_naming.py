@@ -73,6 +73,7 @@ def test_a_wrong_factory_or_wrapper_is_named(run, name, wrappers, said):
     [
         (["red_0", "red_9999", "blue_0"], ["red", "red", "blue"]),
         (["host", "guest", 3], ["host", "guest", "agent"]),
+        (["car_1234567", "car_7654321"], ["car", "car"]),
         (["360082", "GS_cluster_2415878664_254486231", "gneJ143"], ["agent"] * 3),
     ],
 )

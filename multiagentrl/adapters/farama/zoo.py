@@ -63,8 +63,9 @@ def _import(source: str) -> ModuleType:
 
 def default_teams(agent_ids: Sequence[AgentId]) -> dict[AgentId, str]:
     """A name is usually a role and a count. A number too long for a count shows labels from a map instead."""
-    has_roles = len(agent_ids) > 1 and not any(re.search(r"[1-9]\d{5}", str(own)) for own in agent_ids)
-    return {own: (has_roles and re.sub(r"[\W_]*\d+$", "", str(own))) or "agent" for own in agent_ids}
+    roles = {own: re.sub(r"[\W_]*\d+$", "", str(own)) or "agent" for own in agent_ids}
+    are_labels = len(set(roles.values())) > 1 and any(re.search(r"[1-9]\d{5}", str(own)) for own in roles)
+    return dict.fromkeys(roles, "agent") if are_labels or len(roles) == 1 else roles
 
 
 class _Zoo(Bridge):
