@@ -52,6 +52,7 @@ class Factoring(core.BatchAgent):
 def simulator(space, legal, played):
     class Game(core.Simulator):
         teams, actions = dict.fromkeys("ab", "team"), space
+        probed = False  # so that `played` has only the agents' actions
 
         def reset(self, game):
             return Step(dict.fromkeys("ab", 0), legal_actions=dict.fromkeys("ab", legal))

@@ -70,6 +70,8 @@ def test_every_evaluation_has_the_same_worlds_and_they_are_its_own(run):
     seeds = {phase: [] for phase in core.Phase}
 
     class Noting(Corridor):
+        probed = False
+
         def reset(self, game):
             seeds[game.phase].append(game.seed)
             return super().reset(game)

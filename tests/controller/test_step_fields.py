@@ -401,6 +401,8 @@ def test_progress_rises_through_learning_and_is_1_in_tests(run, form, budget):
     shown = defaultdict(list)
 
     class Curriculum(forms.FORMS[form](Script([Step({"a": 1}), Step({"a": 2}, terminated=True)]))):
+        probed = False
+
         def reset(self, game):
             shown[game.phase].append(game.progress)
             return super().reset(game)

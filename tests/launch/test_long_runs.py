@@ -26,7 +26,7 @@ def failing_at(step, error=RuntimeError):
     """A corridor that fails once, at this step of all its instances together."""
 
     class Corridor_(Corridor):
-        taken = 0
+        taken, probed = 0, False
 
         def step(self, actions):
             Corridor_.taken += 1

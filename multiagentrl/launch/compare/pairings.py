@@ -12,8 +12,10 @@ from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import check_options, parse_agent
 from multiagentrl.common.settings import Settings
+from multiagentrl.common.team_names import Regroup, split_again
 from multiagentrl.controller.registry import Registry, unknown_agent
 from multiagentrl.launch.compare.entries import MAX_EXPERIMENTS, Comparison, Entry, printable, shared_settings
+from multiagentrl.launch.experiment_file import with_saved_regrouping
 from multiagentrl.launch.policies import offers, team_names
 from multiagentrl.launch.simulators import find
 
@@ -37,10 +39,11 @@ class Pairings:
         options = dict(comparison.options)
         require(len(options) == len(comparison.options), "cross-play takes one value for each --set")
         shared, files, registry = shared_settings(comparison)
+        shared = with_saved_regrouping(shared, comparison.policies)
         found = find(shared.replace(options=shared.options | options))
         simulator = found.make()
         try:
-            self._teams = _sides(simulator)
+            self._teams = _sides(simulator, shared.regroup)
         finally:
             getattr(simulator, "close", lambda: None)()
         self.sides = tuple(self._teams)
@@ -57,7 +60,8 @@ class Pairings:
         self.seeds = list(dict.fromkeys(comparison.seeds)) or [shared.seed or 0]
         players = self._saved(comparison.policies)
         players += [
-            self._agent(*pair, registry, getattr(simulator, "game", "")) for pair in comparison.agents
+            self._agent(*pair, registry, getattr(simulator, "game", ""))
+            for pair in split_again(comparison.agents, {*self._teams, *self._teams.values()})
         ]
         players += [Player(printable(file.name), self.sides, file=os.path.realpath(file)) for file in files]
         self.players = _distinctly_named(list(dict.fromkeys(players)))
@@ -123,11 +127,11 @@ class Pairings:
         )
 
 
-def _sides(simulator: Any) -> dict[str, str]:
+def _sides(simulator: Any, regroup: Regroup) -> dict[str, str]:
     """Two teams, or the two seats of one. Each maps to its team in the simulator."""
-    sides = team_names(simulator, ())
+    sides = team_names(simulator, (), regroup)
     if len(sides) == 1 and not isinstance(simulator, OwnLoop) and len(simulator.teams) == 2:
-        sides = team_names(simulator, list(map(str, simulator.teams)))
+        sides = team_names(simulator, list(map(str, simulator.teams)), regroup)
     require(
         len(sides) == 2,
         "cross-play needs a game of two teams, or of two agents whose ids are text. "
