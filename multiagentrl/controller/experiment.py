@@ -1,4 +1,4 @@
-"""One experiment from its first block to its last: deals games, and closes blocks."""
+"""One experiment and its adapters: deals their games, and saves it when they stop or something fails."""
 
 import contextlib
 import logging
@@ -7,27 +7,21 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from multiagentrl.common import limits
 from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.common.terms import Array, Phase
 from multiagentrl.controller.assignment import Assignment
+from multiagentrl.controller.blocks import Blocks
 from multiagentrl.controller.config import Config
 from multiagentrl.controller.declarations import Declarations
-from multiagentrl.controller.evaluation import Evaluations
-from multiagentrl.controller.league import LEAGUE_BLOCKS, League
 from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.records.checkpoints import Checkpoints
-from multiagentrl.controller.records.curves import Curves, require_tensorboard
 from multiagentrl.controller.records.identity import digest, identify
 from multiagentrl.controller.records.recorder import Recorder
-from multiagentrl.controller.records.results import Results
 from multiagentrl.controller.records.resuming import Resumption
-from multiagentrl.controller.schedule import Schedule, Stretch
-from multiagentrl.controller.stand_in import Lineup
+from multiagentrl.controller.schedule import Schedule
 from multiagentrl.controller.teams import Teams
 from multiagentrl.messages.replies import UNSAVED_NOTICE, GamesMessage
-from multiagentrl.storage.policies import Experience
 from multiagentrl.storage.run_folder import RunFolder, RunState, RunStatus, slug
 
 log = logging.getLogger("multiagentrl.controller")
@@ -45,26 +39,13 @@ class Experiment:
     ) -> None:
         """Makes the agents. Nothing is written until `begin`."""
         self.plan, self._config = plan, config
-        self.settings = settings = plan.settings
+        self.settings = plan.settings
         self.identity = identify(declared, plan)
         if resumption is not None:
             resumption.check(plan, self.identity)
         self.teams = Teams(declared, plan, resumption)
-        learn_games = limits.GAMES if settings.learn_games is None else settings.learn_games
-        learners = {name for name, team in plan.teams.items() if team.learns}
-        self._league = None
-        if settings.league and learn_games and settings.learn_steps != 0:
-            self._league = League(plan, lambda team: self.teams.snapshot(team, None, for_resuming=False))
-        if settings.tensorboard:
-            require_tensorboard()
-        is_endless = settings.learn_steps is not None and settings.test_game_steps is not None
-        least_blocks = LEAGUE_BLOCKS if self._league else 1
-        stretches = [
-            Stretch(Phase.LEARN, learn_games, settings.learn_steps, learners, least_blocks, is_endless),
-            Stretch(Phase.TEST, settings.test_games),
-        ]
-        # An evaluation has a schedule of its own, during which the main one is paused.
-        self.schedule = self._main = Schedule(stretches, plan.parallel, self.teams.count_steps)
+        self.blocks = Blocks(plan, self.teams)
+        self.last_notices = self.blocks.notices
         self.assignments: list[Assignment] = []
         self._adapters_seen = 0
         self.is_finished = self.is_out_of_steps = self._should_stop = False
@@ -72,24 +53,20 @@ class Experiment:
         self.first_notices = [
             f"{team.label} {UNSAVED_NOTICE}" for team in plan.teams.values() if team.is_unsaved
         ]
-        self.last_notices: list[str] = []  # about how learning went
         self.next_update = self._next_flush = math.inf
 
     def begin(self, folder: RunFolder, resumption: Resumption | None) -> None:
         self.folder, self._lock = folder, folder.lock()
         try:
-            self.results = Results(folder, self.plan, self.teams, lambda: self._main.steps)
-            self._rows = self.results.block
             self.recorder = Recorder(folder, self.teams.builders, self.settings.record, self.settings.live)
             self._checkpoints = Checkpoints(
                 folder, self.plan, self.identity, self.teams, self._config.checkpoint_seconds
             )
-            if resumption is not None and resumption.has_progress:
-                self._resume(resumption)
-            else:
-                self.results.cut_back({}, [])  # a run that was stopped before any checkpoint has left rows
-                self._checkpoints.write_first()
-                self._follow_learning(0)
+            progress = resumption if resumption and resumption.has_progress else None
+            self.blocks.begin(folder, self._checkpoints, progress)
+            if progress:
+                phase, games = self.schedule.stretch.phase, self.schedule.first + self.schedule.finished
+                self.first_notices += [f"Going on from {phase} game {games:,}.", *progress.notices(self.plan)]
             self._checkpoints.write_settings(self._config.registry.sources)
             self._write_status("running")
             log.info(
@@ -103,43 +80,15 @@ class Experiment:
             self._lock.release()
             raise
 
-    def _follow_learning(self, steps: int) -> None:
-        self.results.curves = self._curves = Curves(self.folder, steps, self.settings.tensorboard)
-        self._evaluations = Evaluations(self.folder, self.plan, self.teams, steps)
-
-    def _resume(self, resumption: Resumption) -> None:
-        schedule, saved = self.schedule, resumption.checkpoint
-        is_learning = not resumption.is_finished and saved["schedule"]["phase"] == Phase.LEARN
-        steps = saved["schedule"]["steps"] if is_learning else resumption.learned["steps"]
-        self._follow_learning(steps)
-        if self._league is not None:
-            self._league.set_checkpoint(saved.get("league"), self._curves.last_ratings)
-        if resumption.reopens_learning(self.plan):
-            first = self.results.reopen_learning(steps, resumption.learned["seconds"])
-            schedule.set_checkpoint(
-                {"phase": Phase.LEARN, "first": first, "steps": steps, "steps_per_game": 0.0},
-                self.results.block.games,
-            )
-            self.results.open_block(Phase.LEARN)
-            self._write_checkpoint()
-            self.folder.remove_test_results()
-        else:
-            self.results.set_checkpoint(
-                saved["results"], Phase(saved["schedule"]["phase"]), saved["schedule"]["first"]
-            )
-            schedule.set_checkpoint(saved["schedule"], self.results.block.games)
-            if not resumption.is_within_block:
-                self.folder.latest_save.unlink(missing_ok=True)
-        games = schedule.first + schedule.finished
-        self.first_notices += [
-            f"Going on from {schedule.stretch.phase} game {games:,}.",
-            *resumption.notices(self.plan),
-        ]
+    @property
+    def schedule(self) -> Schedule:
+        return self.blocks.schedule
 
     def add_adapter(self, wants_figures: bool) -> Assignment:
         self.assignments.append(assignment := Assignment())
         self._adapters_seen += 1
-        self._curves.listeners += [assignment.add_figures] * wants_figures
+        if wants_figures:
+            self.blocks.curves.listeners[assignment] = assignment.add_figures
         return assignment
 
     def deal(self, assignment: Assignment) -> GamesMessage:
@@ -188,7 +137,7 @@ class Experiment:
         finished = [builder.finish_games(slots, truncated, outcomes) for builder in self.teams.builders]
         for slot in self.recorder.replays.keys() & slots.tolist() if self.recorder.replays else ():
             self.recorder.end_game(slot)
-        self._rows.add(games, finished, self.teams.slots.figures(slots))
+        self.blocks.rows.add(games, finished, self.teams.slots.figures(slots))
         assignment.finish(games)
         self.teams.slots.free(slots.tolist())
         self.schedule.count_finished(len(games))
@@ -203,14 +152,14 @@ class Experiment:
         if time.monotonic() >= self._next_flush and self.failure is None and not self.is_finished:
             self._next_flush = time.monotonic() + min(_FLUSH_SECONDS, self._config.checkpoint_seconds + 0.1)
             with self._failing():
-                self.results.flush()
+                self.blocks.results.flush()
                 if self._checkpoints.is_due(between_blocks=False):
-                    self._write_checkpoint()
+                    self.blocks.save()
                 self._write_status("running")
         self.next_update = 0.0 if self.schedule.stretch.steps is not None else self._next_flush
 
     def _update_progress(self) -> None:
-        schedule = self.schedule
+        schedule = self.blocks.schedule
         if schedule.stretch.phase is Phase.LEARN and not self.is_out_of_steps:
             self.teams.set_progress(schedule.progress)
             if schedule.must_cut_games:
@@ -235,83 +184,22 @@ class Experiment:
         if self.is_finished or self.schedule.finished < self.schedule.size:
             return
         with self._failing():
-            if self.schedule is self._main:
-                self._close_block()
-            else:
-                self._close_evaluation_block()
+            evaluations = self.blocks.close()
+            for assignment in self.assignments:
+                assignment.evaluations += evaluations
             self._open_block(may_save=True)
 
-    def _close_block(self) -> None:
-        schedule = self._main
-        if self._league is not None and schedule.stretch.phase is Phase.LEARN:
-            self._rows.gather()
-            if self._league.close_block(self._rows, schedule.progress):
-                self._curves.add_ratings(schedule.steps, self._league.standings.ratings)
-        self.results.close_block()
-        schedule.close_block()
-
-    def _close_evaluation_block(self) -> None:
-        self._evaluations.close_block()
-        self.schedule.close_block()
-        if not self.schedule.is_stretch_over:
-            return
-        self._write_checkpoint()  # so that a resumed run never goes back behind what is written next
-        main = self.schedule = self._main
-        main.go_on()
-        evaluation, improved = self._evaluations.conclude(main.first, main.steps, self.results.seconds)
-        for team in improved:
-            self._checkpoints.write_policy(self.folder.best, team, self._experience()[team])
-        self._evaluations.write(evaluation)
-        self._curves.add_evaluation(evaluation)
-        for assignment in self.assignments:
-            assignment.evaluations.append(evaluation)
-
     def _open_block(self, may_save: bool = False) -> None:
-        main = self._main
-        if self.schedule is main and not main.size and self._evaluations.is_due(main):
-            main.pause()
-            self.schedule = self._evaluations.begin()
-        while self.schedule is main and not main.size and main.is_stretch_over:
-            if main.stretch.phase is Phase.LEARN:
-                self._end_learning()
-            if not main.next_stretch():
-                return self._finish()
-        self.results.open_block(main.stretch.phase)
+        if not self.blocks.find_next():
+            return self._finish()
         if may_save and (self._should_stop or self._checkpoints.is_due(between_blocks=True)):
-            self._write_checkpoint()
+            self.blocks.save()
             if self._should_stop:
                 raise StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
-        schedule, main.pause_at = self.schedule, self._evaluations.next_steps
-        if not schedule.size:
-            schedule.open_block()
-        self._rows = self.results.block if schedule is main else self._evaluations.block
-        league = self._league if schedule.stretch.phase is Phase.LEARN else None
-        self._rows.lineup = league.lineup(main.first) if league else Lineup()
-        self.teams.start_block(schedule.stretch, schedule.first, self._rows.lineup)
-        self._checkpoints.start_block()
+        self.blocks.open()
         self.is_out_of_steps = False
         self._next_flush = min(self._next_flush, time.monotonic() + _FLUSH_SECONDS)
         return self.update()
-
-    def _end_learning(self) -> None:
-        self._write_policies(is_final=True)
-        self.results.end_learning()
-        self.last_notices += self.teams.learning_notices() + self._evaluations.notices(self.folder)
-
-    def _write_checkpoint(self) -> None:
-        progress = {"schedule": self._main.get_checkpoint(), "results": self.results.get_checkpoint()}
-        if self._league is not None:
-            progress["league"] = self._league.get_checkpoint()
-        self._checkpoints.write(progress, is_exact=not self._main.size)
-        self._write_policies()
-
-    def _experience(self) -> dict[str, Experience]:
-        main = self._main
-        return self.teams.experience(main.first + main.finished, main.steps, main.first + main.size)
-
-    def _write_policies(self, is_final: bool = False) -> None:
-        if self._main.stretch.phase is Phase.LEARN:
-            self._checkpoints.write_policies(self._experience(), is_final)
 
     def _write_status(self, state: RunState, reason: str = "") -> None:
         self.folder.write_status(
@@ -319,8 +207,8 @@ class Experiment:
         )
 
     def _finish(self) -> None:
-        self._curves.close()
-        self.results.finish()
+        self.blocks.curves.close()
+        self.blocks.results.finish()
         self.is_finished = True
         self._write_status("finished")
         self._lock.release()
@@ -329,7 +217,7 @@ class Experiment:
         log.info("%s: finished", self.folder.path)
 
     def summary(self) -> dict[str, Any]:
-        return self.results.summary()
+        return self.blocks.results.summary()
 
     def ask_to_stop(self) -> None:
         """At the block's end."""
@@ -338,7 +226,7 @@ class Experiment:
     def remove_adapter(self, assignment: Assignment, failure: str | None) -> None:
         """Its games go back to be dealt again. When the last adapter has left, the experiment is saved."""
         self.assignments.remove(assignment)
-        self._curves.listeners = [own for own in self._curves.listeners if own != assignment.add_figures]
+        self.blocks.curves.listeners.pop(assignment, None)
         self.recorder.forget(assignment.in_flight.values())
         self.teams.slots.free(list(assignment.in_flight.values()))
         self.schedule.take_back(assignment.give_up())
@@ -355,10 +243,10 @@ class Experiment:
         if self.failure is None and not self.is_finished:
             try:
                 if isinstance(error, StoppedError) and self._checkpoints.is_quick_to_replay:
-                    self.results.flush()
-                    self._write_policies()
+                    self.blocks.results.flush()
+                    self.blocks.save_policies()
                 else:
-                    self._write_checkpoint()
+                    self.blocks.save()
             except MultiagentError as trouble:
                 error = (
                     trouble
@@ -373,6 +261,6 @@ class Experiment:
             self.failure, is_stop = error, isinstance(error, StoppedError)
             with contextlib.suppress(MultiagentError):  # the disk may be the trouble
                 self._write_status("stopped" if is_stop else "failed", "" if is_stop else str(error))
-            self._curves.close()
+            self.blocks.curves.close()
             self._lock.release()
             log.log(logging.INFO if is_stop else logging.WARNING, "%s: %s", self.folder.path, error)

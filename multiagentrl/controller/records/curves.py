@@ -36,7 +36,7 @@ class Curves:
         self._progress.cut_back(steps)
         self.last_ratings = {row["team"]: float(row["rating"]) for row in self._ratings.cut_back(steps)}
         self._steps, self._seconds = steps, 0.0
-        self.listeners: list[Listener] = []
+        self.listeners: dict[object, Listener] = {}
         self._writer: Any = None
         if has_tensorboard:
             from tensorboardX import SummaryWriter
@@ -77,7 +77,7 @@ class Curves:
     def _add(self, steps: int, figures: dict[str, float]) -> None:
         for name, value in figures.items() if self._writer else ():
             self._writer.add_scalar(name, value, steps)
-        for listener in self.listeners:
+        for listener in self.listeners.values():
             listener(steps, figures)
 
     def close(self) -> None:

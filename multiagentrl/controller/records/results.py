@@ -20,12 +20,12 @@ from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER, GrowingTab
 
 
 class Results:
-    curves: Curves  # set once it is known where the run goes on from
-
-    def __init__(self, folder: RunFolder, plan: Plan, teams: Teams, count_steps: Callable[[], int]) -> None:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, teams: Teams, curves: Curves, count_steps: Callable[[], int]
+    ) -> None:
         """`count_steps` gives the phase's, with those of the games in flight."""
         self._folder, self._teams, self._count_steps = folder, teams, count_steps
-        self.block = BlockRows(plan, teams.groups)
+        self.block, self._curves = BlockRows(plan, teams.groups), curves
         self._totals = {phase: PhaseTotals() for phase in PHASES}
         self._games_table = GrowingTable(folder.games, GAMES_HEADER)
         self._figures_table = GrowingTable(folder.figures, FIGURES_HEADER)
@@ -46,8 +46,8 @@ class Results:
         block.gather()
         if self._phase is Phase.LEARN:
             new = block.scores[self._scores_written :], block.figures[self._figures_written :]
-            self.curves.add_games(block, *new, self._count_steps())
-            self.curves.add_progress(totals.games + len(block.games), self._count_steps(), totals.seconds)
+            self._curves.add_games(block, *new, self._count_steps())
+            self._curves.add_progress(totals.games + len(block.games), self._count_steps(), totals.seconds)
 
     def flush(self) -> None:
         """Write the games that have finished since the last time, ahead of their block's end."""
@@ -67,7 +67,7 @@ class Results:
 
     def end_learning(self) -> None:
         totals = self._totals[Phase.LEARN]
-        self.curves.add_progress(totals.games, self._count_steps(), totals.seconds, is_last=True)
+        self._curves.add_progress(totals.games, self._count_steps(), totals.seconds, is_last=True)
 
     def summary(self) -> dict[str, Any]:
         summary = {phase.value: totals.summary() for phase, totals in self._totals.items()}

@@ -58,6 +58,11 @@ class Resumption:
         """The learn phase's games, steps and seconds."""
         return self.checkpoint["learn"] if self.is_finished else self.checkpoint["results"]["totals"]["learn"]  # type: ignore[no-any-return]
 
+    @property
+    def learn_steps(self) -> int:
+        position = self.checkpoint.get("schedule", {})
+        return int((position if position.get("phase") == Phase.LEARN else self.learned)["steps"])
+
     def check(self, plan: Plan, identity: Identity) -> None:
         path, settings = self.folder.path, plan.settings
         if "identity" in self.checkpoint:

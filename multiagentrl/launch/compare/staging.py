@@ -24,6 +24,7 @@ class StagedFiles:
             copy = self._under_root(path)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(data)
+            copy.chmod(0o700)  # it may be the program of an exec: command
 
     def _under_root(self, path: PurePath) -> Path:
         drive = re.sub(r"\W", "_", path.drive.lower())
