@@ -19,7 +19,6 @@ from multiagentrl.controller.records.checkpoints import Checkpoints
 from multiagentrl.controller.records.identity import digest, identify
 from multiagentrl.controller.records.recorder import Recorder
 from multiagentrl.controller.records.resuming import Resumption
-from multiagentrl.controller.schedule import Schedule
 from multiagentrl.controller.teams import Teams
 from multiagentrl.messages.replies import UNSAVED_NOTICE, GamesMessage
 from multiagentrl.storage.run_folder import RunFolder, RunState, RunStatus, slug
@@ -45,7 +44,7 @@ class Experiment:
             resumption.check(plan, self.identity)
         self.teams = Teams(declared, plan, resumption)
         self.blocks = Blocks(plan, self.teams)
-        self.last_notices = self.blocks.notices
+        self.schedule, self.last_notices = self.blocks.schedule, self.blocks.notices
         self.assignments: list[Assignment] = []
         self._adapters_seen = 0
         self.is_finished = self.is_out_of_steps = self._should_stop = False
@@ -79,10 +78,6 @@ class Experiment:
         except BaseException:
             self._lock.release()
             raise
-
-    @property
-    def schedule(self) -> Schedule:
-        return self.blocks.schedule
 
     def add_adapter(self, wants_figures: bool) -> Assignment:
         self.assignments.append(assignment := Assignment())
@@ -137,7 +132,7 @@ class Experiment:
         finished = [builder.finish_games(slots, truncated, outcomes) for builder in self.teams.builders]
         for slot in self.recorder.replays.keys() & slots.tolist() if self.recorder.replays else ():
             self.recorder.end_game(slot)
-        self.blocks.rows.add(games, finished, self.teams.slots.figures(slots))
+        self._rows.add(games, finished, self.teams.slots.figures(slots))
         assignment.finish(games)
         self.teams.slots.free(slots.tolist())
         self.schedule.count_finished(len(games))
@@ -159,7 +154,7 @@ class Experiment:
         self.next_update = 0.0 if self.schedule.stretch.steps is not None else self._next_flush
 
     def _update_progress(self) -> None:
-        schedule = self.blocks.schedule
+        schedule = self.schedule
         if schedule.stretch.phase is Phase.LEARN and not self.is_out_of_steps:
             self.teams.set_progress(schedule.progress)
             if schedule.must_cut_games:
@@ -197,6 +192,7 @@ class Experiment:
             if self._should_stop:
                 raise StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
         self.blocks.open()
+        self.schedule, self._rows = self.blocks.schedule, self.blocks.rows
         self.is_out_of_steps = False
         self._next_flush = min(self._next_flush, time.monotonic() + _FLUSH_SECONDS)
         return self.update()

@@ -50,20 +50,20 @@ class ReplaceableBuilder(TransitionBuilder):
         if self._opponent and is_due:
             self._opponent.report(seats, None, states, legal, is_due)
 
-    def decide(self, seats: Any, explore: bool, inspect: Any = None) -> Any:
+    def decide(self, seats: Any, explore: bool) -> Any:
         if not self._opponent:
-            return super().decide(seats, explore, inspect)
+            return super().decide(seats, explore)
         rows = np.atleast_1d(seats)
         is_replaced = self._is_replaced[rows]
         if not (count := int(np.count_nonzero(is_replaced))):
-            return super().decide(seats, explore, inspect)
+            return super().decide(seats, explore)
         theirs = seats if count == len(rows) else rows[is_replaced]
         replies = self._opponent.decide(theirs, False)
         self.accounts.steps[theirs] += 1
         self.steps_taken += count
         if count == len(rows):
             return replies
-        both = [*super().decide(rows[~is_replaced], explore, inspect), *replies]
+        both = [*super().decide(rows[~is_replaced], explore), *replies]
         merged = [both[place] for place in np.argsort(np.argsort(is_replaced, kind="stable")).tolist()]
         return merged if self.group.state_dtype is None else np.array(merged)
 
