@@ -20,7 +20,7 @@ def bidding(teams):
     """The higher of two bids wins. `bids` has those of each learn game."""
 
     class Bidding(core.Simulator):
-        actions, bids = tuple(range(4000)), []
+        actions, bids, probed = tuple(range(4000)), [], False
 
         def reset(self, game):
             self.is_learning = game.phase is core.Phase.LEARN
