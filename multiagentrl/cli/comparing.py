@@ -24,6 +24,7 @@ _MAX_SEEDS = 10_000
     "eval_every",
     "eval_games",
     "league",
+    "opponents",
     "frozen",
     "regroup",
     "parallel",

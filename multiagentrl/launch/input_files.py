@@ -91,7 +91,8 @@ def _named_in(settings: Settings) -> Iterator[Path]:
         yield from _with_imports(Path(source)) if Path(source).is_file() else _module_files(source)
     for value in filter(_is_path, settings.options.values()):
         yield from filter(Path.is_file, [Path(value), *_files_under(Path(value))])
-    for folder in settings.policies.values():
+    opponents = filter(_is_path, (text.rpartition("=")[2] for text in settings.opponents))
+    for folder in (*settings.policies.values(), *opponents):
         yield from RunFolder(Path(folder)).policy_files().values()
 
 

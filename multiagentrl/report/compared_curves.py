@@ -31,7 +31,9 @@ def curve_cards(
             for key, series in _curves(RunFolder(parent / run), team).items():
                 by_seed[key].append(series)
         for (title, seat), seeds in by_seed.items():
-            lines[title].append(Line(_over_seeds(seeds), name + seat, color, has_dots=title != _RETURN))
+            lines[title].append(
+                Line(_over_seeds(seeds), name + seat, color, has_dots=title != _RETURN and len(seeds) == 1)
+            )
         if not by_seed:
             levels.append(Level(entry["mean"], None, name, color))
     cards = [

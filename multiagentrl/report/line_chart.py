@@ -73,6 +73,7 @@ def _chart(name: str, unit: Unit, lines: Sequence[Line], levels: Sequence[Level]
     extremes = [extreme for table in tables for extreme in (table.min(), table.max())]
     extremes += [level.value + side * (level.ci95 or 0) for level in levels for side in (-1, 1)]
     end = max(series.positions[unit].max() for series in drawn)
+    end = end if unit is Unit.SECONDS else np.ceil(end)  # a bin's middle may be half a game
     x = Axis.spanning([0, end], least_step=unit is not Unit.SECONDS, is_tight=True)
     y = Axis.spanning([0, 1] if is_share else extremes)
     marks = [_level(level, y) for level in levels] + [_line(line, unit, x, y) for line in reversed(lines)]

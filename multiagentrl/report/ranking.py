@@ -131,7 +131,11 @@ def _figure_cards(ranking: dict[str, Any], colors: dict[str, str]) -> list[Html]
     cards = []
     for name in figure_names(ranking)[:MAX_FIGURES]:
         rows = [
-            tag(f"div.{colors[entry['agent']]}", tag("dt.key", entry["agent"]), tag("dd", estimate(**figure)))
+            tag(
+                f"div.{colors[entry['agent']]}",
+                tag("dt.key", entry["agent"]),
+                tag("dd", estimate(figure["mean"], figure["ci95"] or None)),
+            )
             for entry in ranking["entries"]
             if (figure := entry["figures"].get(name))
         ]

@@ -4,6 +4,7 @@ Rendering takes far longer than playing, and may crash a machine that has no scr
 """
 
 import base64
+import logging
 import re
 import tempfile
 import threading
@@ -88,6 +89,7 @@ def _facts(frame: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
+    logging.disable()  # the terminal has no use for news of a scratch run
     folder, game = RunFolder(Path(task["folder"])), task["game"]
     saved, frames = read_settings(folder.settings), folder.read_replay(game)
     actions: dict[str, deque[Any]] = defaultdict(deque)
@@ -105,6 +107,7 @@ def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
         saved.simulator,
         options={name: value for name, value in saved.options.items() if name != "render_mode"},
         agents=dict.fromkeys(saved.agents, "recorded"),
+        regroup=saved.regroup,
         test_game_steps=saved.test_game_steps,
     )
     redrawer = _Redrawer(frames, int(world_seeds(saved.seed or 0, Phase.TEST, np.array([game]))[0]))

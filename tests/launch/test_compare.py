@@ -11,7 +11,8 @@ import pytest
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.compare import job
 from multiagentrl.launch.input_files import InputFiles
-from tests.support.processes import AGENTS, CORRIDOR, cli, games, start, wait_until
+from tests.report.test_report import Page
+from tests.support.processes import AGENTS, CORRIDOR, ROOT, cli, games, start, wait_until
 from tests.support.trials import rankings, sweep_on_a_cluster
 
 ENTRY = """
@@ -110,6 +111,19 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results_as_the_local_pool(
     assert [ranking["conditions"] for ranking in found] == [{"length": "3"}, {"length": "4"}]
     for entry in found[0]["entries"]:
         assert entry["iqm_interval"][0] <= entry["iqm"] == pytest.approx(entry["mean"])
+    pages = {file: Page(file.parent).links[1:] for file in (tmp_path / "remote").rglob("report.html")}
+    ranking = pages.pop(home := tmp_path / "remote/report.html")
+    assert {home.parent / link for link in ranking} == pages.keys() != set()
+    assert {(file.parent / link).resolve() for file, [link] in pages.items()} == {home.resolve()}
+
+
+def test_entries_are_evaluated_and_learn_in_a_league_against_a_saved_opponent(run, tmp_path):
+    nim = ROOT / "examples/nim.py"
+    run(nim, learn_games=20, test_games=0, out=tmp_path / "saved")
+    words = ("--team=first", "--agent=sarsa", "--agent=second=random", "--league", "--opponent=second=saved")
+    cli("compare", nim, *words, "--learn-steps=2000", "--eval-every=900", "--out=out", cwd=tmp_path)
+    charts = {"Return in evaluations, by steps", "Rating in its own league, by steps"}
+    assert charts <= set(Page(tmp_path / "out").labels)
 
 
 def test_an_entry_plays_only_its_own_team_and_may_share_a_class_name_with_an_opponent(tmp_path):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from multiagentrl import core
 from multiagentrl.storage.run_folder import RunFolder, RunStatus
 from tests.support.corridor import Corridor
-from tests.support.processes import ROOT, games, wait_until
+from tests.support.processes import CORRIDOR, ROOT, games, start, wait_until
 from tests.viewer.controls import boards, expect_step, press
 
 NIM = ROOT / "examples/nim.py"
@@ -29,6 +29,17 @@ def test_a_run_that_failed_or_was_killed_says_so_and_how_to_go_on(page, watch, r
     expect(page.locator(".status code")).to_have_text(f"multiagentrl resume '{out}'")
     RunFolder(out).write_status(RunStatus("running", updated=1.5e9))  # as a kill leaves it
     expect(page.locator(".status")).to_contain_text(re.compile("was killed.*last moved at 2017-07"))
+
+
+def test_a_slow_runs_games_are_shown_before_their_block_ends(page, watch, tmp_path):
+    words = ("--agent=random", "--set=pause=0.03", "--parallel=4", "--test-games=100000", "--record=0")
+    with start("run", CORRIDOR, *words, "--out", tmp_path / "run") as process:
+        try:
+            page.goto(watch(tmp_path / "run").address)
+            expect(page.locator("#about")).to_contain_text(re.compile(r"Running · [1-9]\d? of 100,000 test"))
+        finally:
+            process.kill()
+    expect(page.locator(".status")).to_contain_text(re.compile("killed|stopped|failed"))
 
 
 def test_a_folder_is_followed_from_before_it_exists_through_each_run_in_it(page, watch, run, tmp_path):
@@ -69,7 +80,7 @@ def test_teammates_that_play_each_other_keep_their_own_scores_live_and_recorded(
     for viewer in (watch(folder), watch(NIM, "--agent", "random")):
         page.goto(viewer.address)
         seek_to_end(page)
-        seats = [f"{row['agent_id']} {float(row['return']):g} {row['outcome']}" for row in rows]
+        seats = [f"{row['agent_id']}: {float(row['return']):g} {row['outcome']}" for row in rows]
         expect(page.locator(".seats li")).to_have_text(seats)
         expect(page.locator(".outcome")).to_have_text(f"{winner} won")
         expect(page.locator(".score")).to_have_text("")

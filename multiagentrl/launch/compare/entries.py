@@ -12,6 +12,7 @@ from multiagentrl.common.options import check_options, parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.team_names import split_again
 from multiagentrl.controller.registry import Registry, unknown_agent
+from multiagentrl.launch.compare.staging import with_opponent_moved
 from multiagentrl.launch.experiment_file import expand
 from multiagentrl.launch.policies import policy_offers, possible_team_names, require_used, team_names
 from multiagentrl.launch.simulators import agent_sources, find
@@ -50,7 +51,16 @@ def shared_settings(comparison: Comparison) -> tuple[Settings, list[Path], Regis
     shared = shared.replace(agents_from=[s for s in shared.agents_from if not Path(s).is_dir()])
     registry = Registry(agent_sources(shared))
     policies = {team: str(Path(folder).resolve()) for team, folder in shared.policies.items()}
-    return shared.replace(agents_from=registry.sources, policies=policies), files, registry
+    opponents = [with_opponent_moved(text, _resolved_run) for text in shared.opponents]
+    return (
+        shared.replace(agents_from=registry.sources, policies=policies, opponents=opponents),
+        files,
+        registry,
+    )
+
+
+def _resolved_run(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name, "policies").is_dir() else name
 
 
 def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:

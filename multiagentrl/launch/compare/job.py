@@ -149,6 +149,9 @@ def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
         run_experiment(settings, Deployment(in_process=True, out=Path(task["out"])), watcher)
     except (Exception, SystemExit) as error:
         fault = fault_of(error, team, entry_file)
-        answer({"culprit": fault.culprit, "reason": fault.reason[:50_000].encode(errors="replace").decode()})
+        reason = fault.reason
+        for name, (_, file) in files.items():
+            reason = reason.replace(f"{name} (agent", f"{Path(file).name} (agent", 1) if file else reason
+        answer({"culprit": fault.culprit, "reason": reason[:50_000].encode(errors="replace").decode()})
     else:
         answer({})

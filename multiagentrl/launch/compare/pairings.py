@@ -55,7 +55,11 @@ class Pairings:
             },
             agents={},
             policies={},
-            **({} if has_budget else {"learn_games": 0, "learn_steps": None}),
+            **(
+                {}
+                if has_budget
+                else {"learn_games": 0, "learn_steps": None, "league": False, "opponents": []}
+            ),
         )
         self.seeds = list(dict.fromkeys(comparison.seeds)) or [shared.seed or 0]
         players = self._saved(comparison.policies)

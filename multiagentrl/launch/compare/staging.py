@@ -45,6 +45,7 @@ class StagedFiles:
             agents_from=[self.local_path(file) + separator + name for file, separator, name in sources],
             options={name: self.local_path(value) for name, value in settings.options.items()},
             policies={team: self.local_path(folder) for team, folder in settings.policies.items()},
+            opponents=[with_opponent_moved(text, self.local_path) for text in settings.opponents],
         )
 
     def with_user_paths(self, text: str, escape: Callable[[str], str] = str) -> str:
@@ -58,6 +59,12 @@ class StagedFiles:
         return self.with_user_paths(
             toml.decode(), lambda path: json.dumps(path, ensure_ascii=False)[1:-1]
         ).encode()
+
+
+def with_opponent_moved(text: str, move: Callable[[str], str]) -> str:
+    """`move` is given what may be the run folder in `[TEAM=]AGENT_OR_RUN_FOLDER`."""
+    team, equals, name = text.rpartition("=")
+    return team + equals + move(name)
 
 
 def _parse(text: str) -> PurePath:

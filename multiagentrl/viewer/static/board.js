@@ -5,7 +5,7 @@ import { drawThing } from "./shapes.js";
 
 const MARGIN = 8;
 const NUMBERED_MARGIN = 22;
-const NUMBER_SPACING = 26; // the least, in pixels
+const NUMBER_SPACING = 18; // the least, in pixels
 const LEAST_CELL = 8; // in pixels; smaller cells are plain squares
 const MOST_CELLS = 900; // and so are those of a larger board
 const LEAST_ACTOR = 12;

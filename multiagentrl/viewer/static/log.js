@@ -5,6 +5,7 @@ import { element, format } from "./dom.js";
 const MOST_LINES = 100;
 const LINES_IN_A_RUSH = 14; // nobody reads more at that speed; the rest come when play slows or stops
 const SHORT_STATE = 100; // characters; such a state stands in for a missing thought
+const UNSHOWN_ARRAY = /<\w+ [\dx]+>/;
 
 export class Log {
   #node;
@@ -35,7 +36,7 @@ export class Log {
 }
 
 function row(step, { heading, thought, state = "" }) {
-  const words = thought || (state.length <= SHORT_STATE ? state : "");
+  const words = thought || (state.length <= SHORT_STATE && !UNSHOWN_ARRAY.test(state) ? state : "");
   const line = element("span", {}, element("b", {}, heading), " ", words);
   return element("li", { title: state }, element("small", {}, format(step)), line);
 }

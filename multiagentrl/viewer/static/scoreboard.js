@@ -23,7 +23,7 @@ export function showScores(panel, frame, label, interruption) {
   const seat = (score) => {
     const outcome = outcomeOf(score) ?? "";
     const badge = element("span", { className: `badge ${outcome}` }, outcome);
-    return element("li", {}, `${label(score.agent)} `, element("b", {}, returnOf(score)), " ", badge);
+    return element("li", {}, `${label(score.agent)}: `, element("b", {}, returnOf(score)), " ", badge);
   };
   panel.part(".seats").replaceChildren(...(seats.length > 1 ? seats.map(seat) : []));
 
