@@ -18,6 +18,7 @@ from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import Phase
 from multiagentrl.messages import requests
+from multiagentrl.messages.codec import LARGE_BYTES
 from multiagentrl.messages.message import Column
 from multiagentrl.messages.replies import ActionMessage
 
@@ -214,8 +215,9 @@ def reward_column(group: Group, members: Column, rewards: Column) -> list[float]
 
 
 def _state_column(states: Sequence[Any]) -> Column:
-    """Arrays of one shape and dtype as one array, which packs far quicker."""
-    are_arrays = type(states[0]) is np.ndarray and states[0].ndim and set(map(type, states)) == {np.ndarray}
+    """Small arrays of one shape and dtype as one array, which packs far quicker."""
+    is_small_array = type(states[0]) is np.ndarray and states[0].ndim and states[0].nbytes < LARGE_BYTES
+    are_arrays = is_small_array and set(map(type, states)) == {np.ndarray}
     if are_arrays and len(set(map(attrgetter("dtype", "shape"), states))) == 1:
         return np.array(states, states[0].dtype)
     return list(states)

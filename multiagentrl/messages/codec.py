@@ -4,6 +4,7 @@ import functools
 import math
 import re
 import reprlib
+import secrets
 import struct
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -24,7 +25,9 @@ _PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|c(8|16)|[SU][1-9]\d{0,5})
 _CONTAINERS: dict[bytes, Callable[[list[Any]], Any]] = {b"t": tuple, b"s": set, b"f": frozenset}
 _MARKERS = {kind: msgpack.ExtType(CONTAINER, letter) for letter, kind in _CONTAINERS.items()}
 _ATTACHED_BYTES = 2**20  # in a file, a larger array is not copied into the encoding
+LARGE_BYTES = 2**16  # from here on, a copy costs more than the work of avoiding it
 _UNCOUNTED_BYTES = 2**20  # too few bytes to hold too many items
+_PLACEHOLDER, _EXT_32 = msgpack.ExtType(ATTACHMENT, secrets.token_bytes(16)), 0xC9
 
 
 class UnsendableError(ProtocolError, TypeError):
@@ -88,8 +91,19 @@ class Encoder:
     """Keeps its buffer between calls, so use one for each thread."""
 
     def __init__(self, exact: bool = True, stand_in: Callable[[Any], Any] | None = None) -> None:
-        default = stand_in or (_stand_in if exact else _plain_stand_in)
-        self._pack = msgpack.Packer(strict_types=True, default=default).pack
+        self._stand_in = stand_in or (_stand_in if exact else _plain_stand_in)
+        self._pack = msgpack.Packer(strict_types=True, default=self._default).pack
+        self._large: list[Array] = []
+
+    def _default(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.nbytes >= LARGE_BYTES and self._splices(value):
+            self._large.append(value)
+            return _PLACEHOLDER
+        return self._stand_in(value)
+
+    def _splices(self, array: Array) -> bool:
+        is_usual = self._stand_in in (_stand_in, _plain_stand_in)
+        return is_usual and array.nbytes < 2**31 and _PLAIN_DTYPE.fullmatch(array.dtype.str) is not None
 
     def encode(self, value: Any) -> bytes:
         """A message becomes a map of its type and its fields."""
@@ -97,9 +111,22 @@ class Encoder:
             config, fields = value.__struct_config__, asdict(value)
             value = to_builtins(value) if config.omit_defaults else {"type": config.tag, **fields}
         try:
-            return self._pack(value)  # type: ignore[no-any-return]
+            packed: bytes = self._pack(value)
+            return self._splice(packed) if self._large else packed
         except ValueError as error:  # too deep, holds itself, or is not valid Unicode
             raise UnsendableError(f"cannot send {reprlib.repr(value)}: {error}") from None
+        finally:
+            self._large.clear()
+
+    def _splice(self, packed: bytes) -> bytes:
+        """Put each large array at its placeholder. That copies it once, and msgpack would four times."""
+        first, *others = packed.split(msgpack.packb(_PLACEHOLDER))
+        parts: list[Any] = [first]
+        for array, following in zip(self._large, others, strict=True):
+            header = _array_header(array.dtype, array.shape)
+            start = struct.pack(">BIb", _EXT_32, len(header) + array.nbytes, ARRAY)
+            parts += start, header, np.ascontiguousarray(array).reshape(-1).view(np.uint8), following
+        return b"".join(parts)
 
 
 class _Marker:

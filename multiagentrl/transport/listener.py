@@ -104,7 +104,7 @@ class Listener:
             return error.errno != zmq.EHOSTUNREACH
         return True
 
-    def probe(self, route: Route, _: bytes = b"") -> bool:
+    def probe(self, route: Route) -> bool:
         """Whether the peer is still connected. Nothing is sent, since a REQ socket takes only replies."""
         peer = self._peers.get(route[0])
         return peer is not None and peer.is_connected

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from multiagentrl.common.errors import ProtocolError
-from multiagentrl.messages.codec import Decoder, Encoder
+from multiagentrl.messages import codec
+from multiagentrl.messages.codec import Decoder, Encoder, UnsendableError
 
 dtypes = st.one_of(
     arrays.boolean_dtypes(), arrays.integer_dtypes(), arrays.floating_dtypes(sizes=(16, 32, 64))
@@ -107,3 +108,13 @@ def test_hostile_bytes_are_refused_with_the_cause(data, words):
 def test_a_message_that_would_grow_hugely_is_refused():
     with pytest.raises(ProtocolError, match="limit of 100,000 items"):
         Decoder(max_items=100_000).decode(msgpack.packb([[{}] * 1000] * 2000))
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">f8", "U3", "?"])
+def test_large_arrays_have_the_bytes_that_msgpack_would_give_them(dtype):
+    large = (np.arange(400 * 400) % 7).astype(dtype).reshape(400, 400)
+    value = {"a": [large, 1, large.T], "b": (large[::2], np.ones(2), b"x")}
+    packed, encoder = msgpack.packb(value, strict_types=True, default=codec._stand_in), Encoder()
+    with pytest.raises(UnsendableError):
+        encoder.encode([large, object()])
+    assert encoder.encode(value) == packed
