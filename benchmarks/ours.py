@@ -1,12 +1,17 @@
 """Times the product through its public API and command, with results recorded."""
 
+import contextlib
+import math
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import multiagentrl
+from multiagentrl import core
 
 SUBJECTS = Path(__file__).with_name("subjects.py")
 
@@ -19,6 +24,33 @@ def rate(simulator, agents=None, phase="test", **settings):
         where = {} if "controller" in settings else {"out": folder, "agents_from": [SUBJECTS]}
         totals = multiagentrl.run(simulator, agents, **where, **settings).summary[phase]
     return totals["steps"] / totals["seconds"]
+
+
+def seconds_to_evaluate_at(simulator, agent, score, **settings):
+    """Until an evaluation first reaches the score. Infinite if none does."""
+    times = []
+
+    class Stopper(core.Watcher):
+        def on_evaluation(self, evaluation):
+            if evaluation["teams"]["agent"]["mean"] >= score:
+                times.append(evaluation["seconds"])
+                self.wants_to_stop = True
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(core.StoppedError):
+        settings |= {"test_games": 0, "out": folder, "in_process": False, "watcher": Stopper()}
+        multiagentrl.run(simulator, agent, **settings)
+    return min(times, default=math.inf)
+
+
+def seconds_to_learn(simulator, agent, score, **settings):
+    """Until the last 100 learn games first have that mean. Infinite if they never do."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = multiagentrl.run(simulator, agent, test_games=0, out=folder, in_process=False, **settings)
+        means = np.convolve(result.returns("agent", "learn"), np.ones(100) / 100, "valid")
+        games, seconds = np.loadtxt(
+            result.folder / "progress.csv", delimiter=",", skiprows=1, usecols=(1, 3)
+        ).T
+    return np.interp(100 + np.argmax(means >= score), games, seconds) if means.max() >= score else math.inf
 
 
 # A child's peak memory starts from its parent's, so a small process starts the command.

@@ -1,9 +1,12 @@
 """What the speed targets are measured against. Each function returns steps a second."""
 
 import multiprocessing
+import os
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -56,6 +59,42 @@ def _echo(pipe):
     pipe.send(socket.bind_to_random_port("tcp://127.0.0.1"))
     while True:
         socket.send(socket.recv())
+
+
+def _swallow(pipe):
+    socket = zmq.Context().socket(zmq.REP)
+    pipe.send(socket.bind_to_random_port("tcp://127.0.0.1"))
+    while socket.recv(copy=False):
+        socket.send(b"1")
+
+
+def zmq_large(seconds):
+    """Requests of 1 MB, which neither side copies, and replies of a byte."""
+    with server(_swallow) as port, zmq.Context() as context, context.socket(zmq.REQ) as socket:
+        socket.connect(f"tcp://127.0.0.1:{port}")
+        request = bytes(2**20)
+        return rate(lambda: (socket.send(request, copy=False), socket.recv()), seconds)
+
+
+def bare_spread(seconds):
+    """A loop over simple_spread with no learner, in agents' steps."""
+    from mpe2 import simple_spread_v4
+
+    env, rng = simple_spread_v4.parallel_env(), np.random.default_rng(0)
+    env.reset(seed=0)
+
+    def step():
+        env.step(dict(zip(env.agents, rng.integers(5, size=3).tolist(), strict=True)))
+        if not env.agents:
+            env.reset()
+
+    return rate(step, seconds, 3)
+
+
+def trainer(venv, measure):
+    """One of trainers.py's, from the venv of that name in the folder $PEERS."""
+    python = Path(os.environ["PEERS"], venv, "bin/python")
+    return float(subprocess.check_output([python, "-m", "benchmarks.trainers", measure]).split()[-1])
 
 
 def zmq_echo(seconds):

@@ -1,6 +1,8 @@
 """Measures each speed target beside its peer, in interleaved rounds, and prints medians and ratios.
 
 python -m benchmarks.speed [--rounds N] [WORD ...]     only the targets whose names hold a WORD
+
+The rows beside SBX, PufferLib and RLlib need $PEERS: a folder with the venvs that docs/performance.md lists.
 """
 
 import argparse
@@ -8,10 +10,11 @@ import os
 import statistics
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # as the command does; it is also the peers' best here
 
-from benchmarks import ours, peers, subjects
+from benchmarks import ours, peers, subjects, trainers
 
 SECONDS = 1.5
 CARTPOLE = f"gym:{peers.GAME}"
@@ -42,7 +45,50 @@ def _neural(side, task):
     return 60 / getattr(peer_sb3, f"{side}_seconds")(peer_sb3.EXAMPLES / f"cartpole_{task}.toml")
 
 
+def _zoo(agent):
+    """Runs a minute, to the Zoo's score."""
+    name, score, budget, interval = trainers.ZOO[agent]
+    settings = {"learn_steps": budget, "eval_every": interval, "eval_games": trainers.EVAL_GAMES}
+    return 60 / ours.seconds_to_evaluate_at(f"gym:{name}", agent, score, **settings)
+
+
+def _ppo(simulator, options, steps, parallel):
+    return ours.rate(simulator, f"ppo:{options}", "learn", learn_steps=steps, parallel=parallel)
+
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
 MEASURES = {
+    "ZeroMQ, 1 MB": partial(peers.zmq_large, SECONDS),
+    "Bare simple_spread": partial(peers.bare_spread, 2 * SECONDS),
+    "SBX": partial(peers.trainer, "sbx", "sbx_cartpole"),
+    "SBX PPO": lambda: 60 / peers.trainer("sbx", "sbx_lander"),
+    "SBX SAC": lambda: 60 / peers.trainer("sbx", "sbx_pendulum"),
+    "SB3 Contrib": partial(peers.trainer, "sbx", "sb3_recurrent"),
+    "Stable-Baselines3": partial(peers.trainer, "sbx", "sb3_pictures"),
+    "PufferLib": partial(peers.trainer, "puffer", "puffer_cartpole"),
+    "RLlib": lambda: 60 / peers.trainer("ray", "rllib_external"),
+    "Pac-Man, ghosts learning, noise": partial(
+        ours.rate, "pacman", None, "learn", learn_games=5000, options={"noise": 2}
+    ),
+    "States of 1 MB": partial(
+        ours.rate, subjects.Count, "random", options={"state_bytes": 2**20}, test_games=48, parallel=8
+    ),
+    "PPO, CartPole": partial(ours.rate, EXAMPLES / "cartpole_ppo.toml", None, "learn"),
+    "PPO, 256 games": partial(
+        _ppo, CARTPOLE, "rollout=16384,batch=4096,epochs=1,width=128,depth=1", 1_000_000, 256
+    ),
+    "PPO, simple_spread": partial(
+        ours.rate, EXAMPLES / "spread_mappo.toml", None, "learn", learn_steps=60_000, parallel=32
+    ),
+    "PPO, recurrent": partial(_ppo, CARTPOLE, "recurrent=true,epochs=4", trainers.RECURRENT_STEPS, 8),
+    "PPO, pictures": partial(
+        _ppo, "gym:benchmarks.pixels:Pixels-v0", "rollout=1024,epochs=4", trainers.PICTURE_STEPS + 64, 8
+    ),
+    "Runs a minute, one CartPole to 450": lambda: (
+        60 / ours.seconds_to_learn(CARTPOLE, "ppo", 450, learn_steps=100_000, parallel=1)
+    ),
+    "Runs a minute, LunarLander to 242": partial(_zoo, "ppo"),
+    "Runs a minute, Pendulum to -157": partial(_zoo, "sac"),
     "Y": partial(peers.yardstick, SECONDS),
     "ZeroMQ echo": partial(peers.zmq_echo, SECONDS),
     "dm_env_rpc": partial(peers.dm_env_rpc, SECONDS),
@@ -57,11 +103,9 @@ MEASURES = {
     "CartPole, array version": partial(
         ours.rate, CARTPOLE, "random", test_games=524_288, options={"vector": True}
     ),
-    "The tutorial's loop": partial(ours.rate, subjects.TutorialLoop, "Tally", "learn", learn_games=400),
+    "The tutorial's loop": partial(ours.rate, subjects.TutorialLoop, "q-learning", "learn", learn_games=400),
     "In process, microseconds a step": _own_microseconds,
-    "Neural, PPO runs a minute": partial(_neural, "own", "ppo"),
     "Neural, DQN runs a minute": partial(_neural, "own", "dqn"),
-    "Stable-Baselines3 PPO": partial(_neural, "peer", "ppo"),
     "Stable-Baselines3 DQN": partial(_neural, "peer", "dqn"),
     "Start-up, seconds for --help": lambda: ours.command("--help")[0],
     "Start-up, seconds for one warm game": lambda: ours.command(
@@ -81,19 +125,28 @@ class Target:
 
 
 TARGETS = [
-    Target("Pac-Man, ghosts learning, medium maze", 2, "Y"),
-    Target("Pac-Man, ghosts learning, small maze", 2, "Y"),
-    Target("Pac-Man, random agents", 10, "Y"),
+    Target("Pac-Man, ghosts learning, medium maze", 3, "Y"),
+    Target("Pac-Man, ghosts learning, small maze", 3, "Y"),
+    Target("Pac-Man, ghosts learning, noise", 1.3, "Y"),
+    Target("Pac-Man, random agents", 18, "Y"),
     Target("CartPole, one game", 3, "dm_env_rpc"),
-    Target("CartPole, 256 games", 0.8, "Y"),
+    Target("CartPole, 256 games", 0.85, "Y"),
     Target("CartPole, 256 games", 5, "AsyncVectorEnv"),
-    Target("CartPole, array version", 20, "Y"),
-    Target("The tutorial's loop", 0.7, "ZeroMQ echo"),
+    Target("CartPole, array version", 40, "Y"),
+    Target("The tutorial's loop", 1.5, "ZeroMQ echo"),
+    Target("States of 1 MB", 0.5, "ZeroMQ, 1 MB"),
     Target("In process, microseconds a step", 15),
-    Target("Neural, PPO runs a minute", 2, "Stable-Baselines3 PPO"),
+    Target("PPO, CartPole", 2, "SBX"),
+    Target("PPO, 256 games", 2, "PufferLib"),
+    Target("PPO, simple_spread", 0.95, "Bare simple_spread"),
+    Target("PPO, recurrent", 2, "SB3 Contrib"),
+    Target("PPO, pictures", 1.3, "Stable-Baselines3"),
+    Target("Runs a minute, one CartPole to 450", 6, "RLlib"),
+    Target("Runs a minute, LunarLander to 242", 2, "SBX PPO"),
+    Target("Runs a minute, Pendulum to -157", 2, "SBX SAC"),
     Target("Neural, DQN runs a minute", 2, "Stable-Baselines3 DQN"),
     Target("Start-up, seconds for --help", 0.3),
-    Target("Start-up, seconds for one warm game", 2),
+    Target("Start-up, seconds for one warm game", 1.5),
     Target("Start-up, seconds of first compiling", 20),
     Target("Default run, seconds", 30),
     Target("Default run, MB in one process", 400),
