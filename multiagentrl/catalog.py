@@ -24,6 +24,7 @@ GENERAL_AGENTS = {
     "dqn": "multiagentrl.agents.deep.dqn:DQN",
     "mappo": "multiagentrl.agents.deep.mappo:MAPPO",
     "qmix": "multiagentrl.agents.deep.qmix:QMIX",
+    "sac": "multiagentrl.agents.deep.sac:SAC",
 }
 
 BRIDGES = {

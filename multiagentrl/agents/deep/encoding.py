@@ -1,132 +1,244 @@
-"""States of any form as a network's inputs: rows of float32."""
+"""States of any form as rows of float32, beside their pictures and lists."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
+from multiagentrl.agents.deep.rows import make_rows
+from multiagentrl.agents.deep.state_parts import (
+    UNKNOWN,
+    Part,
+    Space,
+    children,
+    example,
+    is_picture,
+    mentions,
+    shrink,
+)
 from multiagentrl.agents.vectors import vectors
 from multiagentrl.common.errors import UsageError
-from multiagentrl.common.terms import AgentId, Array
+from multiagentrl.common.terms import Array
 
-_UNKNOWN: Mapping[str, Any] = {"kind": "unknown"}
+MAX_LIST_ITEMS = 4096
+_SENTENCE_VOCABULARY = 512  # the least, where states hold sentences
+_WORD = re.compile(r"\w+|[^\w\s]")
 
 
 class StateEncoder:
     """Numbers stay numbers. Words, and the values of a discrete space, become one-hot flags."""
 
-    def __init__(self, space: Any, vocabulary: int) -> None:
-        """`space` describes the states, and is None if the adapter named none."""
-        self._space, self._vocabulary = space or _UNKNOWN, vocabulary
+    def __init__(self, space: Space, vocabulary: int, splits_text: bool = True) -> None:
+        self.vocabulary, self.splits_text = vocabulary, splits_text
         self.words: dict[str | None, int] = {}
         self.takes_new_words = False  # only while learning
+        self.size = 0  # how many numbers a state gives, once that is known
+        self._set_layout(space, [])
+        self._other_spaces: list[Space] = []
+
+    def _set_layout(self, space: Space, parts: list[Part]) -> None:
+        self.space, self.parts = space, parts
+        self.whole_parts = [part for part in parts if part.kind != "numbers"]
+        self._takes_arrays = not (self.whole_parts or mentions(space, "discrete"))
+
+    def fit(self, states: Array, finds_pictures: bool = True) -> None:
+        """Take the layout of all states from the space and the first of these."""
+        if mentions(self.space, "text") or _has_sentence(states[0]):
+            self.vocabulary = max(self.vocabulary, _SENTENCE_VOCABULARY)
+        parts: list[Part] = []
+        marked = self._survey(states[0], self.space, "", parts, finds_pictures)
+        self._set_layout(marked if any(part.kind != "numbers" for part in parts) else self.space, parts)
+        self.size = self._encode(states[:1])[0].shape[1]
+
+    def _survey(self, value: Any, space: Space, name: str, parts: list[Part], finds_pictures: bool) -> Space:
+        """Add the value's parts to `parts`, and give its space with the pictures and lists marked."""
+        own_name = name.removeprefix(".") or "state"
+        if space["kind"] == "sequence":
+            size = self._items(value, space["item"]).shape[1]
+            parts.append(Part(own_name, "list", (size,)))
+            return {"kind": "list", "item": space["item"], "size": size}
+        if space["kind"] == "array" and isinstance(value, tuple | list):
+            value = np.array(value, np.uint8 if space["dtype"] == "uint8" else float)
+        if finds_pictures and is_picture(value):
+            picture = shrink(value)
+            parts.append(Part(own_name, "picture", picture.shape, picture.dtype == np.uint8))
+            return {"kind": "picture", "shape": list(value.shape), "dtype": picture.dtype.name}
+        own = None if space["kind"] == "one_of" else children(value, space)
+        is_vector = isinstance(value, tuple | list) and all(isinstance(item, int | float) for item in value)
+        if own is None or (is_vector and space["kind"] != "tuple"):
+            numbers = self._numeric(value, space, [])
+            vectors(_column([numbers]))  # refuses what is no number
+            parts.append(Part(own_name, "numbers", np.shape(numbers) or (1,)))
+            return space
+        marked = {key: self._survey(*rest, f"{name}.{key}", parts, finds_pictures) for key, *rest in own}  # type: ignore[call-arg,arg-type]
+        if isinstance(value, dict | np.void):
+            return {"kind": "dict", "parts": marked}
+        return {"kind": "tuple", "parts": list(marked.values())}
 
     def __call__(self, states: Array) -> Array:
-        if states.dtype == object and states.ndim == 1:
+        """Rows as `rows.make_rows` gives them."""
+        if self._other_spaces:
+            self._choose_space(states)
+        numbers, wholes = self._encode(states)
+        if numbers.shape[1] != self.size:
+            raise UsageError(
+                f"its network takes states of {self.size} numbers, but this one has {numbers.shape[1]}. "
+                "For a list that varies in length, declare a sequence in the state's space"
+            )
+        return make_rows(numbers, wholes)
+
+    def _encode(self, states: Array) -> tuple[Array, Array | None]:
+        are_objects, found = states.dtype == object and states.ndim == 1, list[Array]()
+        if are_objects and self._takes_arrays:
             values = states.tolist()
             shapes = {value.shape if type(value) is np.ndarray else () for value in values}
             if len(shapes) == 1 and () not in shapes:
-                states = np.array(values)
-            else:
-                states = np.fromiter((self._numeric(value, self._space) for value in values), object)
+                states, are_objects = np.array(values), False
+        if self.space["kind"] == "discrete":
+            return _one_hot(states.tolist() if are_objects else states, self.space), None
+        if are_objects or not self._takes_arrays:
+            states = _column([self._numeric(value, self.space, found) for value in states])
         rows = vectors(states).astype(np.float32)
-        if rows.shape[1] == 1 and self._space is _UNKNOWN:
+        if self.whole_parts:
+            if len(found) != len(rows) * len(self.whole_parts):
+                raise UsageError(f"a state lacks one of {[part.name for part in self.whole_parts]}")
+            return rows, _column(found).reshape(len(rows), 1, -1)
+        if rows.shape[1] == 1 and self.space["kind"] == "unknown":
             # A lone number is often a state's index, and near indices need not be alike.
-            return np.hstack([rows, rows == np.arange(self._vocabulary)])
+            return np.hstack([rows, rows == np.arange(self.vocabulary)]), None
+        return rows, None
+
+    def _numeric(self, value: Any, space: Space, found: list[Array]) -> Any:
+        """The value as nested numbers, without its pictures and lists, which are added to `found`."""
+        kind = space["kind"]
+        if kind == "discrete":
+            return _one_hot([value], space)[0]
+        if kind == "picture":
+            found.append(_picture(value, space))
+            return ()
+        if kind == "list":
+            found.append(self._items(value, space["item"], space["size"]))
+            return ()
+        if kind == "sequence":  # within another list's item, where it is only averaged
+            items = self._items(value, space["item"])
+            return items.sum(axis=0) / max(1, len(items))
+        if kind == "one_of":
+            return self._one_of(value, space["parts"])
+        if type(value) is float or type(value) is int:
+            return value
+        if value is None or isinstance(value, str):
+            return self._text(value)
+        own = children(value, space)
+        return value if own is None else [self._numeric(part, within, found) for _, part, within in own]
+
+    def _one_of(self, value: Any, spaces: list[Space]) -> Array:
+        """A flag for the space that the value is of, and then columns for each space."""
+        flags = _one_hot([value[0]], {"start": 0, "count": len(spaces)})[0]
+        pairs = zip(flags, spaces, strict=True)
+        rows = [flag * self._items([value[1] if flag else example(space)], space)[0] for flag, space in pairs]
+        return np.hstack([flags, *rows])
+
+    def _items(self, items: Any, space: Space, size: int | None = None) -> Array:
+        """A row for each item of a list. None counts as an empty list."""
+        items = () if items is None else items
+        if not isinstance(items, tuple | list | np.ndarray) or len(items) > MAX_LIST_ITEMS:
+            raise UsageError(
+                f"a state holds {items!r:.100}, where its space has a list of up to {MAX_LIST_ITEMS:,} items"
+            )
+        if not len(items):
+            size = self._items([example(space)], space).shape[1] if size is None else size
+            return np.zeros((0, size), np.float32)
+        if not (isinstance(items, np.ndarray) and items.dtype != object and space["kind"] == "array"):
+            items = _column([self._numeric(item, space, []) for item in items])
+        rows = vectors(items).astype(np.float32)
+        if size not in (None, rows.shape[1]):
+            raise UsageError(f"its network takes list items of {size} numbers, but one has {rows.shape[1]}")
         return rows
 
-    def _numeric(self, value: Any, space: Any) -> Any:
-        kind = space["kind"] if space else None
-        if kind == "discrete":
-            if not 0 <= value - space["start"] < space["count"]:
-                raise UsageError(f"a state holds {value!r}, which is outside its discrete space")
-            return np.arange(space["count"]) == value - space["start"]
-        if value is None or isinstance(value, str):
-            return np.arange(self._vocabulary) == self._index(value)
-        if isinstance(value, dict):
-            parts = space["parts"] if kind == "dict" else {}
-            return {name: self._numeric(part, parts.get(name)) for name, part in value.items()}
-        if isinstance(value, tuple | list):
-            parts = space["parts"] if kind == "tuple" else [None] * len(value)
-            return list(map(self._numeric, value, parts))
-        return value
+    def _text(self, text: str | None) -> Array:
+        """A flag for each word. In a sentence it falls from 1 to a half, so that order counts too."""
+        flags = np.zeros(self.vocabulary + 1, np.float32)
+        if self.splits_text and text and _has_sentence(text):
+            for word in _WORD.finditer(text):
+                flags[self._index(word[0])] += 1 - word.start() / (2 * len(text))
+        else:
+            flags[self._index(text)] = 1
+        return flags[:-1]
 
     def _index(self, word: str | None) -> int:
         """A word first met after learning has no index, and sets no flag."""
         if word not in self.words and self.takes_new_words:
-            if len(self.words) == self._vocabulary:
+            if len(self.words) == self.vocabulary:
                 raise UsageError(
-                    f"the states hold more than vocabulary={self._vocabulary} different words, "
+                    f"the states hold more than vocabulary={self.vocabulary} different words, "
                     f"such as {word!r:.60}: raise it, or send numbers"
                 )
             self.words[word] = len(self.words)
         return self.words.get(word, -1)
 
-
-class History:
-    """Each seat's state, followed by the action and the state before it, and so on back."""
-
-    def __init__(self, seat_count: int, state_size: int, action_size: int, length: int) -> None:
-        self._state_size, self._step_size = state_size, state_size + action_size
-        self.size = state_size + length * self._step_size
-        self._rows = np.zeros((seat_count, self.size), np.float32)
-
-    def blank(self, seat_count: int) -> "History":
-        history = copy.copy(self)
-        history._rows = np.zeros((seat_count, self.size), np.float32)
-        return history
-
-    def reset(self, seats: Array) -> None:
-        self._rows[seats] = 0
-
-    def add_states(self, seats: Array, states: Array) -> Array:
-        self._rows[seats, : self._state_size] = states
-        return self._rows[seats]
-
-    def add_actions(self, seats: Array, actions: Array) -> None:
-        self._rows[seats, self._state_size :] = np.hstack([actions, self._rows[seats, : -self._step_size]])
-
-
-class InputEncoder:
-    """A row holds the state's numbers, then its history if any, then in a team a flag for each agent."""
-
-    def __init__(
-        self,
-        states: StateEncoder,
-        state_size: int,
-        agent_ids: Sequence[AgentId],
-        history: History | None,
-    ) -> None:
-        self.states, self.state_size, self.history = states, state_size, history
-        self.agent_ids = list(agent_ids)
-        self._agent_flags = np.eye(len(agent_ids), dtype=np.float32) if len(agent_ids) > 1 else None
-        flag_count = 0 if self._agent_flags is None else len(agent_ids)
-        self.size = (history.size if history else state_size) + flag_count
-
-    def __call__(self, states: Array, seats: Array, members: Array) -> Array:
-        rows = self.encode_states(states)
-        if self.history:
-            rows = self.history.add_states(seats, rows)
-        return rows if self._agent_flags is None else np.hstack([rows, self._agent_flags[members]])
-
-    def encode_states(self, states: Array) -> Array:
-        """Only the states' own numbers. No seat's memory changes."""
-        rows = self.states(states)
-        if rows.shape[1] != self.state_size:
-            raise UsageError(
-                f"its network takes states of {self.state_size} numbers, but this one has {rows.shape[1]}"
-            )
-        return rows
-
-    def reset(self, seats: Array) -> None:
-        if self.history:
-            self.history.reset(seats)
-
-    def copy(self, seat_count: int) -> "InputEncoder":
-        """With an empty memory, and the words known so far."""
+    def frozen_copy(self) -> Self:
         encoder = copy.copy(self)
-        encoder.states = copy.copy(self.states)
-        encoder.states.words, encoder.states.takes_new_words = dict(self.states.words), False
-        encoder.history = self.history.blank(seat_count) if self.history else None
+        encoder.words, encoder.takes_new_words = dict(self.words), False
         return encoder
+
+    def save(self) -> dict[str, Any]:
+        saved = {"state_size": self.size, "words": list(self.words)}
+        layout = {"space": self.space, "parts": msgspec.to_builtins(self.parts), "room": self.vocabulary}
+        return saved | layout if self.splits_text else saved
+
+    @classmethod
+    def load(cls, saved: dict[str, Any], declared: Space = UNKNOWN, vocabulary: int = 0) -> Self:
+        """Format 1 saved no layout, so it needs the simulator's space and the option `vocabulary`."""
+        if "space" in saved:
+            encoder = cls(UNKNOWN, saved["room"])
+            encoder._set_layout(saved["space"], msgspec.convert(saved["parts"], list[Part]))
+        else:
+            # It gave no space to an agent that played apart from its team, and one space to a whole team.
+            encoder = cls(declared, vocabulary, splits_text=False)
+            teams_space = [{**declared, "count": saved["state_size"]}] * (declared["kind"] == "discrete")
+            encoder._other_spaces = [UNKNOWN, *teams_space]
+        encoder.size, encoder.words = saved["state_size"], {w: i for i, w in enumerate(saved["words"])}
+        return encoder
+
+    def _choose_space(self, states: Array) -> None:
+        """The first that gives the size that the policy was learned with."""
+        spaces, self._other_spaces = [self.space, *self._other_spaces], []
+        for space in spaces:
+            self._set_layout(space, [])
+            if self._encode(states[:1])[0].shape[1] == self.size:
+                return
+        self._set_layout(spaces[0], [])
+
+
+def _column(values: list[Any]) -> Array:
+    return np.fromiter(values, object, len(values))
+
+
+def _has_sentence(value: Any) -> bool:
+    if isinstance(value, str):
+        return len(value.split(maxsplit=1)) > 1
+    return any(_has_sentence(part) for _, part, _ in children(value, UNKNOWN) or ())
+
+
+def _one_hot(values: Any, space: Space) -> Array:
+    try:
+        flags = np.reshape(values, (len(values), 1)) == np.arange(space["count"]) + space["start"]
+        if np.count_nonzero(flags) == len(flags):
+            return np.asarray(flags, np.float32)
+        values = values[flags.any(axis=1).argmin()]
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"a state holds {values!r:.100}, which is outside its discrete space")
+
+
+def _picture(value: Any, space: Space) -> Array:
+    if np.shape(value) != tuple(space["shape"]):
+        raise UsageError(
+            f"its network takes pictures of shape {tuple(space['shape'])}, not {np.shape(value)}"
+        )
+    picture = shrink(np.asarray(value, space["dtype"]))
+    if picture.dtype != np.uint8 and not np.isfinite(picture).all():
+        raise UsageError("this agent needs finite numbers, but a picture holds others")
+    return picture

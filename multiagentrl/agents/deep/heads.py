@@ -1,6 +1,6 @@
 """Action heads: how a network's outputs become actions, in NumPy, and a distribution for losses, in PyTorch.
 
-A choice is an action in the network's terms: an index, or an unbounded vector.
+A choice is an action in the network's terms: an index, or a row of numbers.
 """
 
 import math
@@ -8,8 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal
+from torch.nn.functional import softplus
 
 from multiagentrl.agents.choosing import draw
 from multiagentrl.common.errors import UsageError
@@ -17,11 +19,16 @@ from multiagentrl.common.terms import Array, Box
 
 _WIDEST_RANGE = 1e6  # wider bounds stand for none, and say nothing about the size of a good action
 _MASKED_LOGIT = -1e30  # finite, so that a masked action's share of the entropy is 0 and not NaN
+_LOG_STD_RANGE = -10.0, 2.0
 
 
 class ActionHead(ABC):
     size: int  # how many actions there are, or how many numbers are in one
     output_size: int
+    continuous_size = 0  # how many of the last outputs are log standard deviations
+
+    def blank_choices(self, count: int) -> Array:
+        return np.zeros((count, self.size), np.float32)
 
     def mask(self, legal: Array) -> Array:
         """The controller's flags for legal actions, in the form that the other methods take."""
@@ -57,6 +64,9 @@ class DiscreteHead(ActionHead):
     def __init__(self, size: int, deterministic: bool) -> None:
         self.size = self.output_size = size
         self.deterministic = deterministic
+
+    def blank_choices(self, count: int) -> Array:
+        return np.zeros(count, np.int64)
 
     def mask(self, legal: Array) -> Array:
         """Actions that were not declared appear one by one, so some outputs may have no flag yet."""
@@ -103,7 +113,9 @@ class GaussianHead(ActionHead):
 
     def __init__(self, box: Box) -> None:
         self.size, self.output_size, self._box = box.low.size, 2 * box.low.size, box
+        self.continuous_size = self.size
         is_bounded = (box.low > -_WIDEST_RANGE) & (box.high < _WIDEST_RANGE)
+        self.is_bounded = bool(is_bounded.all())
         low, high = np.where(is_bounded, box.low, -1), np.where(is_bounded, box.high, 1)
         self._middle, self._half_range = (low + high) / 2, (high - low) / 2
 
@@ -124,3 +136,30 @@ class GaussianHead(ActionHead):
     def to_actions(self, choices: Array) -> Array:
         unbounded = self._middle + self._half_range * choices.reshape(len(choices), *self._middle.shape)
         return np.asarray(np.minimum(np.maximum(unbounded, self._box.low), self._box.high))
+
+
+class SquashedHead(GaussianHead):
+    """A Gaussian whose samples pass through tanh, so that choices lie within the bounds."""
+
+    def explore(self, outputs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        mean, log_std = outputs[:, : self.size], outputs[:, self.size :].clip(*_LOG_STD_RANGE)
+        return np.asarray(np.tanh(mean + np.exp(log_std) * rng.standard_normal(mean.shape, "f")))
+
+    def play(self, outputs: Array, mask: Array, random: Callable[[], Array]) -> Array:
+        return np.asarray(np.tanh(outputs[:, : self.size]))
+
+    def sample(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Choices and their log probabilities, with gradients. `noise` is standard normal."""
+        mean, log_std = outputs.chunk(2, dim=1)
+        log_std = log_std.clamp(*_LOG_STD_RANGE)
+        unbounded = torch.addcmul(mean, log_std.exp(), noise)
+        log_slope = 2 * (math.log(2) - unbounded - softplus(-2 * unbounded))  # of tanh
+        log_density = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std
+        return unbounded.tanh(), (log_density - log_slope).sum(1)
+
+    def distribution(self, outputs: Tensor, mask: Tensor) -> Distribution:
+        raise UsageError("a loss for sac takes its actions from `sample`")
+
+    def to_choices(self, actions: Array) -> Array:
+        choices = (actions - self._middle) / np.where(self._half_range, self._half_range, 1)
+        return np.asarray(choices.reshape(len(actions), -1), np.float32)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from multiagentrl.agents.deep.optimiser import FlatAdam
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array, Phase
 
-MAX_BUFFER_BYTES = 8 * 2**30  # of a rollout or a replay buffer
+MAX_BUFFER_BYTES, USUAL_BUFFER_BYTES = 8 * 2**30, 2**30  # of a rollout or a replay buffer
 
 BatchT = TypeVar("BatchT")
 
@@ -30,13 +30,13 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     rate: float = 1e-3  # Adam's learning rate, which falls to zero over the learn phase if `rate_falls`
     rate_falls: bool = True
     max_norm: float = 0.5  # of the gradient
-
-    _first_update_after: ClassVar[str]  # the option that counts the steps
+    unroll: int = 32  # if recurrent: through how many steps a gradient flows back
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_between(0, 1, "discount")
         self._require_positive("rate", "max_norm")
+        self._require_between(1, 4096, "unroll")
 
     @abstractmethod
     def loss(self, batch: BatchT) -> Tensor:
@@ -55,32 +55,57 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     def _learn(self, transitions: Transitions) -> None:
         """Store them, and call `_optimise` when an update is due."""
 
+    @property
+    @abstractmethod
+    def _first_update_after(self) -> str:
+        """The option that counts the steps, with its value."""
+
     def prepare(self) -> None:
         super().prepare()
-        self._is_learning = False
+        self._is_learning = self._was_taught = False
+        self._checkpoint: dict[str, Any] = {}  # restored at the first game, when teammates are ready
         self._figures: dict[str, float] = {}
         self._logged: dict[str, list[float]] = defaultdict(list)
 
-    def _start_learning(self) -> None:
+    def _trained_modules(self) -> nn.Module:
+        return self._saved_modules
+
+    def _ensure_learning(self) -> None:
+        """A saved critic or mixer that was made for another team or global state starts afresh."""
+        if self._is_learning:
+            return
         with self._seeded("learner's weights"):
             modules = nn.ModuleDict(self._make_learning_modules()).to(self._device).eval()
-        if self._unused_weights:
-            self._load_weights(modules)
+        saved, self._unused_weights = self._take_weights(modules), {}
+        if _shapes(saved) == _shapes(modules.state_dict()):
+            modules.load_state_dict(saved)
+        else:
+            self._checkpoint = {}
         self._saved_modules.update(dict(modules.items()))
-        self._optimiser = FlatAdam(self._saved_modules, self.max_norm)
+        self._optimiser = FlatAdam(self._trained_modules(), self.max_norm)
         self.policy.bind()
-        self._is_learning = True
+        self._start_experience()
+        if self._checkpoint:
+            self._optimiser.set_checkpoint(self._checkpoint["optimiser"])
+            self._set_experience(self._checkpoint)
+        self._is_learning, self._checkpoint = True, {}
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
-        if self._is_learning:
-            self.policy.encoder.states.takes_new_words = self.phase is Phase.LEARN
+        if self._checkpoint:
+            self._learner()._ensure_learning()
+            self._checkpoint = {}
+        if self._was_taught:
+            self._encoder.states.takes_new_words = self.phase is Phase.LEARN
 
     def learn(self, transitions: Transitions) -> None:
-        if not self._is_learning:
-            self._start_learning()
-            self.policy.encoder.states.takes_new_words = True
+        self._was_taught = self._encoder.states.takes_new_words = True
+        self._learner()._ensure_learning()
         self._learn(transitions)
+
+    def _learner(self) -> "NeuralLearner[BatchT]":
+        """Whose optimiser trains this agent's network."""
+        return self
 
     def _optimise(self, batches: Iterable[BatchT]) -> None:
         """One update: a gradient step for each batch."""
@@ -101,30 +126,33 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         return self._figures if self.phase is Phase.LEARN else None
 
     def learning_notice(self) -> str:
-        option = f"{self._first_update_after}={getattr(self, self._first_update_after)}"
+        option = self._first_update_after
         reason = f"learned nothing, since it took fewer steps than {option}: lower that, or learn for longer."
         return "" if self._figures else reason
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         super().set_policy(policy)
-        self._is_learning = False  # what was built for learning belongs to the policy before
+        # What was built for learning belongs to the policy before.
+        self._is_learning, self._was_taught, self._checkpoint = False, False, {}
 
     def get_checkpoint(self) -> dict[str, Any] | None:
         """May be taken during games, and changes nothing. Its arrays hold until the next `learn`."""
         if (policy := self.get_policy()) is None:
             return None
         if not self._is_learning:
-            return {"policy": policy}
+            return self._checkpoint | {"policy": policy}
         common = {"policy": policy, "optimiser": self._optimiser.get_checkpoint(), "figures": self._figures}
         return common | self._get_experience()
 
     def set_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.set_policy(checkpoint["policy"])
         if "optimiser" in checkpoint:
-            self._start_learning()
-            self._optimiser.set_checkpoint(checkpoint["optimiser"])
-            self._figures = checkpoint["figures"]
-            self._set_experience(checkpoint)
+            self._checkpoint, self._figures = checkpoint, checkpoint["figures"]
+            self._was_taught = True
+
+    @abstractmethod
+    def _start_experience(self) -> None:
+        """Make an empty buffer, and whatever else `_set_experience` fills."""
 
     @abstractmethod
     def _get_experience(self) -> dict[str, Any]:
@@ -134,10 +162,17 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     def _set_experience(self, checkpoint: dict[str, Any]) -> None: ...
 
 
-def require_room(option: str, rows: int, row_size: int) -> None:
-    """Each of `rows` holds two states of `row_size` numbers."""
-    needed = 8 * rows * row_size
+def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items()}
+
+
+def buffer_length(option: str, asked: int | None, usual: int, entry_bytes: int) -> int:
+    """The length that was asked for, or the usual one, shortened if states are large."""
+    if asked is None:
+        return max(1, min(usual, USUAL_BUFFER_BYTES // entry_bytes))
+    needed = asked * entry_bytes
     require(
         needed <= MAX_BUFFER_BYTES,
-        f"{option}={rows} would take {needed / 2**30:,.0f} GiB with states of this size: lower it",
+        f"{option}={asked} would take {needed / 2**30:,.0f} GiB with states of this size: lower it",
     )
+    return asked

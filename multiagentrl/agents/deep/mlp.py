@@ -66,13 +66,15 @@ class NumpyMLP(torch.autograd.Function):
         ones = np.ones(len(grad), grad.dtype)  # a product with them is quicker than a sum
         for layer in reversed(range(len(ctx.layer_inputs))):
             inputs = ctx.layer_inputs[layer]
-            parameter_grads[:0] = grad.T.dot(inputs), ones.dot(grad)
+            if any(ctx.needs_input_grad[2:]):
+                parameter_grads[:0] = grad.T.dot(inputs), ones.dot(grad)
             if layer or ctx.needs_input_grad[0]:
                 grad = grad.dot(ctx.parameters[2 * layer])
             if layer:
                 grad *= 1 - np.square(inputs) if ctx.activation == "tanh" else inputs > 0
         grad_rows = torch.from_numpy(grad) if ctx.needs_input_grad[0] else None
-        return grad_rows, None, *map(torch.from_numpy, parameter_grads)
+        grads = list(map(torch.from_numpy, parameter_grads)) or [None] * len(ctx.parameters)
+        return grad_rows, None, *grads
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[Array]:

@@ -1,10 +1,133 @@
-"""Modules that go around a network: one for each agent, a learned deviation, and scaling of inputs."""
+"""Modules that go around a network of flat rows: an encoder and a memory before it, one for each agent."""
 
 import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+
+from multiagentrl.agents.deep.state_parts import Part
+from multiagentrl.agents.deep.tensors import Inputs, States
+
+MEMORY_UNITS = 64
+MEMORY_SIZE = 2 * MEMORY_UNITS  # an LSTM's outputs and cells
+_PICTURE_FEATURES, _ITEM_FEATURES = 128, 64
+
+
+class Convolutions(nn.Module):
+    """Where things are in a picture, and the strongest response of each filter anywhere in it."""
+
+    def __init__(self, channels: int, height: int, width: int) -> None:
+        super().__init__()
+        stride = 4 if min(height, width) >= 40 else 2
+        first, second = nn.Conv2d(channels, 16, 2 * stride, stride), nn.Conv2d(16, 32, 4, 2)
+        self.layers = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True))
+        self.places = nn.Linear(
+            self.layers(torch.zeros(1, channels, height, width)).numel(), _PICTURE_FEATURES
+        )
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        maps = self.layers(pictures)
+        return torch.cat([self.places(maps.flatten(1)).relu(), maps.amax((2, 3))], 1)
+
+
+class Pool(nn.Module):
+    """The mean and the maximum of a list's items' features, and its length. Their order does not matter."""
+
+    def __init__(self, item_size: int) -> None:
+        super().__init__()
+        first, second = nn.Linear(item_size + 1, _ITEM_FEATURES), nn.Linear(_ITEM_FEATURES, _ITEM_FEATURES)
+        self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+
+    def forward(self, items: Tensor) -> Tensor:
+        is_item = (items[..., -1:] > 0).float()
+        features, count = self.layers(items) * is_item, is_item.sum(1)
+        return torch.cat([features.sum(1) / count.clamp(min=1), features.amax(1), count.log1p()], 1)
+
+
+class PartsEncoder(nn.Module):
+    """The built-in encoder: features of each picture and list, followed by the numbers as they are."""
+
+    def __init__(self, parts: Sequence[Part], ages: int) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(
+            Convolutions(ages * part.shape[0], *part.shape[1:])
+            if part.kind == "picture"
+            else Pool(*part.shape)
+            for part in parts
+        )
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        features = [module(whole) for module, whole in zip(self.parts, inputs.wholes, strict=True)]
+        return torch.cat([*features, inputs.numbers], 1)
+
+
+class OwnEncoder(nn.Module):
+    """Gives a user's module the state's parts by name. The other numbers follow its features."""
+
+    def __init__(self, module: nn.Module, parts: Sequence[Part], extra: int) -> None:
+        """The state's numbers come after `extra` others, which only a critic has."""
+        super().__init__()
+        self.module, self._parts, self._extra = module, parts, extra
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        named, wholes, numbers, end = {}, iter(inputs.wholes), inputs.numbers, self._extra
+        for part in self._parts:
+            if part.kind == "numbers":
+                start, end = end, end + math.prod(part.shape)
+                named[part.name] = numbers[:, start:end].unflatten(1, part.shape)
+            else:
+                named[part.name] = next(wholes)
+        return torch.cat([self.module(named).flatten(1), numbers[:, : self._extra], numbers[:, end:]], 1)
+
+
+class Memory(nn.Module):
+    """An LSTM, which on the CPU learns three times as fast as PyTorch's GRU."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.embed, self.lstm = nn.Linear(inputs, MEMORY_UNITS), nn.LSTM(MEMORY_UNITS, MEMORY_UNITS)
+        for name, parameter in self.lstm.named_parameters():
+            nn.init.orthogonal_(parameter) if name.startswith("weight") else nn.init.zeros_(parameter)
+        self.norm = nn.LayerNorm(MEMORY_UNITS)
+
+    def forward(self, rows: Tensor, memory: Tensor, places: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each row's features, and the memory after rows that are alone."""
+        rows = self.norm(self.embed(rows)).relu()
+        if places is None:
+            steps = rows[None]
+        else:
+            flat, length = places[1] * len(memory) + places[0], int(places[1].max()) + 1
+            steps = rows.new_zeros(length * len(memory), MEMORY_UNITS).index_copy(0, flat, rows)
+            steps = steps.view(length, -1, MEMORY_UNITS)
+        start = memory[None, :, :MEMORY_UNITS].contiguous(), memory[None, :, MEMORY_UNITS:].contiguous()
+        if rows.is_cuda:  # cuDNN has no gradient in evaluation mode, and wants the weights in its own order
+            with torch.backends.cudnn.flags(enabled=False):
+                outputs, end = self.lstm(steps, start)
+        else:
+            outputs, end = self.lstm(steps, start)
+        features = outputs[0] if places is None else outputs.flatten(0, 1).index_select(0, flat)
+        return features, torch.cat(end, 2)[0]
+
+
+class Network(nn.Module):
+    """An encoder, then a memory if it is recurrent, and a body that takes the features of both."""
+
+    def __init__(self, encoder: nn.Module, memory: Memory | None, body: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.memory, self.body = encoder, memory, body
+
+    def forward(self, states: States) -> Tensor:
+        return self.step(states)[0]
+
+    def step(self, states: States) -> tuple[Tensor, Tensor | None]:
+        """The outputs, and the next memory."""
+        inputs = Inputs(states) if isinstance(states, Tensor) else states
+        features, memory = self.encoder(inputs), None
+        if self.memory is not None:
+            recalled, memory = self.memory(features, inputs.memory, inputs.places)
+            features = torch.cat([recalled, features], 1)
+        return self.body(features if inputs.wanted is None else features[inputs.wanted]), memory
 
 
 class PerAgent(nn.Module):
@@ -33,42 +156,3 @@ class WithLogStd(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         return torch.cat([self.means(rows), self.log_spread.expand(len(rows), -1)], 1)
-
-
-class Normaliser(nn.Module):
-    """Scales each column by its running mean and variance. A column of only 0s and 1s is left as it is."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-    is_flag: Tensor
-    shift: Tensor
-    scale: Tensor
-
-    def __init__(self, size: int, limit: float = 10.0) -> None:
-        """Scaled values are clipped to `limit` on either side."""
-        super().__init__()
-        self.limit = limit
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("is_flag", torch.ones(size, dtype=torch.bool))
-        self.register_buffer("shift", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.shift).mul_(self.scale).clamp_(-self.limit, self.limit)
-
-    def invert(self, rows: Tensor) -> Tensor:
-        return rows / self.scale + self.shift
-
-    def update(self, rows: Tensor) -> None:
-        rows = rows.double()
-        self.count += len(rows)
-        mean = rows.mean(0)
-        share, gap = len(rows) / self.count, mean - self.mean
-        self.variance.lerp_((rows - mean).square_().mean(0) + (1 - share) * gap.square(), share)
-        self.mean += share * gap
-        self.is_flag &= (rows.square() == rows).all(0)
-        self.shift.copy_(self.mean.masked_fill(self.is_flag, 0))
-        self.scale.copy_((self.variance + 1e-8).rsqrt().masked_fill(self.is_flag, 1))

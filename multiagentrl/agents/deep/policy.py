@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from multiagentrl.agents.deep.encoding import InputEncoder
 from multiagentrl.agents.deep.heads import ActionHead
+from multiagentrl.agents.deep.inputs import InputEncoder
 from multiagentrl.agents.deep.mlp import MLP, forward_pass
-from multiagentrl.agents.deep.networks import Normaliser
+from multiagentrl.agents.deep.networks import Network
 from multiagentrl.agents.deep.optimiser import diverged
+from multiagentrl.agents.deep.rows import split_rows
+from multiagentrl.agents.deep.tensors import InputNormaliser, Inputs, Sequences, States
 from multiagentrl.common.terms import Array
 
 
@@ -22,7 +24,7 @@ class NeuralPolicy:
     """States pass through its parts in order. It plays many seats at once, and has a memory for each."""
 
     encoder: InputEncoder
-    normaliser: Normaliser
+    normaliser: InputNormaliser
     network: nn.Module  # an actor or a Q network
     head: ActionHead
 
@@ -47,15 +49,15 @@ class NeuralPolicy:
         self.encoder.reset(seats)
 
     def observe(self, states: Array, seats: Array, members: Array) -> Array:
-        """The inputs for `act`. `members` are places in `encoder.agent_ids`."""
+        """The inputs for `act`. `members` come from `encoder.members_of`."""
         return self.encoder(states, seats, members)
 
     def act(self, inputs: Array, seats: Array, legal: Array, random: Callable[[], Array]) -> Array:
         """The actions of a test game. `random` gives a number in [0, 1) for each row, if it is needed."""
-        return self.commit(seats, self.head.play(self.outputs(inputs), self.head.mask(legal), random))
+        return self.commit(seats, self.head.play(self.outputs(inputs, seats), self.head.mask(legal), random))
 
     def probabilities(self, inputs: Array, legal: Array) -> Array:
-        """Of each discrete action under `act`."""
+        """Of each discrete action under `act`. No memory changes."""
         return self.head.probabilities(self.outputs(inputs), self.head.mask(legal))[:, : legal.shape[1]]
 
     def commit(self, seats: Array, choices: Array) -> Array:
@@ -65,20 +67,44 @@ class NeuralPolicy:
         return self.head.to_actions(choices)
 
     @np.errstate(all="ignore")  # an overflow is reported as divergence
-    def outputs(self, inputs: Array) -> Array:
-        """The network's outputs, without gradients."""
+    def outputs(self, inputs: Array, seats: Array | None = None) -> Array:
+        """The network's outputs, without gradients. With `seats`, their recurrent memory moves on."""
         if self._views:
             (shift, scale, parameters, activation), limit = self._views, self.normaliser.limit
             scaled = np.minimum(np.maximum((inputs - shift) * scale, -limit), limit)
             outputs = forward_pass(scaled, parameters, activation)[-1]
         else:
             with torch.inference_mode():
-                rows = torch.from_numpy(inputs).to(self.normaliser.shift.device)
-                outputs = self.network(self.normaliser(rows)).cpu().numpy()
+                tensor, memory = self.step(self.states(inputs))
+                outputs = tensor.cpu().numpy()
+                if memory is not None and seats is not None:
+                    self.encoder.memory[seats] = memory.cpu().numpy()
         if np.count_nonzero(np.isfinite(outputs)) < outputs.size:
             diverged("its network's outputs")
         return outputs
 
-    def distribution(self, states: Tensor, mask: Tensor) -> Distribution:
-        """For a loss. `states` are inputs that the normaliser has already scaled."""
+    def step(self, states: States) -> tuple[Tensor, Tensor | None]:
+        """The outputs, and any next memory. Under `torch.inference_mode` this is plain PyTorch."""
+        return (
+            self.network.step(states) if isinstance(self.network, Network) else (self.network(states), None)
+        )
+
+    def states(self, inputs: Array, sequences: Sequences | None = None) -> States:
+        """Rows as the network takes them. Within `sequences`, it works out the memory afresh."""
+        (numbers, wholes), size = split_rows(inputs), self.encoder.memory_size
+        if not size:
+            return self.normaliser.read(numbers, wholes)
+        states, tensor = self.normaliser.read(numbers[:, size:], wholes), self.normaliser.tensor
+        states = Inputs(states) if isinstance(states, Tensor) else states
+        if sequences is None:
+            return states._replace(memory=tensor(numbers[:, :size]))
+        memory = numbers[sequences.order[sequences.starts], :size]
+        return states._replace(memory=tensor(memory), places=tensor(sequences.places()))
+
+    def update_scaling(self, inputs: Array) -> None:
+        numbers, wholes = split_rows(inputs)
+        self.normaliser.update_from(numbers[:, self.encoder.memory_size :], wholes)
+
+    def distribution(self, states: States, mask: Tensor) -> Distribution:
+        """For a loss."""
         return self.head.distribution(self.network(states), mask)

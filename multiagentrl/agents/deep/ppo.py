@@ -12,18 +12,23 @@ from torch.nn.functional import mse_loss
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal
 from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead
-from multiagentrl.agents.deep.learner import NeuralLearner, require_room
-from multiagentrl.agents.deep.networks import Normaliser, WithLogStd
+from multiagentrl.agents.deep.learner import NeuralLearner, buffer_length
+from multiagentrl.agents.deep.networks import WithLogStd
+from multiagentrl.agents.deep.parts_head import PartsHead
 from multiagentrl.agents.deep.rollout import Rollout
+from multiagentrl.agents.deep.rows import pack, split_rows, unpack
+from multiagentrl.agents.deep.tensors import Normaliser, Sequences, States
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array, Box, Parts
+
+_USUAL_ROLLOUT = 1024
 
 
 class Batch(NamedTuple):
     """A row for each step. States, advantages and returns are normalised."""
 
-    states: Tensor
-    critic_states: Tensor
+    states: States
+    critic_states: States
     mask: Tensor  # flags for the legal actions
     actions: Tensor  # continuous ones as they were sampled, before any bounds
     old_log_prob: Tensor
@@ -33,9 +38,9 @@ class Batch(NamedTuple):
 
 @dataclass
 class PPO(NeuralLearner[Batch]):
-    """Proximal policy optimisation, for discrete or continuous actions."""
+    """Proximal policy optimisation, for discrete or continuous actions, or actions of several parts."""
 
-    rollout: int = 1024  # steps between updates, over all games and agents
+    rollout: int | None = None  # steps between updates, over all games and agents; 1024 if they fit
     epochs: int = 8  # passes over a rollout
     batch: int = 256  # steps in one gradient
     trace: float = 0.95  # GAE's lambda
@@ -46,8 +51,8 @@ class PPO(NeuralLearner[Batch]):
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
 
     parallel = 32
+    takes_parts = True
     _network_name = "actor"
-    _first_update_after = "rollout"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,43 +79,51 @@ class PPO(NeuralLearner[Batch]):
     def _make_head(self) -> ActionHead:
         if isinstance(self.actions, Box):
             return GaussianHead(self.actions)
-        assert not isinstance(self.actions, Parts)
+        if isinstance(self.actions, Parts):
+            return PartsHead(self.actions, self.deterministic)
         return DiscreteHead(len(self.actions or ()) or self.vocabulary, self.deterministic)
 
     def _make_policy_network(self, inputs: int) -> nn.Module:
-        network = super()._make_policy_network(inputs)
-        is_continuous = isinstance(self._head, GaussianHead)
-        return WithLogStd(network, self._head.size, self.spread) if is_continuous else network
+        network, size = super()._make_policy_network(inputs), self._head.continuous_size
+        return WithLogStd(network, size, self.spread) if size else network
 
     @property
-    def _critic_only_size(self) -> int:
-        """How many columns `perceive` puts before the policy's inputs, for the critic alone."""
-        return 0
+    def _first_update_after(self) -> str:
+        return f"rollout={self._rollout}"
+
+    def _context(self, seats: Array) -> Array:
+        """What only the critic sees beside these agents' states."""
+        return np.empty((len(seats), 0), np.float32)
 
     def _make_learning_modules(self) -> dict[str, nn.Module]:
-        inputs = self._critic_only_size + self.policy.encoder.size
-        require_room("rollout", self.rollout, inputs)
-        self.critic = self._for_team(self.make_critic, inputs, 1)
+        """A recurrent actor's memory is more numbers to the critic, which needs none of its own."""
+        encoder, context_size = self._encoder, self._last_context.shape[1]
+        step_bytes = encoder.step_bytes + 8 * context_size
+        self._rollout = buffer_length("rollout", self.rollout, _USUAL_ROLLOUT, step_bytes)
+        extra = context_size + encoder.memory_size
+        self.critic = self._assemble(self.make_critic, 1, extra)
         self._return_normaliser = Normaliser(1, torch.inf)  # so that the size of rewards does not matter
         self._critic_normaliser = self.policy.normaliser
         modules = {"critic": self.critic, "returns": self._return_normaliser}
-        if self._critic_only_size:
-            modules["critic_states"] = self._critic_normaliser = self._make_normaliser(inputs)
+        if extra:
+            self._critic_normaliser = self._make_normaliser(extra + encoder.size, encoder.states.whole_parts)
+            modules["critic_states"] = self._critic_normaliser
         return modules
 
     def prepare(self) -> None:
         super().prepare()
-        head, seats = self._head, self.seat_count
-        shape, dtype = ((seats, head.size), "f") if isinstance(head, GaussianHead) else ((seats,), "q")
-        self._last_outputs = np.zeros((seats, head.output_size), np.float32)
-        self._last_choices: Array = np.zeros(shape, dtype)
+        self._rollout = self.rollout or _USUAL_ROLLOUT
+        self._last_outputs = np.zeros((self.seat_count, self._head.output_size), np.float32)
+        self._last_choices = self._head.blank_choices(self.seat_count)
+        self._last_context = np.zeros((self.seat_count, 0), np.float32)
+
+    def _start_experience(self) -> None:
         self._pieces: list[Rollout] = []
         self._steps_gathered = 0
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         head, seats = self._head, decisions.seats
-        outputs = self.policy.outputs(decisions.states[:, self._critic_only_size :])
-        mask = head.mask(decisions.legal)
+        outputs, mask = self.policy.outputs(decisions.states, seats), head.mask(decisions.legal)
         choices = (
             head.explore(outputs, mask, self.rng) if explore else head.play(outputs, mask, decisions.random)
         )
@@ -125,70 +138,112 @@ class PPO(NeuralLearner[Batch]):
             self._last_outputs.take(seats, 0),
             self._last_choices.take(seats, 0),
         )
-        outcome = t.rewards, t.next_states, t.terminated, t.truncated
-        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome))
-        if self._steps_gathered >= self.rollout:
-            self._update(self._to_batch(Rollout.join(self._pieces)))
-            self._pieces, self._steps_gathered = [], 0
+        outcome = t.rewards, t.next_states, t.terminated, t.truncated, np.full(len(t), t.durations)
+        contexts = self._last_context.take(seats, 0), self._context(seats)
+        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts))
+        if self._steps_gathered >= self._rollout:
+            self._update(Rollout.join(self._pieces))
+            self._start_experience()
 
     def _gather(self, piece: Rollout) -> None:
         self._pieces.append(piece)
         self._steps_gathered += len(piece.seats)
 
+    def _update(self, rollout: Rollout) -> None:
+        self._optimise(self._minibatches(rollout, self._targets(rollout)))
+        with torch.no_grad(), np.errstate(all="ignore"):
+            states, mask = self.policy.states(rollout.states[-self.batch :]), rollout.mask[-self.batch :]
+            entropy = self.policy.distribution(states, self._tensor(mask)).entropy()
+            self._figures.setdefault("entropy", entropy.mean().item())
+
     @torch.no_grad()
     @np.errstate(all="ignore")  # the optimiser reports an overflow
-    def _to_batch(self, rollout: Rollout) -> Batch:
-        """Estimate the advantages, and then let the normalisers see the rollout."""
-        values, next_values = self._values(rollout.states), self._values(rollout.next_states)
+    def _targets(self, rollout: Rollout) -> tuple[Tensor, ...]:
+        """The columns of `Batch` after the states. Once the values are known, the normalisers are updated."""
+        values = self._values(rollout.states, rollout.context)
+        next_values = self._values(rollout.next_states, rollout.next_context)
         advantages = rollout.advantages(values, next_values, self.discount, self.trace)
         returns = self._tensor(advantages + values)[:, None]
         self._return_normaliser.update(returns)
-
-        critic_states = self._tensor(rollout.states)
-        states = critic_states[:, self._critic_only_size :]
         if self.normalise:
-            self.policy.normaliser.update(states)
-            if self._critic_only_size:
-                self._critic_normaliser.update(critic_states)
+            self.policy.update_scaling(rollout.states)
+            if self._critic_normaliser is not self.policy.normaliser:
+                self._critic_normaliser.update_from(*_with_context(rollout.states, rollout.context))
         mask, actions = self._tensor(rollout.mask), self._tensor(rollout.choices)
-        return Batch(
-            states=self.policy.normaliser(states),
-            critic_states=self._critic_normaliser(critic_states),
-            mask=mask,
-            actions=actions,
-            old_log_prob=self._head.distribution(self._tensor(rollout.outputs), mask).log_prob(actions),
-            advantages=self._tensor((advantages - advantages.mean()) / (advantages.std() + 1e-8)),
-            returns=self._return_normaliser(returns)[:, 0],
-        )
+        old_log_prob = self._head.distribution(self._tensor(rollout.outputs), mask).log_prob(actions)
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        return mask, actions, old_log_prob, self._tensor(advantages), self._return_normaliser(returns)[:, 0]
 
-    def _values(self, states: Array) -> Array:
-        scaled = self.critic(self._critic_normaliser(self._tensor(states)))
+    def _values(self, states: Array, context: Array) -> Array:
+        size = (
+            self.batch if self._encoder.states.whole_parts else len(states)
+        )  # as floats, pictures are large
+        pieces = (slice(start, start + size) for start in range(0, len(states), size))
+        scaled = torch.cat([self.critic(self._critic_states(states[own], context[own])) for own in pieces])
         return self._return_normaliser.invert(scaled).numpy(force=True)[:, 0]
 
-    def _update(self, steps: Batch) -> None:
-        self._optimise(self._minibatches(steps))
-        with torch.no_grad(), np.errstate(all="ignore"):
-            latest = self.policy.distribution(steps.states[-self.batch :], steps.mask[-self.batch :])
-            self._figures.setdefault("entropy", latest.entropy().mean().item())
+    def _critic_states(self, states: Array, context: Array) -> States:
+        return self._critic_normaliser.read(*_with_context(states, context))
 
-    def _minibatches(self, steps: Batch) -> Iterator[Batch]:
+    def _both_states(
+        self, rows: Array, context: Array, sequences: Sequences | None = None
+    ) -> tuple[Any, Any]:
+        states = self.policy.states(rows, sequences)
+        is_same = self._critic_normaliser is self.policy.normaliser
+        return states, states if is_same else self._critic_states(rows, context)
+
+    def _minibatches(self, rollout: Rollout, targets: tuple[Tensor, ...]) -> Iterator[Batch]:
         """Of even size, since a rollout may run a few steps over."""
-        size = len(steps.actions)
-        count = round(size / self.batch)
+        size = len(rollout.seats)
+        count = max(1, round(size / self.batch))
+        if self.recurrent or self._encoder.states.whole_parts:
+            for rows, sequences in self._shuffled_rows(rollout, count):
+                states, own = (
+                    self._both_states(rollout.states[rows], rollout.context[rows], sequences),
+                    self._tensor(rows),
+                )
+                yield Batch(*states, *(column[own] for column in targets))
+            return
+        columns = *self._both_states(rollout.states, rollout.context), *targets  # quicker scaled all at once
         for _ in range(self.epochs):
-            if count < 2:
-                yield steps
+            if count == 1:
+                yield Batch(*columns)
             else:
                 order = self._tensor(self.rng.permutation(size))
                 yield from map(
-                    Batch, *(column.index_select(0, order).tensor_split(count) for column in steps)
+                    Batch, *(column.index_select(0, order).tensor_split(count) for column in columns)
                 )
 
+    def _shuffled_rows(self, rollout: Rollout, count: int) -> Iterator[tuple[Array, Sequences]]:
+        """`count` minibatches for each epoch, of whole sequences."""
+        sequences = rollout.sequences(self.unroll if self.recurrent else 1)
+        for _ in range(self.epochs):
+            for chosen in np.array_split(self.rng.permutation(len(sequences)), min(count, len(sequences))):
+                own = [sequences[index] for index in chosen]
+                rows = np.concatenate(own)
+                yield rows, Sequences(np.arange(len(rows)), np.isin(rows, [first for first, *_ in own]))
+
     def _get_experience(self) -> dict[str, Any]:
-        return {"rollout": [tuple(Rollout.join(self._pieces))] if self._pieces else []}
+        return {"pieces": [pack(list(Rollout.join(self._pieces)))] if self._pieces else []}
 
     def _set_experience(self, checkpoint: dict[str, Any]) -> None:
-        self._pieces = [Rollout(*columns) for columns in checkpoint["rollout"]]
-        if isinstance(self._head, GaussianHead):  # format 1 gave continuous actions a mask, which was unused
-            self._pieces = [piece._replace(mask=piece.mask[:, :0]) for piece in self._pieces]
+        self._pieces = [Rollout(*unpack(piece)) for piece in checkpoint.get("pieces", ())]
+        self._pieces += map(self._upgrade_rollout, checkpoint.get("rollout", ()))
         self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
+
+    def _upgrade_rollout(self, columns: list[Array]) -> Rollout:
+        """Format 1 had no durations, began each state with its context, and masked continuous actions."""
+        size, old = self._last_context.shape[1], Rollout._make([*columns, *columns[:3]])
+        return old._replace(
+            states=old.states[:, size:],
+            next_states=old.next_states[:, size:],
+            mask=old.mask[:, :0] if self._head.continuous_size else old.mask,
+            durations=np.ones(len(old.seats)),
+            context=old.states[:, :size],
+            next_context=old.next_states[:, :size],
+        )
+
+
+def _with_context(rows: Array, context: Array) -> tuple[Array, Array | None]:
+    numbers, wholes = split_rows(rows)
+    return np.hstack([context, numbers]) if context.size else numbers, wholes

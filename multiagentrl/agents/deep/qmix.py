@@ -1,17 +1,25 @@
 """QMIX (Rashid et al. 2018): DQN on the team's steps, with the agents' values mixed into one."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
-from torch import Tensor, nn
-from torch.nn.functional import elu
+from torch import nn
 
 from multiagentrl.agents.batch import Decisions, Transitions
-from multiagentrl.agents.deep.dqn import DQN, ActionValue
+from multiagentrl.agents.deep.dqn import DQN
+from multiagentrl.agents.deep.mixing import Mixer, TeamQ, TeamStates, TeamValue
+from multiagentrl.agents.deep.off_policy import Pace
+from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.agents.deep.replay import Steps
+from multiagentrl.agents.deep.team import TeamLearner
+from multiagentrl.agents.deep.tensors import States, summary_size
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array
 
+_MOST_ROWS = 8192  # agents' steps in one gradient, by default
 MAX_MIXER_WIDTH = 1024
 MAX_ZERO_SUM_STEPS = 30  # paid steps whose rewards cancel, before any whose rewards do not
 _ROUNDING = 1e-6  # rewards cancel if their sum is below this share of their size
@@ -21,40 +29,12 @@ _OPPONENTS = (
 )
 
 
-class Mixer(nn.Module):
-    """The team's value, which rises with each agent's. A hypernetwork makes its weights from their states."""
-
-    def __init__(self, agents: int, inputs: int, width: int) -> None:
-        super().__init__()
-        self._agents, self._sizes = agents, [agents * width, width, width, 1]
-        self.hidden = nn.Linear(agents * inputs, 2 * width)
-        self.weights = nn.Linear(2 * width, sum(self._sizes))
-
-    def forward(self, values: Tensor, states: Tensor) -> Tensor:
-        """Takes a row for each agent, and gives one value for each step."""
-        steps = len(values) // self._agents
-        weights = self.weights(self.hidden(states.view(steps, -1)).relu_())
-        w1, b1, w2, b2 = weights.split_with_sizes(self._sizes, 1)
-        hidden = elu((values.view(steps, -1, 1) * w1.abs().view(steps, self._agents, -1)).sum(1) + b1)
-        mixed: Tensor = (hidden * w2.abs()).sum(1) + b2.squeeze(1)
-        return mixed
-
-
-class TeamValue(ActionValue):
-    """The paper's Q_tot of each step. An agent that took no part in it counts as zeros."""
-
-    def __init__(self, q: nn.Module, mixer: Mixer) -> None:
-        super().__init__(q)
-        self.mixer = mixer
-
-    def mix(self, values: Tensor, states: Tensor, active: Tensor) -> Tensor:
-        mixed: Tensor = self.mixer(values * active, states * active[:, None])
-        return mixed
-
-
 @dataclass
-class QMIX(DQN):
-    """Q-learning for cooperation: each agent acts on its own values, which are mixed to learn the team's."""
+class QMIX(DQN, TeamLearner):
+    """Q-learning for cooperation: each agent acts on its own values, which are mixed to learn the team's.
+
+    The first of a team's groups has the buffer and the mixer, and trains the networks of all.
+    """
 
     mixer_width: int = 32
 
@@ -62,64 +42,128 @@ class QMIX(DQN):
         super().__post_init__()
         self._require_between(1, MAX_MIXER_WIDTH, "mixer_width")
 
-    @property
-    def _agents_per_step(self) -> int:
-        return self._team_size
-
-    def _make_learning_modules(self) -> dict[str, nn.Module]:
-        mixer = Mixer(self._team_size, self.policy.encoder.size, self.mixer_width)
-        self.online = TeamValue(self.policy.network, mixer)
-        return {"mixer": mixer}
-
     def prepare(self) -> None:
         super().prepare()
         self._is_awaited = np.zeros(self._seats.shape, bool)  # it has acted, and its transition is to come
         self._zero_sum_steps = 0
+        self._field, self._columns = "", self._seats[0]  # where its agents are in the learner's entries
 
-    def _start_learning(self) -> None:
-        super()._start_learning()
+    def _learner(self) -> Self:
+        self._follow_team()
+        self._groups[0]._follow_team()
+        return self._groups[0]
+
+    def _policies(self) -> Sequence[tuple[NeuralPolicy, int]]:
+        return [(mate.policy, mate._team_size) for mate in self._groups]
+
+    def _blocks(self, states: Array) -> list[Array]:
+        return [states[str(number)] for number in range(len(self._groups))]
+
+    def _combine(self, groups: list[States], states: Array) -> TeamStates:
+        rows = self._tensor(states["global"].copy())
+        return TeamStates(groups, self._global_normaliser(rows) if self._global_size else rows)
+
+    def _entry_bytes(self) -> int:
+        return super()._entry_bytes() + 8 * self._global_size
+
+    def _stream_count(self) -> int:
+        return self.slot_count
+
+    def _usual_pace(self) -> Pace:
+        """An entry grows with the team, so a large team's updates are spaced by its own steps."""
+        usual, agents = super()._usual_pace(), sum(count for _, count in self._policies())
+        batch = min(usual.batch, max(8, _MOST_ROWS // agents))
+        return Pace(max(usual.update_every, 16 * agents), usual.updates, batch)
+
+    def _make_learning_modules(self) -> dict[str, nn.Module]:
+        sizes, inputs = [count for _, count in self._policies()], self._global_size
+        for policy, count in self._policies():
+            encoder = policy.encoder
+            inputs += count * summary_size(encoder.size, encoder.states.whole_parts, encoder.ages)
+        mixer = Mixer(sum(sizes), inputs, self.mixer_width)
+        self.online = TeamValue(TeamQ([mate.policy.network for mate in self._groups]), mixer, sizes)
+        self._global_normaliser = self._make_normaliser(self._global_size)
+        return {"mixer": mixer} | ({"global_states": self._global_normaliser} if self._global_size else {})
+
+    def _update_scaling(self, steps: Steps) -> None:
+        super()._update_scaling(steps)
+        if self._global_size:
+            self._global_normaliser.update(self._tensor(steps.states["global"].copy()))
+
+    def _start_experience(self) -> None:
+        super()._start_experience()
+        *firsts, agents = accumulate((mate._team_size for mate in self._groups), initial=0)
+        for number, (mate, first) in enumerate(zip(self._groups, firsts, strict=True)):
+            mate.policy.bind()
+            mate._field, mate._columns = str(number), first + mate._team_index  # by member
 
         def by_agent(dtype: type, *shape: int) -> Array:
-            return np.zeros((self.slot_count, self._team_size, *shape), dtype)
+            return np.zeros((self.slot_count, agents, *shape), dtype)
 
         # Each game's step is gathered here, until the transitions of all who acted in it have come.
-        inputs = self.policy.encoder.size
-        starts = by_agent(np.float32, inputs), by_agent(np.int64), by_agent(bool)
-        ends = by_agent(np.float32, inputs), by_agent(bool, self._head.size), by_agent(bool)
-        self._pending, self._goes_on = Steps(*starts, by_agent(float), *ends), by_agent(bool)
+        rows = [(mate._field, mate._encoder.row_dtype, mate._team_size) for mate in self._groups]
+        fields = [(name, row.base, (count, *row.shape)) for name, row, count in rows]
+        self._dtype = np.dtype([*fields, ("global", "f", (self._global_size,))])
+        states, next_states = (np.zeros(self.slot_count, self._dtype) for _ in range(2))
+        ends = by_agent(bool, max(mate._head.size for mate in self._groups)), by_agent(bool), by_agent(float)
+        self._pending = Steps(states, by_agent(np.int64), by_agent(bool), by_agent(float), next_states, *ends)
+        self._goes_on_acting = by_agent(bool)
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
         self._is_awaited[slots] = False
-        if self._is_learning:
-            self._clear_pending(slots)
+
+    def _abandon(self, slots: Array) -> None:
+        self._buffer.cut(slots)
+        self._clear_pending(slots)
 
     def _clear_pending(self, slots: Array) -> None:
-        for column in (self._pending.active, self._pending.next_active, self._pending.rewards, self._goes_on):
+        pending = self._pending
+        for column in (pending.active, pending.next_active, pending.rewards, pending.durations):
             column[slots] = 0
+        self._goes_on_acting[slots] = False
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         self._is_awaited[decisions.slots, decisions.members] = True
+        self._global.note_actions(decisions.slots)
         return super().act(decisions, explore)
 
-    def _store(self, t: Transitions) -> None:
-        pending, places = self._pending, (t.slots, self._team_index[t.members])
+    def _learn(self, transitions: Transitions) -> None:
+        learner = self._groups[0]
+        learner._gather(self, transitions)
+        learner._add_complete_steps()
+        learner._train(len(transitions))
+
+    def _gather(self, group: Self, t: Transitions) -> None:
+        pending, places = self._pending, (t.slots, group._columns[t.members])
         if pending.active[places].any():
             raise UsageError(
                 "qmix needs each agent in a game to act once in each of the team's steps, "
                 "but one acted twice while another waited; try mappo"
             )
-        ends = t.next_states, self._head.mask(t.next_legal), ~t.terminated
-        for column, new in zip(pending, (t.states, t.actions, True, t.rewards, *ends), strict=True):
-            column[places] = new
-        self._goes_on[places], self._is_awaited[t.slots, t.members] = ~(t.terminated | t.truncated), False
+        if self._global_size:  # before anyone acts again, since a later one could reveal that action
+            new = np.intersect1d(t.slots, np.flatnonzero(~pending.active.any(axis=1)))
+            pending.states["global"][new], pending.next_states["global"][new] = self._global.end_steps(new)
+        own = t.slots, group._team_index[t.members]
+        pending.states[group._field][own], pending.next_states[group._field][own] = t.states, t.next_states
+        pending.actions[places], pending.active[places], pending.rewards[places] = t.actions, True, t.rewards
+        pending.next_mask[(*places, slice(group._head.size))] = group._head.mask(t.next_legal)
+        pending.next_active[places], pending.durations[places] = ~t.terminated, t.durations
+        self._goes_on_acting[places] = ~(t.terminated | t.truncated)
+        group._is_awaited[t.slots, t.members] = False
 
-        is_missing = self._is_awaited & ~pending.active[:, self._team_index]
-        slots = np.flatnonzero(pending.active.any(axis=1) & ~is_missing.any(axis=1))
-        steps = Steps._make(column[slots] for column in pending)
-        team_steps = steps._replace(rewards=self._team_rewards(steps.rewards))
-        self._add(self._seats[slots, 0], team_steps, self._goes_on[slots].sum(axis=1) == 0)
-        self._clear_pending(slots)
+    def _add_complete_steps(self) -> None:
+        active = self._pending.active
+        is_complete = active.any(axis=1)
+        for mate in self._groups:
+            is_complete &= ~(mate._is_awaited & ~active[:, mate._columns]).any(axis=1)
+        if len(slots := np.flatnonzero(is_complete)):
+            steps = self._pending.take(slots)
+            steps = steps._replace(
+                rewards=self._team_rewards(steps.rewards), durations=steps.durations.max(1)
+            )
+            self._add(slots, steps, self._goes_on_acting[slots].sum(axis=1) == 0)
+            self._clear_pending(slots)
 
     def _team_rewards(self, rewards: Array) -> Array:
         """Each step's sum. Until one is not zero, the agents may turn out to be opponents."""
@@ -134,7 +178,16 @@ class QMIX(DQN):
             raise UsageError(_OPPONENTS)
         return np.zeros_like(sums)
 
+    def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
+        self._figures = self._groups[0]._figures if self._groups else self._figures
+        return super().finish_games(slots)
+
     def learning_notice(self) -> str:
         if self._zero_sum_steps and not self._counts.reward_squares:
             return f"learned nothing: {_OPPONENTS}."
-        return super().learning_notice()
+        return "" if self._groups and self is not self._groups[0] else super().learning_notice()
+
+    def _upgrade_states(self, states: Array) -> Array:
+        records = np.zeros(len(states), self._dtype)
+        records["0"] = states
+        return records

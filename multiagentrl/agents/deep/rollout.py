@@ -20,6 +20,9 @@ class Rollout(NamedTuple):
     next_states: Array
     terminated: Array
     truncated: Array
+    durations: Array
+    context: Array  # what only the critic sees beside `states`
+    next_context: Array
 
     @classmethod
     def join(cls, pieces: list["Rollout"]) -> "Rollout":
@@ -28,17 +31,31 @@ class Rollout(NamedTuple):
     def select(self, rows: Array) -> "Rollout":
         return Rollout._make(column[rows] for column in self)
 
+    def trajectories(self) -> tuple[Array, Array]:
+        """The rows in order, agent by agent, and in that order whether the next row continues each."""
+        order = np.argsort(self.seats, kind="stable")
+        is_followed = ~(self.terminated | self.truncated)[order]
+        # A game that its adapter gave up has no ending, so the step numbers are checked too.
+        is_followed[:-1] &= (np.diff(self.seats[order]) == 0) & (np.diff(self.steps[order]) == 1)
+        is_followed[-1] = False
+        return order, is_followed
+
+    def sequences(self, longest: int) -> list[Array]:
+        """The rows of each stretch of a trajectory."""
+        order, is_followed = self.trajectories()
+        whole = np.split(order, np.flatnonzero(~is_followed)[:-1] + 1)
+        cut = [rows[start : start + longest] for rows in whole for start in range(0, len(rows), longest)]
+        return sorted(cut, key=lambda rows: rows[0])  # not by seat, which a resumed run deals out differently
+
     def advantages(self, values: Array, next_values: Array, discount: float, gae_lambda: float) -> Array:
         """Generalised advantage estimates, along each agent's own decisions in one game.
 
         A trajectory that a time limit or the rollout's end cuts off keeps the value of its next state.
         """
-        td_errors = self.rewards + discount * np.where(self.terminated, 0.0, next_values) - values
-        order = np.argsort(self.seats, kind="stable")
-        is_followed = ~(self.terminated | self.truncated)[order]
-        # A game that its adapter gave up has no ending, so the step numbers are checked too.
-        is_followed[:-1] &= (np.diff(self.seats[order]) == 0) & (np.diff(self.steps[order]) == 1)
-        sums, carries = td_errors[order].tolist(), (discount * gae_lambda * is_followed).tolist()
+        discounts, (order, is_followed) = discount**self.durations, self.trajectories()
+        next_values = discounts.astype(next_values.dtype) * np.where(self.terminated, 0.0, next_values)
+        td_errors = self.rewards + next_values - values
+        sums, carries = td_errors[order].tolist(), (discounts[order] * gae_lambda * is_followed).tolist()
         for row in reversed(range(len(sums) - 1)):
             sums[row] += carries[row] * sums[row + 1]
         td_errors[order] = sums

@@ -3,6 +3,7 @@
 import numpy as np
 
 from multiagentrl import core
+from multiagentrl.common.spaces import ArraySpace, DiscreteSpace, SequenceSpace, Spaces
 
 _ON_POLICY = {"width": 16, "rate": 0.01, "rollout": 128, "epochs": 4, "entropy_weight": 0.05}
 _ON_POLICY["deterministic"] = True  # so short a run ranks the actions, but is not yet sure of them
@@ -18,7 +19,13 @@ def score(result, team="agent"):
     return result.summary["test"]["teams"][team]["mean"]
 
 
-def cue_game(show=lambda cue: cue, prize=1.0):
+def picture(cue):
+    pixels = np.zeros((20, 120, 3), np.uint8)
+    pixels[5:15, 40 * cue : 40 * cue + 20] = 200
+    return pixels
+
+
+def cue_game(show=lambda cue: cue, prize=1.0, **attributes):
     """One step, which pays for naming the cue."""
 
     class Cue(core.Simulator):
@@ -31,7 +38,7 @@ def cue_game(show=lambda cue: cue, prize=1.0):
         def step(self, actions):
             return core.Step({0: show(self.cue)}, {0: prize * (actions[0] == self.cue)}, terminated=True)
 
-    return Cue
+    return type("Cue", (Cue,), attributes)
 
 
 class Recall(core.Simulator):
@@ -63,3 +70,26 @@ class Aim(core.Simulator):
     def step(self, actions):
         miss = abs(actions[0][0] - self.mark) + 1 - actions[0][1]
         return core.Step({0: np.zeros(2)}, {0: -miss}, terminated=True)
+
+
+class Reach(Aim):
+    actions = core.Box([10, -1], [20, 1])
+
+
+class Unlike(core.Simulator):
+    """Two teammates with other states and actions. Each is paid only if both name their own cue."""
+
+    teams = {"eye": "agent", "ear": "agent"}
+
+    def spaces_of(self, agent_id):
+        if agent_id == "eye":
+            return Spaces(DiscreteSpace(3), (0, 1, 2))
+        return Spaces(SequenceSpace(ArraySpace((1,))), (0, 1))
+
+    def reset(self, game):
+        self.cues = {"eye": int(game.rng.integers(3)), "ear": int(game.rng.integers(2))}
+        self.states = {"eye": self.cues["eye"], "ear": [[self.cues["ear"]]] * int(game.rng.integers(1, 3))}
+        return core.Step(self.states, global_state=list(self.cues.values()))
+
+    def step(self, actions):
+        return core.Step(self.states, dict.fromkeys(self.teams, float(actions == self.cues)), terminated=True)

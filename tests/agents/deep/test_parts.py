@@ -6,14 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from multiagentrl.agents.deep.encoding import History, StateEncoder
+from multiagentrl.agents.deep.encoding import StateEncoder
 from multiagentrl.agents.deep.heads import DiscreteHead, GaussianHead
+from multiagentrl.agents.deep.inputs import History
+from multiagentrl.agents.deep.mixing import Mixer
 from multiagentrl.agents.deep.mlp import MLP, NumpyMLP
-from multiagentrl.agents.deep.networks import Normaliser
 from multiagentrl.agents.deep.optimiser import FlatAdam
-from multiagentrl.agents.deep.qmix import Mixer
-from multiagentrl.agents.deep.replay import ReplayBuffer, Steps
+from multiagentrl.agents.deep.replay import ReplayBuffer, Steps, n_step
 from multiagentrl.agents.deep.rollout import Rollout
+from multiagentrl.agents.deep.tensors import Normaliser
 from multiagentrl.common.terms import Box
 
 
@@ -34,11 +35,17 @@ def test_advantages_follow_each_agents_own_game():
         (0, 0, 129, "", 128),
     ]
     seats, steps, rewards, endings, expected = map(np.array, zip(*rows, strict=True))
-    rollout = Rollout(
-        seats, steps, *[None] * 4, rewards, None, endings == "terminated", endings == "truncated"
-    )
+    ends = endings == "terminated", endings == "truncated"
+    rollout = Rollout(seats, steps, *[None] * 4, rewards, None, *ends, np.ones(len(rows)), None, None)
     values = np.full(len(rows), 2.0)
     assert rollout.advantages(values, values, 0.5, 0.5).tolist() == expected.tolist()
+    assert [own.tolist() for own in rollout.sequences(2)] == [[0, 2], [1, 4], [3], [5], [6], [7]]
+
+
+def test_a_longer_step_discounts_both_the_next_value_and_the_later_errors_more():
+    no, rewards, durations = np.zeros(2, bool), np.array([0.0, 8.0]), np.array([2.0, 1.0])
+    rollout = Rollout(np.zeros(2), np.arange(2), *[None] * 4, rewards, None, no, no, durations, None, None)
+    assert rollout.advantages(np.zeros(2), np.full(2, 16.0), 0.5, 0.5).tolist() == [4 + 16 / 8, 16]
 
 
 ENDINGS = st.sampled_from(["", "", "", "terminated", "truncated", "given up"])
@@ -51,26 +58,27 @@ def test_returns_follow_greedy_actions_within_one_trajectory_even_after_the_ring
     for number, (stream, ending, was_best) in enumerate(events):
         state, flag = np.full((1, 1, 1), number), np.ones((1, 1), bool)
         action, goes_on = state[0] if was_best else state[0] + 1, flag & (ending != "terminated")
-        steps = Steps(state, action, flag, np.array([number + 1.0]), state, flag[None], goes_on)
+        steps = Steps(
+            state, action, flag, np.array([number + 1.0]), state, flag[None], goes_on, np.full(1, 2)
+        )
         buffer.add(np.array([stream]), steps, np.array([ending.startswith("t")]))
         if ending == "given up":
             buffer.cut(np.array([stream]))
 
-    def is_greedy(states, actions, active, mask):
-        return states.ravel() == actions.ravel()
-
-    joined, discounts = buffer.n_step(np.arange(len(buffer)), n, 0.5, is_greedy)
-    assert sorted(joined.states.ravel()) == list(range(len(events)))[-capacity:]
-    for row, first in enumerate(joined.states.ravel()):
+    kept, indices = buffer.steps, np.arange(len(buffer))
+    is_greedy = kept.states.ravel() == kept.actions.ravel()
+    joined = n_step(kept, buffer.successors, indices, n, 0.5, lambda _, after: is_greedy[after])
+    assert sorted(kept.states[indices].ravel()) == list(range(len(events)))[-capacity:]
+    for row, first in enumerate(kept.states[indices].ravel()):
         path = [first]
         for number in range(first + 1, len(events)):
             if events[number][0] == events[first][0]:
                 if len(path) == n or events[path[-1]][1] or not events[number][2]:
                     break
                 path.append(number)
-        assert joined.rewards[row] == sum(0.5**age * (number + 1) for age, number in enumerate(path))
-        assert joined.next_states[row].item() == path[-1]
-        assert discounts[row] == (0 if events[path[-1]][1] == "terminated" else 0.5 ** len(path))
+        assert joined.rewards[row] == sum(0.25**age * (number + 1) for age, number in enumerate(path))
+        assert kept.next_states[joined.last[row]].item() == path[-1]
+        assert joined.discounts[row] == (0 if events[path[-1]][1] == "terminated" else 0.25 ** len(path))
 
 
 def test_flat_adam_steps_as_pytorchs_own_does():
@@ -128,13 +136,14 @@ def test_the_built_in_networks_numpy_pass_has_pytorchs_outputs_and_the_right_gra
 
 def test_the_teams_value_never_falls_as_an_agents_rises():
     values = noise(300, 1).requires_grad_()
-    Mixer(3, 4, 8)(values, noise(300, 4, seed=1)).sum().backward()
+    Mixer(3, 4, 8)(values, noise(100, 4, seed=1)).sum().backward()
     assert (values.grad > 0).all()
 
 
 def test_discrete_parts_and_words_become_flags_and_a_test_game_adds_no_word():
-    cell = {"kind": "tuple", "parts": [{"kind": "discrete", "start": -1, "count": 3}, None]}
+    cell = {"kind": "tuple", "parts": [{"kind": "discrete", "start": -1, "count": 3}, {"kind": "unknown"}]}
     encode = StateEncoder({"kind": "dict", "parts": {"cell": cell}}, vocabulary=2)
+    encode.fit(np.array([{"word": "first", "cell": (0, 0)}]))
 
     def row(word, is_learning):
         encode.takes_new_words = is_learning
@@ -145,10 +154,12 @@ def test_discrete_parts_and_words_become_flags_and_a_test_game_adds_no_word():
 
 
 def test_a_history_holds_the_latest_steps_of_one_game():
-    history, seat = History(2, state_size=1, action_size=1, length=2), np.array([1])
+    states = StateEncoder({"kind": "array"}, vocabulary=1)
+    states.fit(np.zeros((1, 1)))
+    history, seat = History(2, states, action_size=1, length=2), np.array([1])
     for step in (1, 2, 3):
-        history.add_states(seat, np.array([[step]]))
+        history.add_states(seat, np.array([[step]]), None)
         history.add_actions(seat, np.array([[-step]]))
-    assert history.add_states(seat, np.array([[4]])).tolist() == [[4, -3, 3, -2, 2]]
+    assert history.add_states(seat, np.array([[4]]), None)[0].tolist() == [[4, -3, 3, -2, 2]]
     history.reset(seat)
-    assert history.add_states(seat, np.array([[5]])).tolist() == [[5, 0, 0, 0, 0]]
+    assert history.add_states(seat, np.array([[5]]), None)[0].tolist() == [[5, 0, 0, 0, 0]]

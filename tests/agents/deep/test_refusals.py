@@ -24,6 +24,8 @@ from tests.support.spies import scripted
         ("dqn:replay=100000000", "replay=100000000 would take"),
         ("dqn:replay=1", "replay must be at least"),
         ("dqn:history=-1", "history must be 0 to 256"),
+        ("sac", "sac needs continuous actions"),
+        ("sac:recurrent=true", "sac cannot be recurrent"),
         ("qmix:mixer_width=0", "mixer_width must be 1 to"),
     ],
 )
@@ -40,7 +42,7 @@ def counting(show):
 @pytest.mark.parametrize(
     ("show", "words"),
     [
-        (lambda number: f"word {number}", "more than vocabulary=64 different words"),
+        (lambda number: f"word{number}", "more than vocabulary=64 different words"),
         (lambda number: [0] * (number + 2), "states of"),
         (lambda number: {1, 2}, "made of numbers"),
         (lambda number: [], "at least one number"),
@@ -56,6 +58,11 @@ def test_states_that_fit_no_network_are_refused(run, show, words):
 def test_action_values_need_discrete_actions(run, name):
     with pytest.raises(core.UsageError, match="need discrete actions; try ppo"):
         run(Aim, name)
+
+
+def test_sac_needs_bounds(run):
+    with pytest.raises(core.UsageError, match="finite bounds; try ppo"):
+        run(Aim, "sac")
 
 
 def test_too_many_undeclared_actions_are_refused(run):

@@ -12,7 +12,7 @@ from multiagentrl.agents.deep.dqn import DQN
 from multiagentrl.agents.deep.mappo import MAPPO
 from multiagentrl.agents.deep.ppo import PPO
 from multiagentrl.agents.deep.qmix import QMIX
-from tests.agents.deep.games import LEARNERS, Aim, Recall, cue_game, quick, score
+from tests.agents.deep.games import LEARNERS, Aim, Reach, Recall, Unlike, cue_game, picture, quick, score
 from tests.support.corridor import Corridor
 from tests.support.processes import ROOT, games_bytes
 
@@ -23,8 +23,8 @@ class StopAfterOneBlock(core.Watcher):
 
 
 def products(result):
-    files = [result.folder / "figures.csv", *result.folder.glob("policies/*.safetensors")]
-    assert len(files) == 2
+    files = [result.folder / "figures.csv", *sorted(result.folder.glob("policies/*.safetensors"))]
+    assert len(files) >= 2
     return games_bytes(result.folder), *(file.read_bytes() for file in files)
 
 
@@ -36,6 +36,12 @@ def products(result):
         (Corridor, quick("mappo", shared=False)),
         (Corridor, quick("dqn", replay=150, target_every=300)),
         (Recall, quick("qmix", history=2, update_every=50)),
+        (Recall, quick("mappo", recurrent=True, rollout=100)),
+        (Corridor, quick("dqn", recurrent=True, unroll=3, update_every=200, updates=2)),
+        (Reach, ("sac", {"width": 16, "warm_up": 16, "updates": 1, "batch": 8})),
+        (cue_game(picture), quick("ppo", rollout=50, epochs=1, history=1)),
+        (Unlike, quick("qmix", warm_up=16, update_every=16, updates=1, recurrent=True)),
+        (Unlike, quick("mappo", rollout=25)),
     ],
 )
 def test_a_resumed_run_ends_with_the_same_weights_as_an_unbroken_one(run, tmp_path, simulator, agent):

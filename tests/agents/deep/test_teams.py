@@ -7,11 +7,14 @@ from pettingzoo import ParallelEnv
 from torch import nn
 
 from multiagentrl import core
+from multiagentrl.agents.base import GroupInfo
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.deep.dqn import DQN
 from multiagentrl.agents.deep.mappo import MAPPO
 from multiagentrl.agents.deep.ppo import PPO
 from multiagentrl.agents.deep.qmix import QMIX
+from multiagentrl.agents.deep.replay import n_step
+from multiagentrl.common.spaces import UnknownSpace
 from tests.agents.deep.games import quick, score
 
 LENGTH = 2  # steps until a time limit
@@ -156,8 +159,7 @@ def test_nothing_of_a_game_that_was_given_up_reaches_the_next_in_its_slot(learne
     """The calls are those after a lost adapter: a game simply stops, half way through a step."""
     agent = learner(history=2, normalise=False)
     vars(agent).update(team="agent", agent_ids=(0, 1), slot_count=1, rng=np.random.default_rng(0))
-    vars(agent).update(actions=(0, 1), constants={}, seed=0, phase=core.Phase.LEARN, progress=0.0)
-    vars(agent).update(state_space=None)
+    vars(agent).update(group_info=GroupInfo((0, 1), UnknownSpace(), (0, 1), {}, seed=0), team_agents=[agent])
     agent.prepare()
     zero, no, legal = np.zeros(1, int), np.zeros(1, bool), np.ones((1, 2), bool)
 
@@ -180,11 +182,12 @@ def test_nothing_of_a_game_that_was_given_up_reaches_the_next_in_its_slot(learne
     play(turns=5, mark=1000)
     assert play(turns=6, mark=2).max() == 2
     if isinstance(agent, DQN):
-        indices = np.arange(len(agent._buffer))
-        steps, _ = agent._buffer.n_step(indices, 9, 1.0, lambda states, *_: np.ones(len(states), bool))
-        marks = steps.states[..., 0], steps.next_states[..., 0]
+        buffer, indices = agent._buffer, np.arange(len(agent._buffer))
+        returns = n_step(buffer.steps, buffer.successors, indices, 9, 1.0, lambda _, after: after >= 0)
+        ends = buffer.steps.states[indices], buffer.steps.next_states[returns.last]
+        marks = [agent._blocks(states)[0][..., 0] for states in ends]
         assert (marks[0] == marks[1]).all()
-        assert set(steps.rewards.tolist()) <= {2, 4, 8, 1000, 2000}
+        assert set(returns.rewards.tolist()) <= {2, 4, 8, 1000, 2000}
     else:
         rollout = agent._pieces[0].join(agent._pieces)
         values = np.zeros(len(rollout.seats))

@@ -1,0 +1,142 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from multiagentrl.agents.batch import Decisions
+from multiagentrl.agents.deep.agent import NeuralAgent
+from multiagentrl.agents.deep.heads import ActionHead, SquashedHead
+from multiagentrl.agents.deep.off_policy import Batch, OffPolicyLearner, Pace
+from multiagentrl.agents.deep.replay import Steps
+from multiagentrl.agents.deep.tensors import States
+from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.terms import Array, Box
+
+_FIRST_TEMPERATURE = 0.1  # in typical rewards
+
+
+class TwinCritics(nn.Module):
+    """Two estimates of Q(s, a), as two columns."""
+
+    def __init__(self, critics: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.critics = nn.ModuleList(critics)
+
+    def forward(self, states: States, actions: Tensor) -> Tensor:
+        if isinstance(states, Tensor):
+            states = torch.cat([actions, states], 1)
+        else:
+            states = states._replace(numbers=torch.cat([actions, states.numbers], 1))
+        return torch.cat([critic(states) for critic in self.critics], 1)
+
+
+class Temperature(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.tensor(math.log(_FIRST_TEMPERATURE)))
+
+
+@dataclass
+class SAC(OffPolicyLearner):
+    """Soft actor-critic, for continuous actions where steps are dear."""
+
+    warm_up: int = 256
+    lookahead: int = 3
+    tau: float = 0.01  # how far the target moves towards the critics after each gradient
+
+    parallel = 4
+    _network_name = "actor"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_between(0, 1, "tau")
+        self._require_positive("tau")
+        require(not self.recurrent, "sac cannot be recurrent: give it a history, or use ppo")
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The critics' squared TD errors, the actor's soft value, and the temperature's loss."""
+        temperature = self.temperature.log.detach().exp()
+        with torch.no_grad():
+            next_actions, next_log_prob = self.sample(batch.next_states)
+            next_values = self.target(batch.next_states, next_actions).amin(1) - temperature * next_log_prob
+            td_targets = batch.rewards + batch.discounts * next_values
+        value_loss = (self.online(batch.states, batch.actions) - td_targets[:, None]).square().mean()
+        actions, log_prob = self.sample(batch.states)
+        with self.frozen_critics():
+            policy_loss = (temperature * log_prob - self.online(batch.states, actions).amin(1)).mean()
+        entropy, target_entropy = -log_prob.detach().mean(), -self._head.size
+        self.log_figures(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
+        return value_loss + policy_loss + self.temperature.log * (entropy - target_entropy)  # type: ignore[no-any-return]
+
+    def sample(self, states: States) -> tuple[Tensor, Tensor]:
+        """Actions between -1 and 1 and their log probabilities, with gradients."""
+        outputs = self.policy.network(states)
+        noise = self.rng.standard_normal((len(outputs), self._head.size), "f")
+        return self._squashed.sample(outputs, self._tensor(noise))
+
+    @contextmanager
+    def frozen_critics(self) -> Iterator[None]:
+        """What is computed within sends no gradient to the critics' weights."""
+        for parameter in self._critic_parameters:
+            parameter.requires_grad = False
+        try:
+            yield
+        finally:
+            for parameter in self._critic_parameters:
+                parameter.requires_grad = True
+
+    def make_critic(self, inputs: int) -> nn.Module:
+        """Override this for your own critic, from rows of an action and then a state to (rows, 1)."""
+        return NeuralAgent.make_network(self, inputs, 1)
+
+    def _make_head(self) -> ActionHead:
+        if not isinstance(self.actions, Box):
+            raise UsageError("sac needs continuous actions; try dqn or ppo")
+        head = self._squashed = SquashedHead(self.actions)
+        require(head.is_bounded, "sac needs actions with finite bounds; try ppo")
+        return head
+
+    def _make_policy_network(self, inputs: int) -> nn.Module:
+        return self.make_network(inputs, self._head.output_size)
+
+    def _usual_pace(self) -> Pace:
+        return Pace(8, 8, 256) if self._has_flat_inputs else Pace(8, 2, 64)
+
+    def _make_learning_modules(self) -> dict[str, nn.Module]:
+        self.online = TwinCritics([self._assemble(self.make_critic, 1, self._head.size) for _ in range(2)])
+        self.temperature = Temperature()
+        self._critic_parameters = [own for own in self.online.parameters() if own.requires_grad]
+        return {"critics": self.online, "temperature": self.temperature}
+
+    def _trained_modules(self) -> nn.Module:
+        """The critics come first, so that their weights line up with the target's."""
+        return nn.ModuleList([self.online, self.policy.network, self.temperature])
+
+    def act(self, decisions: Decisions, explore: bool) -> Array:
+        seats = decisions.seats
+        if not explore:
+            return self.policy.act(decisions.states, seats, decisions.legal, decisions.random)
+        outputs = self.policy.outputs(decisions.states)
+        return self.policy.commit(seats, self._head.explore(outputs, decisions.legal, self.rng))
+
+    def _choices(self, actions: Array) -> Array:
+        return self._squashed.to_choices(actions)
+
+    def _goes_on(self, steps: Steps, before: Array, after: Array, states: Any = None) -> Array:
+        """No continuous action is ever the best one exactly, so its short returns are not cut."""
+        return np.ones(len(after), bool)
+
+    def _update(self) -> None:
+        def batches() -> Iterator[Batch]:
+            for batch in self._sample_batches():
+                yield batch
+                self._target_weights.lerp_(self._optimiser.weights[: len(self._target_weights)], self.tau)
+
+        self._optimise(batches())
