@@ -64,7 +64,7 @@ def settings_cards(settings: dict[str, Any]) -> list[Html]:
 
 
 def settings_list(values: Mapping[str, Any]) -> Html:
-    return facts({name: _as_typed(value)[:2000] for name, value in values.items() if value != []})
+    return facts({name: _as_typed(value)[:2000] for name, value in values.items() if value not in ([], {})})
 
 
 def _as_typed(value: Any) -> str:

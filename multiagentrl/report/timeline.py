@@ -57,7 +57,8 @@ def read_evaluations(folder: RunFolder, column: str = "mean") -> dict[str, Serie
     """By team. A mean has its 95% interval as its band."""
     found = {}
     for team, rows in _rows_by(folder.evaluations, EVALUATIONS_HEADER, "team").items():
-        if len(rows := _thinned(rows[np.isfinite(rows[column])])):
+        has_cancelled = (abs(rows["mean"]) < 1e-9).all() and rows["win_rate"].max() > 0  # it played itself
+        if not has_cancelled and len(rows := _thinned(rows[np.isfinite(rows[column])])):
             values, ci95 = rows[column], np.nan_to_num(rows["ci95"])
             band = (values - ci95, values + ci95) if column == "mean" else None
             found[team] = Series({unit: rows[unit.value] for unit in Unit}, values, band)

@@ -18,7 +18,7 @@ from multiagentrl.report.charts import Axis
 from multiagentrl.report.run import RunReport
 from multiagentrl.report.timeline import Timeline, Unit
 from multiagentrl.storage.run_folder import RunFolder
-from multiagentrl.storage.tables import GAMES_HEADER, cell
+from multiagentrl.storage.tables import EVALUATIONS_HEADER, GAMES_HEADER, cell
 from tests.support.corridor import Corridor
 from tests.support.processes import cli
 
@@ -240,6 +240,14 @@ def test_steps_are_all_agents_and_seconds_come_from_the_progress_table(tmp_path)
     curve = Timeline(folder, aggregates.learn_steps).series(aggregates.teams["a"].phases[Phase.LEARN].returns)
     assert curve.positions[Unit.STEPS].tolist() == [2, 6, 18, 34]  # 14 were a league's opponents'
     assert curve.positions[Unit.SECONDS] == pytest.approx([10 / 3, 10, 22, 38])
+
+
+def test_a_zero_sum_league_is_shown_by_seat_though_its_opponents_have_no_rows(tmp_path):
+    written_run(tmp_path, ["learn,0,x,a,1,1,0,won\n", "test,0,x,a,1,1,0,won\n", "test,0,o,a,-1,1,0,lost\n"])
+    (tmp_path / "evaluations.csv").write_text(EVALUATIONS_HEADER + "9,1,1.0,a,0.0,0.0,0.5\n")
+    write_report(tmp_path)
+    assert "interval. a, seat x 1.00 1 game · 100.0% won a, seat o -1.00" in Page(tmp_path).text
+    assert "Evaluations" not in Page(tmp_path).text
 
 
 def test_settings_read_as_they_would_be_typed(tmp_path):

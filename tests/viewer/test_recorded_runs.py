@@ -32,7 +32,7 @@ def test_a_run_that_failed_or_was_killed_says_so_and_how_to_go_on(page, watch, r
 
 
 def test_a_slow_runs_games_are_shown_before_their_block_ends(page, watch, tmp_path):
-    words = ("--agent=random", "--set=pause=0.03", "--parallel=4", "--test-games=100000", "--record=0")
+    words = ("--agent=random", "--set=pause=0.1", "--parallel=4", "--test-games=100000", "--record=0")
     with start("run", CORRIDOR, *words, "--out", tmp_path / "run") as process:
         try:
             page.goto(watch(tmp_path / "run").address)

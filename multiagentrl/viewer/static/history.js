@@ -15,6 +15,7 @@ export class FrameHistory {
   preview = null; // the frame that waits for a person's move
   scores = new Map(); // by team: the mean return of one agent at each step
   seatScores = new Map(); // the same by agent, for the first few
+  hasManySeats = false; // as when agents are born
   splitTeams = new Set(); // whose agents have had different returns
   unpaid = []; // teams that were sent no rewards
   #frames = [];
@@ -51,6 +52,7 @@ export class FrameHistory {
     for (const { agent, return: total } of frame.scores.length <= MOST_SEATS ? frame.scores : []) {
       if (!this.seatScores.has(agent) && this.seatScores.size < MOST_SEATS) this.seatScores.set(agent, []);
       if (this.seatScores.has(agent)) this.seatScores.get(agent)[this.recorded] = total;
+      else this.hasManySeats = true;
     }
   }
 

@@ -139,7 +139,7 @@ export class Playback {
     const [panel] = this.panels;
     const { team: own, history } = panel;
     if (lines.length > 1) return lines;
-    if (history.splitTeams.has(own) && history.seatScores.size) {
+    if (history.splitTeams.has(own) && history.seatScores.size && !history.hasManySeats) {
       const frame = history.frame(history.length - 1);
       const nameOf = (agent) => (frame.scores.some((one) => one.agent === agent) ? panel.label(frame, agent) : agent);
       return [...history.seatScores].map(([agent, scores]) => ({ name: nameOf(agent), scores }));
