@@ -24,7 +24,8 @@ Simulator = Annotated[
     str,
     Argument(
         metavar="SIMULATOR",
-        help="A name from `list`, gym:ID, pettingzoo:MODULE, a folder with adapter.py, or a TOML file.",
+        help="A name from `list`, gym:ID, pettingzoo:MODULE, exec:COMMAND, a folder with adapter.py, "
+        "or a TOML file.",
     ),
 ]
 Out = Annotated[Path | None, _option("--out", "DIR", "The run folder. Default: a new one under runs/.")]

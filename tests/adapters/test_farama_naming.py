@@ -79,3 +79,10 @@ def test_a_wrong_factory_or_wrapper_is_named(run, name, wrappers, said):
 )
 def test_default_teams_follow_roles_and_not_a_maps_labels(agent_ids, teams):
     assert list(default_teams(agent_ids).values()) == teams
+
+
+def test_a_module_is_found_under_the_name_that_its_package_offers(run, tmp_path, monkeypatch):
+    (tmp_path / "arcade").mkdir()
+    (tmp_path / "arcade/__init__.py").write_text("from pettingzoo.classic import rps_v2 as hands_v1")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert run("pettingzoo:arcade.hands_v1", test_games=1).agents == {"player": "random"}

@@ -119,3 +119,10 @@ def test_every_observation_arrives_in_the_form_that_was_declared(run, space):
     states = [row[place] for rows in seen.values() for row in rows for place in (0, 3)]
     assert len(states) == 48
     assert all(fits(state, describe(space)) for state in states)
+
+
+@pytest.mark.parametrize("space", OBSERVED, ids=str)
+def test_ppo_learns_from_every_observation_with_actions_of_mixed_parts(run, space):
+    options = {"observed": space, "acted": spaces.Dict(steer=UNIT, brake=TWO)}
+    result = run("gym:AnySpaces-v0", "ppo:rollout=16,epochs=1", options=options, learn_games=12, test_games=2)
+    assert "policy_loss" in (result.folder / "figures.csv").read_text()

@@ -1,6 +1,7 @@
 """`pettingzoo:MODULE`: a PettingZoo environment, parallel or turn-based."""
 
 import re
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -58,6 +59,10 @@ def _import(source: str) -> ModuleType:
         try:
             return import_source(f"pettingzoo.{source}" if is_short else source)
         except UsageError as error:
+            # A package may only offer a module from deeper down, as in `from package import game_v1`.
+            package, _, name = source.rpartition(".")
+            if isinstance(offered := getattr(sys.modules.get(package), name, None), ModuleType):
+                return offered
             raise UsageError(f"{error}. Give a module, such as classic.tictactoe_v3") from None
 
 
