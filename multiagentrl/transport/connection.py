@@ -92,7 +92,7 @@ class Connection:
         if time.monotonic() > self._next_check:  # a monitor that is never read freezes its context
             self._read_events()
         self._outstanding.append(request)
-        _backend.send(self._socket, request, 0, len(request) < zmq.COPY_THRESHOLD)
+        _backend.send(self._socket, request, 0, len(request) < zmq.COPY_THRESHOLD)  # type: ignore[call-overload]
 
     def receive(self, timeout: float) -> bytes:
         """The next reply, which may be a duplicate. Raises TimeoutError when a live controller is late."""
