@@ -4,20 +4,22 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions
 from multiagentrl.agents.choosing import anneal
-from multiagentrl.agents.deep.exploration import RepeatingExplorer
-from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead
+from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, masked_argmax
 from multiagentrl.agents.deep.off_policy import Batch, OffPolicyLearner, Pace
+from multiagentrl.agents.deep.replay import Steps
+from multiagentrl.agents.deep.tensors import summarise
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array, Box, Parts
 
 _CLEAR_REGRET = 3.0  # in typical TD errors; an action that loses less may still be the best
-_USUAL_MAX_REPEAT = 100
+_CURIOUS_EVENTS = 50  # terminations and unusual rewards, over which curiosity fades
 
 
 class ActionValue(nn.Module):
@@ -44,14 +46,14 @@ class DQN(OffPolicyLearner):
     epsilon: float = 1.0  # the share of random actions, which falls to `final_epsilon`
     final_epsilon: float = 0.02
     explore_span: float = 0.15  # over this share of the learn phase
-    max_repeat: int | None = None  # the most steps for which a random action is kept up; 100
+    curiosity: float = 1.0  # the weight of a bonus for unusual states, while all steps pay the same
 
     _network_name = "q"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_between(0, 1, "epsilon", "final_epsilon", "explore_span")
-        self._require_between(1, 10_000, "max_repeat")
+        self._require_between(0, 1000, "curiosity")
         self._require_positive("target_every")
 
     def loss(self, batch: Batch) -> Tensor:
@@ -83,14 +85,6 @@ class DQN(OffPolicyLearner):
     def _trained_modules(self) -> nn.Module:
         return self.online  # type: ignore[no-any-return]
 
-    def prepare(self) -> None:
-        super().prepare()
-        self._explorer = RepeatingExplorer(self.seat_count, self.max_repeat or _USUAL_MAX_REPEAT)
-
-    def start_lives(self, seats: Array) -> None:
-        super().start_lives(seats)
-        self._explorer.reset(seats)
-
     @property
     def _epsilon(self) -> float:
         return anneal(self.epsilon, self.final_epsilon, self.progress, self.explore_span)
@@ -99,15 +93,40 @@ class DQN(OffPolicyLearner):
         seats = decisions.seats
         if not explore:
             return self.policy.act(decisions.states, seats, decisions.legal, decisions.random)
-        values, mask = self.policy.outputs(decisions.states, seats), self._head.mask(decisions.legal)
-        return self.policy.commit(seats, self._explorer.choose(seats, values, mask, self._epsilon, self.rng))
+        values = self.policy.outputs(decisions.states, seats)
+        noise = self.rng.random((len(values), 1 + values.shape[1]))
+        scores = np.where(noise[:, :1] < self._epsilon, noise[:, 1:], values)
+        return self.policy.commit(seats, masked_argmax(scores, self._head.mask(decisions.legal)))
+
+    def _add(self, streams: Array, steps: Steps, done: Array) -> None:
+        counts = self._counts
+        if not self._buffer.added:
+            counts.first_reward, counts.events = float(steps.rewards[0]), 0
+        if counts.events is not None and counts.events < _CURIOUS_EVENTS:
+            is_event = (steps.rewards != counts.first_reward) | ~steps.next_active.any(axis=1)
+            counts.events += int(np.count_nonzero(is_event))
+        super()._add(streams, steps, done)
+
+    def _with_bonus(self, batch: Batch) -> Batch:
+        """While every step pays the same there is nothing to learn, and random actions only jitter.
+
+        So a state is paid for its distance from those seen so far, which the normaliser has measured.
+        """
+        events = self._counts.events
+        if events is None or events >= _CURIOUS_EVENTS or not (self.curiosity and self.normalise):
+            return batch
+        bonus = self.curiosity * (1 - events / _CURIOUS_EVENTS) * self._distances(batch.next_states).log1p()
+        return batch._replace(rewards=batch.rewards + bonus * (batch.discounts > 0))
+
+    def _distances(self, states: Any) -> Tensor:
+        return summarise(states).square().mean(1)
 
     def _update(self) -> None:
         counts = self._counts
         if counts.target_copies <= counts.steps // self.target_every:
             counts.target_copies = counts.steps // self.target_every + 1
             self._target_weights.copy_(self._optimiser.weights)
-        self._optimise(self._sample_batches())
+        self._optimise(map(self._with_bonus, self._sample_batches()))
         self._figures["epsilon"] = self._epsilon
 
     @torch.no_grad()
@@ -123,14 +142,3 @@ class DQN(OffPolicyLearner):
         best = values.where(legal, -math.inf).amax(1).maximum(taken)
         regret: Tensor = self.online.mix(best, states, took_part) - self.online.mix(taken, states, took_part)
         return regret.numpy(force=True) <= _CLEAR_REGRET * math.sqrt(self._figures.get("value_loss", 0.0))
-
-    def get_checkpoint(self) -> dict[str, Any] | None:
-        checkpoint = super().get_checkpoint()
-        return checkpoint and checkpoint | {"max_repeat": self._explorer.max_repeat}
-
-    def set_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Format 1 never repeated an action."""
-        super().set_checkpoint(checkpoint)
-        self._explorer = RepeatingExplorer(
-            self.seat_count, self.max_repeat or checkpoint.get("max_repeat", 1)
-        )

@@ -73,7 +73,7 @@ class NumpyMLP(torch.autograd.Function):
             if layer:
                 grad *= 1 - np.square(inputs) if ctx.activation == "tanh" else inputs > 0
         grad_rows = torch.from_numpy(grad) if ctx.needs_input_grad[0] else None
-        grads = list(map(torch.from_numpy, parameter_grads)) or [None] * len(ctx.parameters)
+        grads: list[Any] = list(map(torch.from_numpy, parameter_grads)) or [None] * len(ctx.parameters)
         return grad_rows, None, *grads
 
 

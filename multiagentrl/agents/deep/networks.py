@@ -75,7 +75,7 @@ class OwnEncoder(nn.Module):
         for part in self._parts:
             if part.kind == "numbers":
                 start, end = end, end + math.prod(part.shape)
-                named[part.name] = numbers[:, start:end].unflatten(1, part.shape)
+                named[part.name] = numbers[:, start:end].reshape(-1, *part.shape)
             else:
                 named[part.name] = next(wholes)
         return torch.cat([self.module(named).flatten(1), numbers[:, : self._extra], numbers[:, end:]], 1)

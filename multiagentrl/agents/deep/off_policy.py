@@ -53,6 +53,8 @@ class _Counts:
     target_copies: int = 0
     normalised: int = 0  # the replay buffer's entries that the normaliser has seen
     reward_squares: float = 0.0
+    first_reward: float = 0.0
+    events: int | None = None  # steps that terminated or paid another reward; format 1 did not count them
 
 
 @dataclass
@@ -97,7 +99,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
         """From entries' states, each group's rows by entry and agent."""
         return [states]
 
-    def _combine(self, groups: list[States], states: Array) -> Any:
+    def _combine(self, groups: Sequence[States], states: Array) -> Any:
         """What `online` takes, from each group's part of these entries' states."""
         return groups[0]
 

@@ -19,17 +19,17 @@ class PartsHead(ActionHead):
     """
 
     def __init__(self, space: Parts, deterministic: bool) -> None:
-        by_size: dict[int, list[tuple[int, Array]]] = {}
+        by_size: dict[int, dict[int, Array]] = {}
         boxes, box_columns = [], list[int]()
         for part, columns, flags in zip(space.parts, space.columns, space.flags, strict=True):
             if isinstance(part, Box):
                 boxes.append(part)
                 box_columns += range(columns.start, columns.stop)
             else:
-                by_size.setdefault(len(part), []).append((columns.start, np.arange(flags.start, flags.stop)))
+                by_size.setdefault(len(part), {})[columns.start] = np.arange(flags.start, flags.stop)
         # Discrete parts of one size go together: their head, their columns and a table of their flags.
         self.discrete = [
-            (DiscreteHead(size, deterministic), *map(np.array, zip(*parts, strict=True)))
+            (DiscreteHead(size, deterministic), np.array(list(parts)), np.array(list(parts.values())))
             for size, parts in by_size.items()
         ]
         low, high = (

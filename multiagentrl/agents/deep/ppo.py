@@ -115,7 +115,7 @@ class PPO(NeuralLearner[Batch]):
         self._rollout = self.rollout or _USUAL_ROLLOUT
         self._last_outputs = np.zeros((self.seat_count, self._head.output_size), np.float32)
         self._last_choices = self._head.blank_choices(self.seat_count)
-        self._last_context = np.zeros((self.seat_count, 0), np.float32)
+        self._last_context: Array = np.zeros((self.seat_count, 0), np.float32)
 
     def _start_experience(self) -> None:
         self._pieces: list[Rollout] = []

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.deep.dqn import DQN
@@ -15,7 +16,7 @@ from multiagentrl.agents.deep.off_policy import Pace
 from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.agents.deep.replay import Steps
 from multiagentrl.agents.deep.team import TeamLearner
-from multiagentrl.agents.deep.tensors import States, summary_size
+from multiagentrl.agents.deep.tensors import States, summarise, summary_size
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array
 
@@ -36,6 +37,7 @@ class QMIX(DQN, TeamLearner):
     The first of a team's groups has the buffer and the mixer, and trains the networks of all.
     """
 
+    curiosity: float = 0.0
     mixer_width: int = 32
 
     def __post_init__(self) -> None:
@@ -51,7 +53,7 @@ class QMIX(DQN, TeamLearner):
     def _learner(self) -> Self:
         self._follow_team()
         self._groups[0]._follow_team()
-        return self._groups[0]
+        return cast(Self, self._groups[0])
 
     def _policies(self) -> Sequence[tuple[NeuralPolicy, int]]:
         return [(mate.policy, mate._team_size) for mate in self._groups]
@@ -59,9 +61,13 @@ class QMIX(DQN, TeamLearner):
     def _blocks(self, states: Array) -> list[Array]:
         return [states[str(number)] for number in range(len(self._groups))]
 
-    def _combine(self, groups: list[States], states: Array) -> TeamStates:
+    def _combine(self, groups: Sequence[States], states: Array) -> TeamStates:
         rows = self._tensor(states["global"].copy())
         return TeamStates(groups, self._global_normaliser(rows) if self._global_size else rows)
+
+    def _distances(self, states: TeamStates) -> Tensor:
+        rows = [summarise(own).view(len(states.global_states), -1) for own in states.groups]
+        return super()._distances(torch.cat(rows, 1))
 
     def _entry_bytes(self) -> int:
         return super()._entry_bytes() + 8 * self._global_size

@@ -78,7 +78,7 @@ def is_picture(value: Any) -> bool:
     if value.dtype != np.uint8 and (value.dtype.kind != "f" or value.ndim == 2):
         return False
     channels, *sides = _channels_first(value).shape
-    return min(sides) >= MIN_PICTURE_SIDE and 0 < channels <= MAX_CHANNELS
+    return bool(min(sides) >= MIN_PICTURE_SIDE and 0 < channels <= MAX_CHANNELS)
 
 
 def _channels_first(picture: Array) -> Array:

@@ -23,7 +23,7 @@ class TeamLearner(NeuralLearner[Any]):
         self._global = (
             GlobalState(self.slot_count, self.vocabulary, is_large) if first is self else first._global
         )
-        self._groups: list[Self] = []  # those that the critic or mixer was made for
+        self._groups: list[Any] = []  # those that the critic or mixer was made for
         self._global_size = 0
 
     def _playing_groups(self) -> list[Self]:
