@@ -3,6 +3,7 @@
 python -m benchmarks.learning [--seeds N ...] [--in-process] [WORD ...]
 
 With WORDs, only the tasks whose names hold one. A controller in this process gives the same scores.
+LunarLander needs the package `box2d`, and RepeatPrevious needs `popgym`.
 """
 
 import argparse
@@ -21,6 +22,9 @@ from multiagentrl.launch.experiment_file import read_settings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SPREAD = EXAMPLES / "spread_mappo.toml"
+FORAGING = "gym:lbforaging:Foraging-2s-8x8-2p-2f-coop-v3"
+REPEAT_PREVIOUS = "gym:popgym:popgym-RepeatPreviousEasy-v0"
+SPEAKER_LISTENER = "pettingzoo:mpe2.simple_speaker_listener_v4"
 TEST_GAMES = 100
 
 
@@ -30,6 +34,10 @@ def mean_return(result):
 
 def sum_of_two(result):
     return 2 * mean_return(result)
+
+
+def listeners_return(result):
+    return result.summary["test"]["teams"]["listener"]["mean"]
 
 
 def first_players_wins(result):
@@ -48,6 +56,10 @@ class Task:
     seed_count: int | None = None  # fewer than were asked for
 
 
+def by_default(simulator, agent, steps, target=None, score=mean_return):
+    return Task(simulator, target, score, {"agents": agent, "learn_steps": steps})
+
+
 TASKS = {
     "cartpole-ppo": Task(EXAMPLES / "cartpole_ppo.toml", 500),
     "cartpole-dqn": Task(EXAMPLES / "cartpole_dqn.toml", 500),
@@ -60,6 +72,13 @@ TASKS = {
     "spread-random": Task(SPREAD, settings={"agents": "random", "learn_steps": 0}),
     "untuned-ppo": Task("gym:CartPole-v1", 475, settings={"agents": "ppo", "learn_games": 1500}),
     "untuned-dqn": Task("gym:Acrobot-v1", -100, settings={"agents": "dqn", "learn_games": 800}),
+    "default-pendulum-sac": by_default("gym:Pendulum-v1", "sac", 10_000, -160),
+    "default-mountain-car-dqn": by_default("gym:MountainCar-v0", "dqn", 120_000, -110),
+    "default-lunar-lander-ppo": by_default("gym:LunarLander-v3", "ppo", 500_000, 240),
+    "default-repeat-previous-ppo": by_default(REPEAT_PREVIOUS, "ppo:recurrent=true", 300_000, 0.95),
+    "default-foraging-qmix": by_default(FORAGING, "qmix:recurrent=true", 2_000_000, 0.95, sum_of_two),
+    "default-speaker-listener-mappo": by_default(SPEAKER_LISTENER, "mappo", 300_000, score=listeners_return),
+    "default-speaker-listener-ppo": by_default(SPEAKER_LISTENER, "ppo", 300_000, score=listeners_return),
 }
 
 

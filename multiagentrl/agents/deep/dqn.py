@@ -11,6 +11,7 @@ from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions
 from multiagentrl.agents.choosing import anneal
+from multiagentrl.agents.deep.entries import by_agent
 from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, masked_argmax
 from multiagentrl.agents.deep.off_policy import Batch, OffPolicyLearner, Pace
 from multiagentrl.agents.deep.replay import Steps
@@ -130,13 +131,17 @@ class DQN(OffPolicyLearner):
         self._figures["epsilon"] = self._epsilon
 
     @torch.no_grad()
-    def _is_greedy(self, states: Any, actions: Array, active: Array, mask: Array) -> Array:
+    def _goes_on(self, steps: Steps, before: Array, after: Array, states: Any = None) -> Array:
         """Whether each step's actions are the best, as far as the network can tell.
 
         Values within a few TD errors of each other count as equal. Their order changes with every
         update, and cutting returns there would leave little more than one-step learning.
         """
-        chosen, took_part, legal = (self._tensor(column).flatten(0, 1) for column in (actions, active, mask))
+        # No mask was kept for an agent that has just joined.
+        mask = steps.next_mask.take(before, 0) | ~steps.next_active.take(before, 0)[..., None]
+        columns = steps.actions.take(after, 0), steps.active.take(after, 0), mask
+        chosen, took_part, legal = (self._tensor(by_agent(column)) for column in columns)
+        states = self._states(steps.states.take(after, 0)) if states is None else states
         values = self.online.q(states)
         taken = values.gather(1, chosen[:, None]).squeeze(1)
         best = values.where(legal, -math.inf).amax(1).maximum(taken)

@@ -11,12 +11,12 @@ import numpy as np
 from torch import Tensor, nn
 
 from multiagentrl.agents.batch import Transitions
+from multiagentrl.agents.deep.entries import agents_sequences, by_agent, unrolled_next_states
 from multiagentrl.agents.deep.learner import NeuralLearner, buffer_length
 from multiagentrl.agents.deep.optimiser import flatten
 from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.agents.deep.replay import NONE, ReplayBuffer, Returns, Steps, n_step
-from multiagentrl.agents.deep.rows import split_rows
-from multiagentrl.agents.deep.tensors import Inputs, Sequences, States
+from multiagentrl.agents.deep.tensors import States
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 
@@ -172,17 +172,11 @@ class OffPolicyLearner(NeuralLearner[Batch]):
 
     def _states(self, states: Array) -> Any:
         pairs = zip(self._policies(), self._blocks(states), strict=True)
-        return self._combine([policy.states(_flat(rows)) for (policy, _), rows in pairs], states)
+        return self._combine([policy.states(by_agent(rows)) for (policy, _), rows in pairs], states)
 
-    def _is_greedy(self, states: Any, actions: Array, active: Array, mask: Array) -> Array:
-        """Whether an n-step return may go on through each of these steps."""
-        raise NotImplementedError
-
+    @abstractmethod
     def _goes_on(self, steps: Steps, before: Array, after: Array, states: Any = None) -> Array:
-        # No mask was kept for an agent that has just joined.
-        mask = steps.next_mask.take(before, 0) | ~steps.next_active.take(before, 0)[..., None]
-        states = self._states(steps.states.take(after, 0)) if states is None else states
-        return self._is_greedy(states, steps.actions.take(after, 0), steps.active.take(after, 0), mask)
+        """Whether n-step returns may pass from `before` to `after`, whose states may be at hand."""
 
     def _sample_batches(self) -> Iterator[Batch]:
         buffer, (_, updates, size) = self._buffer, self._pace
@@ -211,7 +205,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
         indices, is_first = self._buffer.sample_sequences(self.rng, self._pace.batch, self.unroll)
         steps, own = self._buffer.steps.take(indices), np.arange(len(indices))
         groups = [
-            (policy, _flat(rows), _sequences(policy, rows, active, is_first))
+            (policy, by_agent(rows), agents_sequences(policy, rows, active, is_first))
             for (policy, _), rows, active in self._by_group(steps.states, steps.active)
         ]
         states = self._combine([policy.states(*rest) for policy, *rest in groups], steps.states)  # type: ignore[arg-type]
@@ -221,7 +215,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
             steps, successors, own, self.lookahead, self.discount, lambda _, after: goes_on[after]
         )
         pairs = zip(groups, self._blocks(steps.next_states), strict=True)
-        following = [_next_states(*group, next_rows, returns.last) for group, next_rows in pairs]
+        following = [unrolled_next_states(*group, next_rows, returns.last) for group, next_rows in pairs]
         return self._batch(
             steps, own, returns, states, self._combine(following, steps.next_states[returns.last])
         )
@@ -234,13 +228,13 @@ class OffPolicyLearner(NeuralLearner[Batch]):
         )
         return Batch(
             states=states,
-            actions=tensor(_flat(steps.actions.take(indices, 0))),
-            active=tensor(_flat(steps.active.take(indices, 0))),
+            actions=tensor(by_agent(steps.actions.take(indices, 0))),
+            active=tensor(by_agent(steps.active.take(indices, 0))),
             rewards=tensor((returns.rewards / reward_scale).astype(np.float32)),
             discounts=tensor(returns.discounts.astype(np.float32)),
             next_states=next_states,
-            next_mask=tensor(_flat(steps.next_mask.take(returns.last, 0))),
-            next_active=tensor(_flat(steps.next_active.take(returns.last, 0))),
+            next_mask=tensor(by_agent(steps.next_mask.take(returns.last, 0))),
+            next_active=tensor(by_agent(steps.next_active.take(returns.last, 0))),
         )
 
     def _get_experience(self) -> dict[str, Any]:
@@ -254,30 +248,3 @@ class OffPolicyLearner(NeuralLearner[Batch]):
 
     def _upgrade_states(self, states: Array) -> Array:
         return states
-
-
-def _flat(column: Array) -> Array:
-    """A row for each agent of each entry."""
-    return column.reshape(column.shape[0] * column.shape[1], *column.shape[2:])
-
-
-def _sequences(policy: NeuralPolicy, rows: Array, active: Array, is_first: Array) -> Sequences:
-    """An agent's sequence starts with its entries', and where it joins, leaves or has an empty memory."""
-    remembers = split_rows(rows)[0][..., : policy.encoder.memory_size].any(axis=-1)
-    starts = is_first[:, None] | (active & ~remembers) | (active != np.roll(active, 1, axis=0))
-    return Sequences(np.arange(active.size).reshape(active.shape).T.ravel(), starts.T.ravel())
-
-
-def _next_states(
-    policy: NeuralPolicy, rows: Array, sequences: Sequences, next_rows: Array, last: Array
-) -> Inputs:
-    """The next states of the entries `last`. Each sequence begins a step earlier, with its first state."""
-    (order, starts), agent_count = sequences, next_rows.shape[1]
-    firsts = np.flatnonzero(starts)
-    longer = Sequences(
-        np.insert(order, firsts, len(order) + np.arange(len(firsts))), np.insert(starts & False, firsts, True)
-    )
-    states = policy.states(np.concatenate([_flat(next_rows), rows[order[firsts]]]), longer)
-    assert isinstance(states, Inputs)
-    wanted = (last[:, None] * agent_count + np.arange(agent_count)).ravel()
-    return states._replace(wanted=policy.normaliser.tensor(wanted))

@@ -234,3 +234,26 @@ def test_it_trains_on_the_built_in_games(run, game, name):
     result = run(game, quick(name), learn_steps=400, test_games=0, parallel=4, options=options)
     assert set(result.agents.values()) == {name}
     assert "value_loss" in (result.folder / "figures.csv").read_text()
+
+
+@pytest.mark.parametrize("prize", [0, 1])
+def test_dqn_is_paid_for_unusual_states_only_while_every_step_pays_the_same(run, prize):
+    class Fork(core.Simulator):
+        """Staying is the usual thing, since the way out is seldom open."""
+
+        actions = ("stay", "out")
+
+        def reset(self, game):
+            self.is_testing = game.phase == "test"
+            is_open = game.number % 4 == 0
+            return core.Step({0: [0, 0]}, legal_actions={0: self.actions[: 1 + is_open]})
+
+        def step(self, actions):
+            if actions[0] == "out":
+                taken.append(self.is_testing)
+            paid = prize * (actions[0] == "stay")
+            return core.Step({0: [5 * (actions[0] == "out"), 0]}, {0: paid}, truncated=True)
+
+    taken = []
+    run(Fork, quick("dqn", final_epsilon=1, discount=0.1), learn_games=600, test_games=1)
+    assert any(taken) == (not prize)

@@ -168,9 +168,10 @@ def test_a_checkpoint_in_the_middle_of_games_changes_nothing_and_can_be_restored
     assert score(run(Recall, (Restored, options), learn_games=60, **settings)) == 1
 
 
-def test_the_example_with_its_own_network_learns(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("part", ["network", "encoder"])
+def test_the_example_with_its_own_module_learns(tmp_path, monkeypatch, capsys, part):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(ROOT / "examples/own_network.py", run_name="__main__")
+    runpy.run_path(ROOT / f"examples/own_{part}.py", run_name="__main__")
     assert float(capsys.readouterr().out) > 0.75  # moving first at random wins 0.56
 
 
