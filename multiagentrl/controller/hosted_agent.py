@@ -45,6 +45,7 @@ class HostedAgent:
         """`saved` is what `restore` will be called for."""
         self.group, self.plan, self.seed = group, plan, seed
         self._saved = None if saved is None else _part_for(group, saved)
+        self._had_masks = self._saved is not None and self._saved.had_masks
         self.is_ordinary = not plan.distinct[0].is_batch
         self.accounts, (space, codec) = Accounts(group, slots.count), self._space_and_codec()
         store = ActionValues if self.is_ordinary else ActionColumns
@@ -129,6 +130,10 @@ class HostedAgent:
     def phase(self) -> Phase:
         return self._info.phase
 
+    @property
+    def had_masks(self) -> bool | None:
+        return self.actions.varies or self._had_masks
+
     def start_block(self, phase: Phase, first_game: int) -> None:
         self._info.phase = phase
         self.agent.rng = seeds.generator(self._info.seed, phase, first_game, self.group.team)
@@ -139,7 +144,9 @@ class HostedAgent:
     def snapshot(self, for_resuming: bool) -> GroupPolicy:
         method = self.agent.get_checkpoint if for_resuming else self.agent.get_policy
         policy = self.call(method.__name__, method)
-        return GroupPolicy(self._listed_actions, policy, self.group.agent_ids, self.group.facts)
+        return GroupPolicy(
+            self._listed_actions, policy, self.group.agent_ids, self.group.facts, self.had_masks
+        )
 
     def restore(self, for_resuming: bool) -> None:
         saved, self._saved = self._saved, None

@@ -24,6 +24,7 @@ class GroupPolicy(msgspec.Struct):
     policy: Any  # from `get_policy`, or in a checkpoint from `get_checkpoint`
     agent_ids: list[int | str] = []
     declaration: dict[str, Any] = {}  # the group's spaces and constants, as in StartExperiment
+    had_masks: bool | None = None  # whether its legal actions have ever varied; format 1 does not say
 
 
 class SavedPolicy(msgspec.Struct):

@@ -70,7 +70,8 @@ class StateEncoder:
         if own is None or (is_vector and space["kind"] != "tuple"):
             numbers = self._numeric(value, space, [])
             vectors(_column([numbers]))  # refuses what is no number
-            parts.append(Part(own_name, "numbers", np.shape(numbers) or (1,)))
+            text: Any = "sentence" if _has_sentence(value) else "word" * isinstance(value, str | None)
+            parts.append(Part(own_name, "numbers", np.shape(numbers) or (1,), text=text))
             return space
         marked = {key: self._survey(*rest, f"{name}.{key}", parts, finds_pictures) for key, *rest in own}  # type: ignore[call-arg,arg-type]
         if isinstance(value, dict | np.void):

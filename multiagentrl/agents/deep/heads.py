@@ -112,12 +112,12 @@ class GaussianHead(ActionHead):
     """The outputs are means and then log standard deviations, in units where the bounds are -1 and 1."""
 
     def __init__(self, box: Box) -> None:
-        self.size, self.output_size, self._box = box.low.size, 2 * box.low.size, box
+        self.size, self.output_size, self.box = box.low.size, 2 * box.low.size, box
         self.continuous_size = self.size
         is_bounded = (box.low > -_WIDEST_RANGE) & (box.high < _WIDEST_RANGE)
         self.is_bounded = bool(is_bounded.all())
         low, high = np.where(is_bounded, box.low, -1), np.where(is_bounded, box.high, 1)
-        self._middle, self._half_range = (low + high) / 2, (high - low) / 2
+        self.middle, self.half_range = (low + high) / 2, (high - low) / 2
 
     def explore(self, outputs: Array, mask: Array, rng: np.random.Generator) -> Array:
         mean, log_std = outputs[:, : self.size], outputs[:, self.size :]
@@ -134,8 +134,8 @@ class GaussianHead(ActionHead):
         return Independent(Normal(mean, log_std.exp(), validate_args=False), 1, validate_args=False)
 
     def to_actions(self, choices: Array) -> Array:
-        unbounded = self._middle + self._half_range * choices.reshape(len(choices), *self._middle.shape)
-        return np.asarray(np.minimum(np.maximum(unbounded, self._box.low), self._box.high))
+        unbounded = self.middle + self.half_range * choices.reshape(len(choices), *self.middle.shape)
+        return np.asarray(np.minimum(np.maximum(unbounded, self.box.low), self.box.high))
 
 
 class SquashedHead(GaussianHead):
@@ -161,5 +161,5 @@ class SquashedHead(GaussianHead):
         raise UsageError("a loss for sac takes its actions from `sample`")
 
     def to_choices(self, actions: Array) -> Array:
-        choices = (actions - self._middle) / np.where(self._half_range, self._half_range, 1)
+        choices = (actions - self.middle) / np.where(self.half_range, self.half_range, 1)
         return np.asarray(choices.reshape(len(actions), -1), np.float32)

@@ -23,6 +23,7 @@ class Part(Struct, frozen=True):
     kind: Literal["numbers", "picture", "list"]
     shape: tuple[int, ...]  # of the numbers, of a shrunk picture with its channels first, or of one item
     is_bytes: bool = False
+    text: Literal["", "word", "sentence"] = ""  # what its numbers stand for, if they are flags of words
 
 
 def children(value: Any, space: Space) -> list[tuple[Any, Any, Space]] | None:
@@ -87,10 +88,14 @@ def _channels_first(picture: Array) -> Array:
     return picture.reshape(math.prod(picture.shape[:-2]), *picture.shape[-2:])
 
 
+def pooling_factors(sides: tuple[int, ...]) -> list[int]:
+    return [math.ceil(side / MAX_PICTURE_SIDE) for side in sides]
+
+
 def shrink(picture: Array) -> Array:
     """A copy with its channels first. A side over the limit is divided by a whole number, by averaging."""
     planes = np.array(_channels_first(picture), np.uint8 if picture.dtype == np.uint8 else "f", order="C")
-    factors = [math.ceil(side / MAX_PICTURE_SIDE) for side in planes.shape[1:]]
+    factors = pooling_factors(planes.shape[1:])
     if max(factors) == 1:
         return planes
     return avg_pool2d(torch.from_numpy(planes).float(), factors).numpy().astype(planes.dtype)

@@ -106,7 +106,7 @@ class InputNormaliser(Normaliser):
         scaled = []
         for part, normaliser, whole in zip(self.whole_parts, self.parts, wholes, strict=True):
             if part.kind == "picture":
-                scaled.append(normaliser(whole.movedim(2, -1)).movedim(-1, 2).flatten(1, 2))
+                scaled.append(normaliser(whole.movedim(2, 4)).movedim(4, 2).flatten(1, 2))
             else:
                 marks = whole[..., -1:]
                 scaled.append(torch.cat([normaliser(whole[..., :-1]) * (marks > 0), marks], -1))
