@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from multiagentrl.cli import options as opt
 from multiagentrl.cli.serving import Bind, serve_until_signal
@@ -29,3 +29,24 @@ def serve(run: Run, settings: Settings, bind: Bind = opt.DEFAULT_ENDPOINT, key: 
     with contextlib.closing(Listener(bind, None if key is None else read_key(key))) as listener:
         server = PolicyServer(SavedRun(run, settings))
         serve_until_signal(listener.endpoint, lambda stop: server.serve(listener, stop))
+
+
+@opt.takes_settings("agents", "agents_from")
+def export(
+    run: Run,
+    settings: Settings,
+    out: Annotated[Path, Option("--out", metavar="DIR", help="Where the files go.")] = Path(),
+    team: Annotated[opt.Texts, Option("--team", metavar="TEAM", help="Only this team.")] = None,
+    mask: Annotated[
+        bool | None,
+        Option("--mask/--no-mask", help="Whether a model takes legal actions. Default: if training had any."),
+    ] = None,
+) -> None:
+    """Write each neural team as TEAM.onnx, after checking it against the policy.
+
+    --agent changes an option of a saved agent, as in ppo:deterministic=true.
+    """
+    from multiagentrl.shipping import exporting
+    from multiagentrl.shipping.saved_run import SavedRun
+
+    print(*exporting.export(SavedRun(run, settings, team or ()), out, mask), sep="\n")

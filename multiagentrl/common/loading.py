@@ -16,6 +16,8 @@ _EXTRAS = {
     "torch": "deep",
     "safetensors": "deep",
     "threadpoolctl": "deep",
+    "onnx": "export",
+    "onnxruntime": "export",
     "gymnasium": "farama",
     "pettingzoo": "farama",
     "distributed": "cluster",

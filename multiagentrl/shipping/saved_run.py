@@ -33,10 +33,12 @@ class UndeclaredError(UsageError):
 
 @dataclass(frozen=True)
 class SavedTeam:
-    data: bytes  # its policy's file
+    file: Path
+    data: bytes  # the file's
     policy: SavedPolicy
     agent: str  # NAME[:options], which are laid over the policy's own
     is_ordinary: bool
+    is_neural: bool
 
 
 class SavedRun:
@@ -81,7 +83,8 @@ class SavedRun:
         name = parse_agent(policy.agent)[0]
         require("+" not in name, f"team {team} mixes the agents {name}: give each class a team of its own")
         agent_class, options = self.find_agent(team, name), {}
-        if any(base.__name__ == "NeuralAgent" for base in agent_class.__mro__):  # without importing PyTorch
+        is_neural = any(base.__name__ == "NeuralAgent" for base in agent_class.__mro__)  # imports no PyTorch
+        if is_neural:
             options = {key: value for key, value in own_options.items() if key in defaults(agent_class)}
         for key in ("", team):
             asked, more = parse_agent(self._given.agents.get(key, ""))
@@ -89,7 +92,7 @@ class SavedRun:
                 options |= more
             require(asked in ("", name) or not key, f"team {team} was learned by {name}, and not by {asked}")
         is_ordinary = not issubclass(agent_class, BatchAgent)
-        return SavedTeam(data, policy, format_agent(name, options), is_ordinary)
+        return SavedTeam(file, data, policy, format_agent(name, options), is_ordinary, is_neural)
 
     def find_agent(self, team: str, name: str) -> type[Agent]:
         """From now on the registry has it too."""

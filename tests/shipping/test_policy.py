@@ -8,7 +8,7 @@ from multiagentrl import core, load_policy
 from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.simulators.pacman import PacMan
-from tests.shipping.trained import KINDS, PLAIN, SEED, Counting, counting_run
+from tests.shipping.trained import KINDS, SEED, Counting, counting_run
 from tests.shipping.worlds import MOVES, assert_same_action, cell, world
 from tests.support.processes import games
 
@@ -26,7 +26,7 @@ def test_a_loaded_policy_takes_the_actions_of_the_test_games(trained, kind):
             assert_same_action(policy.act(state, legal, agent_id), action)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in PLAIN if kind != "own class"])
+@pytest.mark.parametrize("kind", ["q-learning", "policy-gradient", "ppo on words", "recurrent ppo", "dqn"])
 def test_actions_are_drawn_with_the_probabilities_that_come_with_them(trained, kind):
     run, counts, expected = trained(kind), Counter(), Counter()
     policy = load_policy(run.folder, seed=SEED)

@@ -4,6 +4,7 @@ import re
 import tracemalloc
 
 import msgpack
+import msgspec
 import numpy as np
 import pytest
 import zmq
@@ -52,7 +53,7 @@ def test_the_client_that_trained_gets_its_test_games_and_nothing_is_written(trai
     assert files_in(run.folder) == before
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["q-learning", "own class", "ppo on words", "ppo with parts", "qmix"])
 def test_the_short_form_gives_the_actions_of_the_test_games(trained, serve, kind):
     run = trained(kind)
     with Wire(serve(run.folder, seed=SEED)) as wire:
@@ -62,7 +63,7 @@ def test_the_short_form_gives_the_actions_of_the_test_games(trained, serve, kind
                     plain(own.state, kind),
                     agent_id=own.agent_id,
                     game=own.game,
-                    legal_actions=write_actions(own.legal),
+                    legal_actions=plain(write_actions(own.legal), ""),
                 )
                 for own in game
             ]
@@ -73,7 +74,7 @@ def test_the_short_form_gives_the_actions_of_the_test_games(trained, serve, kind
 def plain(value, kind):
     if kind == "own class":  # it takes a state as a key, so a tuple must stay one
         return [msgpack.ExtType(1, b"t"), *value]
-    return value.tolist() if isinstance(value, np.ndarray) else value
+    return msgspec.to_builtins(value, enc_hook=np.ndarray.tolist)
 
 
 def test_pac_man_is_served_with_the_scripted_opponent_that_it_trained_against(run, serve):

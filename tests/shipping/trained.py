@@ -7,7 +7,7 @@ import numpy as np
 
 import multiagentrl
 from multiagentrl import core
-from tests.shipping.worlds import TEST_GAMES, cell, games_in, words, world
+from tests.shipping.worlds import SPACED, TEST_GAMES, cell, games_in, picture, spaced, words, world
 from tests.support.processes import AGENTS
 
 SEED = 5
@@ -25,13 +25,16 @@ PLAIN = {
 }
 NEURAL = {
     "ppo": (f"ppo:{_PPO}", {}),
-    "deterministic ppo": (f"ppo:{_PPO},deterministic=true,activation=relu", {}),
     "continuous ppo": (f"ppo:{_PPO}", {"actions": BOX}),
     "ppo with history": (f"ppo:{_PPO},history=2", {"teams": PAIR}),
     "ppo on words": (f"ppo:{_PPO}", {"show": words, "is_declared": False}),
-    "dqn": (f"dqn:{_DQN}", {}),
+    "recurrent ppo": (f"ppo:{_PPO},recurrent=true,epochs=1", {"show": spaced, "state_space": SPACED}),
+    "ppo with parts": (f"ppo:{_PPO},history=1", {"actions": core.Parts("ab", BOX, [1, 2, 3], "yz")}),
+    "ppo on pictures": (f"ppo:{_PPO},history=1,epochs=1,deterministic=true", {"show": picture}),
+    "sac": (f"sac:{_DQN},batch=16,history=1", {"actions": core.Box([-1, 0], [0.3, 5])}),
+    "dqn": (f"dqn:{_DQN}", {"show": lambda rng, is_far: int(rng.integers(999 if is_far else 9))}),
     "mappo for each agent": (f"mappo:{_PPO},shared=false", {"teams": PAIR}),
-    "qmix": (f"qmix:{_DQN}", {"teams": PAIR}),
+    "qmix": (f"qmix:{_DQN},activation=relu", {"teams": PAIR}),
 }
 KINDS = PLAIN | NEURAL
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiagentrl import core
+from multiagentrl.common.spaces import ArraySpace, DictSpace, DiscreteSpace, TupleSpace
+from multiagentrl.messages.codec import encode
 
 ROUNDS, TEST_GAMES = 25, 40  # which give each agent 1,000 states
 COLOURS = ("red", "green", "blue", "mauve")  # the last is met only in test games
@@ -31,15 +33,32 @@ def words(rng, is_far):
     return {"colour": COLOURS[3 if is_far else rng.integers(3)], "place": numbers(rng, is_far).tolist()}
 
 
+def spaced(rng, is_far):
+    return {"gear": int(rng.integers(2, 5)), "near": (numbers(rng, is_far), int(rng.integers(2)))}
+
+
+SPACED = DictSpace({"near": TupleSpace((ArraySpace((3,)), DiscreteSpace(2))), "gear": DiscreteSpace(3, 2)})
+
+
+def picture(rng, is_far):
+    """Wide enough to be shrunk."""
+    return {
+        "eye": rng.integers(256 if is_far else 60, size=(20, 100, 2), dtype=np.uint8),
+        "speed": rng.random(),
+    }
+
+
 def world(show=numbers, actions=MOVES, teams=None, is_declared=True, **attributes):
     """In test games, a tenth of its states are far from any that were learned from."""
 
     class World(core.Simulator):
-        log = []
+        log = {}  # by test game
         parallel = 8
 
         def reset(self, game):
-            self.now, self.rounds = game, 0
+            self.now, self.rounds, self.decisions = game, 0, []
+            if game.phase == "test":
+                self.log[game.number] = self.decisions
             return self.turn({})
 
         def turn(self, rewards):
@@ -50,8 +69,8 @@ def world(show=numbers, actions=MOVES, teams=None, is_declared=True, **attribute
             return core.Step(self.states, rewards, legal, terminated=self.rounds == ROUNDS)
 
         def step(self, chosen):
-            for agent, action in chosen.items() if self.now.phase == "test" else ():
-                self.log.append(
+            for agent, action in chosen.items():
+                self.decisions.append(
                     Decision(self.now.number, agent, self.states[agent], self.legal[agent], action)
                 )
             self.rounds += 1
@@ -73,22 +92,20 @@ def some_of(actions, rng):
 
 def pay(state, action):
     """Any reward will do that depends on both."""
-    return float((len(repr(state)) + len(repr(action))) % 3)
+    return float((len(encode(state)) + sum(encode(action)) + encode(state)[-1]) % 3)
 
 
 def games_in(log):
     """Each test game's decisions, in order."""
-    return [[decision for decision in log if decision.game == game] for game in range(TEST_GAMES)]
-
-
-def flat(action):
-    return np.hstack(list(map(flat, action))) if isinstance(action, list | tuple) else np.ravel(action)
+    return [log[game] for game in range(TEST_GAMES)]
 
 
 def assert_same_action(found, expected):
     """Continuous actions are rounded differently in a batch."""
-    found, expected = flat(found), flat(expected)
-    if expected.dtype.kind == "f":
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+    if isinstance(expected, list | tuple | np.ndarray):
+        for found_part, expected_part in zip(found, expected, strict=True):
+            assert_same_action(found_part, expected_part)
+    elif isinstance(expected, float | np.floating):
+        assert abs(found - expected) < 1e-4
     else:
-        assert found.tolist() == expected.tolist()
+        assert found == expected

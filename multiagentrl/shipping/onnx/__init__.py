@@ -1,0 +1,1 @@
+"""A neural policy as an ONNX model. It needs the extra `export`."""

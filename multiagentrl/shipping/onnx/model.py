@@ -1,0 +1,104 @@
+"""Makes the checked ONNX model of one group's neural agent."""
+
+import io
+import warnings
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnx
+import torch
+
+from multiagentrl import __version__
+from multiagentrl.agents.deep.agent import NeuralAgent
+from multiagentrl.common.errors import MultiagentError, UsageError, require
+from multiagentrl.common.terms import Box, Parts
+from multiagentrl.controller.action_codecs import ActionTable
+from multiagentrl.controller.hosted_agent import HostedAgent
+from multiagentrl.messages.spaces import write_actions
+from multiagentrl.shipping.onnx.checking import check, random_inputs
+from multiagentrl.shipping.onnx.graph import PolicyGraph
+from multiagentrl.shipping.onnx.layout import StateLayout
+
+_OPSET, _IR_VERSION = 15, 8  # old enough for game engines; PyTorch's newer exporter starts at opset 18
+_MEANINGS = {
+    "state": "The raw state. The metadata `state` lists its fields; a word is its place in `words`, or -1.",
+    "legal_actions": "1 for each legal action, and else 0. With parts, each discrete part's in turn.",
+    "agent": "The agent's place in the metadata `agents`.",
+    "memory": "Zeros at the start of a game, and then this agent's last `next_memory`.",
+    "probabilities": "Of each action. With parts, of each discrete part's values in turn.",
+    "scores": "Each action's logit or value, before any mask. They are in the order of `probabilities`.",
+    "next_memory": "The `memory` for this agent's next state.",
+}
+_ACTION_MEANINGS = {
+    Box: "The action, within the bounds in the metadata `actions`.",
+    Parts: "Each of the parts in the metadata `actions` in turn: a place in its list, or a Box's numbers.",
+}
+
+
+def make_model(hosted: HostedAgent, has_mask: bool) -> bytes:
+    agent, codec = hosted.agent, hosted.actions.codec
+    assert isinstance(agent, NeuralAgent)
+    require(hasattr(agent, "policy"), "it never acted, so it has no network")
+    for name in ("perceive", "act"):
+        is_built_in = getattr(agent, name).__module__.startswith("multiagentrl.")
+        require(is_built_in, f"its class has its own `{name}`, which only Python can run")
+    layout = StateLayout(agent.policy.encoder.states)
+    graph = PolicyGraph(agent.policy, layout, codec.width, has_mask)
+    model = _trace(graph, random_inputs(agent.policy, layout, graph, 3, np.random.default_rng(0)))
+
+    space: Any = codec.values if isinstance(codec, ActionTable) else hosted.group.actions
+    meanings = _MEANINGS | {"action": _ACTION_MEANINGS.get(type(space), "A place in the metadata `actions`.")}
+    metadata = {
+        "team": hosted.group.team,
+        "learner": hosted.plan.text,
+        "agents": agent.policy.encoder.agent_ids,
+        "state": layout.describe(),
+        "actions": write_actions(space),
+        "inputs": {own.name: _describe(own, meanings[own.name]) for own in model.graph.input},
+        "outputs": {own.name: _describe(own, meanings[own.name]) for own in model.graph.output},
+    }
+    onnx.helper.set_model_props(model, {name: _as_json(value) for name, value in metadata.items()})
+    model.producer_name, model.producer_version, model.ir_version = "multiagentrl", __version__, _IR_VERSION
+    data: bytes = model.SerializeToString()
+    check(data, agent.policy, layout, graph)
+    return data
+
+
+def _trace(graph: PolicyGraph, inputs: dict[str, Any]) -> Any:
+    file: Any = io.BytesIO()
+    tensors = tuple(map(torch.from_numpy, inputs.values()))
+    names: dict[str, Any] = {"input_names": list(inputs), "output_names": graph.outputs}
+    rows = {name: {0: "rows"} for name in (*inputs, *graph.outputs)}
+    try:
+        # The tracer warns of what may differ, and the check finds what does.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad(), torch.random.fork_rng(devices=[]):
+            shapes = [output.shape[1:] for output in graph.eval()(*tensors)]
+            torch.onnx.export(
+                graph, tensors, file, dynamo=False, opset_version=_OPSET, dynamic_axes=rows, **names
+            )
+    except MultiagentError:
+        raise
+    except Exception as error:
+        raise UsageError(f"PyTorch cannot write its network as ONNX: {error!s:.500}") from error
+    model = onnx.load_from_string(file.getvalue())
+    for output, shape in zip(model.graph.output, shapes, strict=True):  # the tracer leaves some sizes unknown
+        output.type.CopyFrom(
+            onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, ["rows", *shape])
+        )
+    return model
+
+
+def _describe(value: Any, meaning: str) -> dict[str, Any]:
+    value.doc_string, tensor = meaning, value.type.tensor_type
+    shape = [own.dim_param or own.dim_value for own in tensor.shape.dim]
+    return {
+        "type": onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name,
+        "shape": shape,
+        "meaning": meaning,
+    }
+
+
+def _as_json(value: Any) -> str:
+    """A missing bound becomes null."""
+    return msgspec.json.encode(value, enc_hook=lambda array: array.tolist()).decode()
