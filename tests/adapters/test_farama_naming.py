@@ -74,11 +74,15 @@ def test_a_wrong_factory_or_wrapper_is_named(run, name, wrappers, said):
         (["red_0", "red_9999", "blue_0"], ["red", "red", "blue"]),
         (["host", "guest", 3], ["host", "guest", "agent"]),
         (["car_1234567", "car_7654321"], ["car", "car"]),
-        (["360082", "GS_cluster_2415878664_254486231", "gneJ143"], ["agent"] * 3),
+        (
+            ["360082", "GS_cluster_2415878664_254486231", "gneJ143"],
+            ["agent", "GS_cluster_2415878664", "gneJ"],
+        ),
     ],
 )
 def test_default_teams_follow_roles_and_not_a_maps_labels(agent_ids, teams):
-    assert list(default_teams(agent_ids).values()) == teams
+    assert list(default_teams(agent_ids, "mpe2").values()) == teams
+    assert set(default_teams(agent_ids, "sumo_rl.environment.env").values()) == {"agent"}
 
 
 def test_a_module_is_found_under_the_name_that_its_package_offers(run, tmp_path, monkeypatch):

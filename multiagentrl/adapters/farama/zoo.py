@@ -66,18 +66,18 @@ def _import(source: str) -> ModuleType:
             raise UsageError(f"{error}. Give a module, such as classic.tictactoe_v3") from None
 
 
-def default_teams(agent_ids: Sequence[AgentId]) -> dict[AgentId, str]:
-    """A name is usually a role and a count. A number too long for a count shows labels from a map instead."""
-    roles = {own: re.sub(r"[\W_]*\d+$", "", str(own)) or "agent" for own in agent_ids}
-    are_labels = len(set(roles.values())) > 1 and any(re.search(r"[1-9]\d{5}", str(own)) for own in roles)
-    return dict.fromkeys(roles, "agent") if are_labels or len(roles) == 1 else roles
+def default_teams(agent_ids: Sequence[AgentId], module: str) -> dict[AgentId, str]:
+    """A name is usually a role and a count. Those of sumo-rl are labels from a map."""
+    if len(agent_ids) == 1 or module.partition(".")[0] == "sumo_rl":
+        return dict.fromkeys(agent_ids, "agent")
+    return {own: re.sub(r"[\W_]*\d+$", "", str(own)) or "agent" for own in agent_ids}
 
 
 class _Zoo(Bridge):
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
         super().__init__(env, remake)
         require(hasattr(env, "possible_agents"), "the environment must list its `possible_agents`")
-        teams = default_teams(env.possible_agents).items()
+        teams = default_teams(env.possible_agents, type(env.unwrapped).__module__).items()
         self.set_agents(
             {own: (team, env.observation_space(own), env.action_space(own)) for own, team in teams}
         )
