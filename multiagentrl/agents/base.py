@@ -51,7 +51,6 @@ class Agent:
     parallel: ClassVar[int | None] = None  # the most games in flight that suit it by default
     learn_games: ClassVar[int | None] = None  # for a slow agent: the longest learn phase by default
     limits: ClassVar[tuple[str, ...]] = ()  # options that can only stop a run, so `resume` may change them
-    league_options: ClassVar[Mapping[str, Any]] = {}  # defaults that suit self-play, taken under --league
 
     team: str
     enemy_ids: Sequence[AgentId]
@@ -64,6 +63,11 @@ class Agent:
     seed = _FromGroupInfo[int]()  # the experiment's
     phase = _FromGroupInfo[Phase]()
     progress = _FromGroupInfo[float]()  # how much of the learn phase is over, from 0 to 1
+
+    @classmethod
+    def league_options(cls, has_continuous_actions: bool) -> Mapping[str, Any]:
+        """Options that suit self-play. Under --league they are its defaults."""
+        return {}
 
     def learning_notice(self) -> str:
         """Asked when the learn phase is over: a line for the user, if it could not learn."""

@@ -10,7 +10,7 @@ from multiagentrl.agents.batch import BatchAgent
 from multiagentrl.common import limits
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import check_options, defaults, format_agent, parse_agent, split_team
-from multiagentrl.common.terms import AgentId
+from multiagentrl.common.terms import AgentId, Box, Parts
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.registry import Registry, unknown_agent
 from multiagentrl.messages.replies import PlanMessage
@@ -102,6 +102,11 @@ class Plan:
         return PlanMessage(folder, agents, *counts, notices)
 
     @property
+    def vacancies(self) -> set[AgentId]:
+        """The ids that only stand for places that newborns take."""
+        return {group.agent_ids[place] for group in self._declared.groups for place in group.vacancies}
+
+    @property
     def uses_global_state(self) -> bool:
         learners = (choice for team in self.teams.values() if team.learns for choice in team.distinct)
         return any(getattr(choice.agent_class, "uses_global_state", False) for choice in learners)
@@ -175,7 +180,9 @@ class Plan:
         if policy is not None and (saved := parse_agent(policy.agent))[0] == name:
             options = saved[1] | options  # such as the size of a network
         if self._declared.settings.league:
-            options = dict(agent_class.league_options) | options
+            spaces = [group.actions for group in self._declared.groups if group.team == team]
+            parts = [part for own in spaces for part in (own.parts if isinstance(own, Parts) else [own])]
+            options = {**agent_class.league_options(any(isinstance(part, Box) for part in parts)), **options}
         if is_greedy and defaults(agent_class).get("deterministic") is False:
             options = {"deterministic": True} | options
         return AgentChoice(name, agent_class, check_options(f"agent {name}", agent_class, options))

@@ -48,6 +48,7 @@ class PPO(NeuralLearner[Batch]):
     clip_falls: bool = False  # to zero over the learn phase
     value_weight: float = 0.5
     entropy_weight: float = 0.0
+    entropy_fall: float = 0.0  # the share of `entropy_weight` that is gone by the end of learning
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
 
     parallel = 32
@@ -56,9 +57,18 @@ class PPO(NeuralLearner[Batch]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_between(0, 1, "trace")
+        self._require_between(0, 1, "trace", "entropy_fall")
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread")
         require(self.entropy_weight >= 0, f"entropy_weight must be 0 or more, not {self.entropy_weight}")
+
+    @classmethod
+    def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
+        """Entropy damps the cycles of self-play. A Gaussian's has no maximum, so it would only add noise."""
+        if has_continuous_actions:
+            return {}
+        network = {"activation": "relu", "width": 128}
+        updates = {"rate": 0.002, "epochs": 2, "batch": 512}
+        return network | updates | {"entropy_weight": 0.2, "entropy_fall": 0.65}
 
     def loss(self, batch: Batch) -> Tensor:
         """The clipped surrogate objective, the critic's squared error and an entropy bonus."""
@@ -70,7 +80,8 @@ class PPO(NeuralLearner[Batch]):
         value_loss = mse_loss(self.critic(batch.critic_states).squeeze(1), batch.returns)
         self.log_figures(policy_loss=policy_loss, value_loss=value_loss)
         loss = policy_loss + self.value_weight * value_loss
-        return loss - self.entropy_weight * distribution.entropy().mean() if self.entropy_weight else loss
+        entropy_weight = self.entropy_weight * (1 - self.entropy_fall * self.progress)
+        return loss - entropy_weight * distribution.entropy().mean() if entropy_weight else loss
 
     def make_critic(self, inputs: int) -> nn.Module:
         """Override this for a critic, from (rows, inputs) to (rows, 1), that is unlike the actor."""
