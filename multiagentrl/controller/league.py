@@ -20,7 +20,8 @@ from multiagentrl.storage.tables import as_text
 LEAGUE_BLOCKS = 200  # that a learn phase should have at least, since a block has one lineup
 POOL_SIZE = 20  # snapshots of each team
 _SNAPSHOTS = 40  # of each team, over the learn phase
-_CURRENT_SHARE = 0.4  # of the blocks, in which the learners meet each other
+# In the other blocks the learners meet each other. More of the pool pulls a mixed strategy off balance.
+_POOL_EVERY = 5  # blocks
 _LEAST_WEIGHT = 0.02  # so that a beaten opponent is still met now and then
 _GAMES_REMEMBERED = 50  # a block of this many games moves an estimate half way
 _MOST_RATING_CHANGE = 200.0  # after one block
@@ -43,7 +44,7 @@ class Standings(msgspec.Struct):
     pool: list[Opponent]
     ratings: dict[str, float]  # Elo's, of the learning teams
     snapshots_taken: int = 0
-    blocks_with_opponents: int = 0
+    blocks: int = 0
 
 
 class League:
@@ -60,6 +61,13 @@ class League:
             f"in a league, {learners[0].name} needs someone to play against: "
             "let another team learn too, or add an --opponent for another team",
         )
+        # A newborn has no side of its own, so in a team that plays itself it is the opponent's.
+        vacancies = plan.vacancies
+        self._declared_ids = [own for own in learners[0].choices if own not in vacancies]
+        require(
+            self._declared_ids or not self._plays_itself,
+            "a league needs sides, but all agents are born into one team: use two teams",
+        )
         pool = [Opponent(team.name, place) for place, team in enumerate(plan.opponents)]
         self.standings = Standings(pool, {team.name: 0.0 for team in learners})
         self._opponents: list[Opponent] = []
@@ -67,16 +75,16 @@ class League:
     def lineup(self, first_game: int) -> Lineup:
         """The sides take turns. A side is a team, or one agent where there is only one team."""
         rng, teams = seeds.generator(self._plan.settings.seed, "league", first_game), self._plan.teams
-        pooled, turn = {one.team for one in self.standings.pool}, self.standings.blocks_with_opponents
+        pooled = {one.team for one in self.standings.pool}
+        turn, place = divmod(self.standings.blocks, _POOL_EVERY)
         learners = [own for own in self.standings.ratings if self._plays_itself or pooled != {own}]
         self._side, self._opponents = learners[turn % len(learners)], []
-        for name in teams if rng.random() >= _CURRENT_SHARE else ():
+        for name in teams if place == 1 else ():
             pool = [one for one in self.standings.pool if one.team == name]
             if pool and (self._plays_itself or name != self._side):
                 weights = np.array([one.weight for one in pool])
                 self._opponents.append(pool[rng.choice(len(pool), p=weights / weights.sum())])
-        agent_ids = list(teams[self._side].choices)
-        kept = agent_ids[turn % len(agent_ids)] if self._plays_itself else None
+        kept = self._declared_ids[turn % len(self._declared_ids)] if self._plays_itself else None
         self._lineup = Lineup({one.team: self._team_plan(one) for one in self._opponents}, kept)
         return self._lineup
 
@@ -88,8 +96,8 @@ class League:
 
     def close_block(self, block: BlockRows, progress: float) -> bool:
         """Count the block's games, and take snapshots if they are due. True if it did take them."""
+        self.standings.blocks += 1
         if self._opponents:
-            self.standings.blocks_with_opponents += 1
             stood_in = np.array([self._lineup.replaces(*agent) for agent in block.agents])
             is_own = np.array([team == self._side for _, team in block.agents]) & ~stood_in
             if len(points := _points(block.scores, is_own, stood_in)):

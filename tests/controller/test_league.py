@@ -5,9 +5,10 @@ import pytest
 
 import multiagentrl
 from multiagentrl import core
+from multiagentrl.common.options import parse_agent
 from multiagentrl.controller import league
 from multiagentrl.controller.records import checkpoints
-from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.storage.run_folder import RunFolder, read_policy
 from tests.controller.test_evaluation import table
 from tests.launch.test_long_runs import failing_at
 from tests.support.corridor import Corridor
@@ -110,6 +111,103 @@ def test_one_seed_gives_one_result_across_a_resume_and_the_pool_is_bounded(
     whole = run(Corridor, agent, **settings).folder
     assert games_bytes(tmp_path / "broken") == games_bytes(whole)
     assert table(tmp_path / "broken", "ratings.csv") == table(whole, "ratings.csv")
+
+
+def litter(declared, born):
+    """`declared` has the teams of those who start, and `born` of those who are born after the first step."""
+
+    class Litter(core.Simulator):
+        teams, actions, max_agents, bids = declared, tuple(range(4000)), 4, []
+
+        def team_of(self, agent_id):
+            return born[agent_id]
+
+        def reset(self, game):
+            self.number, self.is_first = game.number, bool(declared)
+            return core.Step(dict.fromkeys(declared or born, 0))
+
+        def step(self, actions):
+            self.bids += [(self.number, *bid) for bid in actions.items()]
+            if self.is_first:
+                self.is_first = False
+                return core.Step(dict.fromkeys(born, 0))
+            return core.Step({}, actions, terminated=True)
+
+    return Litter
+
+
+def with_unlike_teammates(simulator):
+    simulator.spaces_of = lambda self, own: core.Spaces(actions=range(3999 if own in "ac" else 4000))
+    return simulator
+
+
+class BiddingLoop(core.BaseExperiment):
+    def __init__(self, teams):
+        super().__init__()
+        self.bids, self.number = [], 0
+        self.agents = [
+            core.BaseAdapterAgent(agent_id=own, agent_type=team, actions=list(range(4000)))
+            for own, team in zip("ab", teams, strict=True)
+        ]
+
+    def execute_game(self):
+        for agent in self.agents * 2:
+            agent.state = 0
+            agent.reward = agent.receive_action()
+            self.bids.append((self.number, agent.agent_id, agent.reward))
+            agent.send_reward()
+        self.number += 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: litter({}, {"a": "left", "b": "right"}),
+        lambda: litter({"a": "all", "b": "all"}, {"c": "all"}),
+        lambda: with_unlike_teammates(litter({"a": "left", "b": "left"}, {"c": "right"})),
+        lambda: with_unlike_teammates(litter({"a": "all", "b": "all"}, {"c": "all"})),
+        lambda: BiddingLoop(["left", "right"]),
+        lambda: BiddingLoop(["all", "all"]),
+    ],
+    ids=["births", "births-alone", "unlike", "unlike-alone", "loop", "loop-alone"],
+)
+def test_in_any_game_the_learners_have_the_rows_and_their_opponents_none(run, make):
+    game = make()
+    result = run(game, Rising, league=True, learn_games=24, test_games=0)
+    bids = {(number, own): bid for number, own, bid in game.bids}  # the last: random games come first
+    rows = {(int(row["game"]), row["agent_id"]) for row in games(result.folder)}
+    assert rows == {seat for seat, bid in bids.items() if bid % 2 == 0} != bids.keys()
+
+
+def test_a_team_of_newborns_alone_has_no_sides(run):
+    with pytest.raises(core.UsageError, match="all agents are born into one team"):
+        run(litter({}, {"a": "all", "b": "all"}), Rising, **SETTINGS)
+
+
+@pytest.mark.parametrize("agent", ["mappo:rollout=64,width=8", "q-learning"])
+def test_a_turn_based_pettingzoo_game_is_rated_by_its_winners(run, agent):
+    result = run("pettingzoo:classic.tictactoe_v3", agent, league=True, learn_games=80, test_games=0)
+    assert 80 < len(games(result.folder)) < 160
+    assert any(float(row["rating"]) for row in table(result.folder, "ratings.csv"))
+
+
+@pytest.mark.parametrize(("actions", "entropy_weight"), [((0, 1), 0.2), (core.Box([0], [1]), 0)])
+def test_ppo_takes_self_play_defaults_that_suit_its_actions_and_yield_to_the_users(
+    run, actions, entropy_weight
+):
+    class Idle(core.Simulator):
+        teams = {"a": "all", "b": "all"}
+
+        def reset(self, game):
+            return core.Step({"a": 0, "b": 1})
+
+        def step(self, actions):
+            return core.Step({}, terminated=True)
+
+    Idle.actions = actions
+    folder = run(Idle, "ppo:epochs=3", league=True, learn_games=4, test_games=0).folder
+    _, options = parse_agent(read_policy(folder / "policies/all.msgpack").agent)
+    assert (float(options["entropy_weight"]), int(options["epochs"])) == (entropy_weight, 3)
 
 
 def test_a_league_of_a_batch_simulator_takes_built_in_opponents(tmp_path):
