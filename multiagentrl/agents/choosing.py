@@ -13,13 +13,18 @@ _FEW_COLUMNS = 16
 def draw(weights: Array, uniform: Array) -> Array:
     """For each row a column, with a probability in proportion to its weight. Weights may be booleans."""
     if len(weights) == 1:  # several times quicker without arrays
-        running = list(accumulate(weights[0].tolist()))
-        return np.array([bisect_right(running, uniform.item() * running[-1]) % len(running)])
+        return draw_one(weights[0].tolist(), uniform)
     if weights.dtype == bool and weights.shape[1] <= _FEW_COLUMNS < len(weights) / 16:  # short rows are slow
         totals = np.tri(weights.shape[1], dtype=np.float32) @ weights.T.astype(np.float32)
         return np.asarray((totals <= uniform * totals[-1]).sum(axis=0) % len(totals))
     totals = weights.cumsum(axis=1, dtype=np.float64)
     return np.asarray((totals > (uniform * totals[:, -1])[:, None]).argmax(axis=1))
+
+
+def draw_one(weights: list[float], uniform: Array) -> Array:
+    """As `draw`, for one row."""
+    running = list(accumulate(weights))
+    return np.array([bisect_right(running, uniform.item() * running[-1]) % len(running)])
 
 
 def best(values: Array, legal: Array) -> Array:

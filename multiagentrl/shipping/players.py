@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ _GROWTH = 4  # an agent's slots are fixed when it is made, so more games take an
 _TERMINATED = np.zeros(1, bool), np.zeros(1, np.intp)  # not truncated, and with no outcome
 
 
-class Seat(NamedTuple):
+@dataclass(slots=True)
+class Seat:
     """One agent in one game."""
 
     builder: TransitionBuilder
@@ -31,7 +33,7 @@ class Seat(NamedTuple):
     form: GymForm | None = None
 
     def act(self, state: Any, legal: Any) -> Any:
-        builder, seat, form = self
+        builder, seat, form = self.builder, self.number, self.form
         if form is not None:
             state, legal = form.read(state, legal)
         is_flags = type(legal) is np.ndarray and legal.dtype == bool

@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal
 from torch.nn.functional import softplus
 
-from multiagentrl.agents.choosing import draw
+from multiagentrl.agents.choosing import draw, draw_one
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array, Box
 
 _WIDEST_RANGE = 1e6  # wider bounds stand for none, and say nothing about the size of a good action
 _MASKED_LOGIT = -1e30  # finite, so that a masked action's share of the entropy is 0 and not NaN
+_FEW_ACTIONS = 32
 _LOG_STD_RANGE = -10.0, 2.0
 
 
@@ -82,6 +83,14 @@ class DiscreteHead(ActionHead):
         return masked_argmax(outputs + rng.gumbel(size=outputs.shape), mask)  # the Gumbel-max trick
 
     def play(self, outputs: Array, mask: Array, random: Callable[[], Array]) -> Array:
+        if len(outputs) == 1 and self.size <= _FEW_ACTIONS:  # several times quicker without arrays
+            [logits], [flags] = outputs.tolist(), mask.tolist()
+            if not all(flags):
+                logits = [own if is_legal else -math.inf for own, is_legal in zip(logits, flags, strict=True)]
+            highest = max(logits)
+            if self.deterministic:
+                return np.array([logits.index(highest)])
+            return draw_one([math.exp(own - highest) for own in logits], random())
         if self.deterministic:
             return masked_argmax(outputs, mask)
         return draw(_softmax_numerators(outputs, mask), random())

@@ -1,6 +1,7 @@
 """A policy: all that is needed to act, and nothing that is needed only to learn."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -33,11 +34,12 @@ class NeuralPolicy:
 
     def bind(self) -> None:
         """Take NumPy views of the built-in network. Call it again if the parameters move in memory."""
-        self._views: tuple[Array, Array, list[Array], str] | None = None
+        self._views: tuple[Array, Array, Array, Array, list[Array], str] | None = None
         if type(network := self.network) is MLP and self.normaliser.shift.is_cpu:
             parameters = [parameter.numpy(force=True) for parameter in network.weights_and_biases]
             shift, scale = self.normaliser.shift.numpy(), self.normaliser.scale.numpy()
-            self._views = shift, scale, parameters, network.activation
+            limit = np.array(self.normaliser.limit, np.float32)
+            self._views = shift, scale, np.array(-limit), limit, parameters, network.activation
 
     def snapshot(self, seat_count: int) -> "NeuralPolicy":
         """A copy that later learning does not change, with an empty memory for that many seats."""
@@ -70,9 +72,12 @@ class NeuralPolicy:
     def outputs(self, inputs: Array, seats: Array | None = None) -> Array:
         """The network's outputs, without gradients. With `seats`, their recurrent memory moves on."""
         if self._views:
-            (shift, scale, parameters, activation), limit = self._views, self.normaliser.limit
-            scaled = np.minimum(np.maximum((inputs - shift) * scale, -limit), limit)
+            shift, scale, low, high, parameters, activation = self._views
+            rows = inputs[0] if len(inputs) == 1 else inputs  # a vector is quicker: nothing is broadcast
+            scaled = np.minimum(np.maximum((rows - shift) * scale, low), high)
             outputs = forward_pass(scaled, parameters, activation)[-1]
+            if rows is not inputs and math.isfinite(sum(outputs.tolist())):
+                return outputs[None]
         else:
             with torch.inference_mode():
                 tensor, memory = self.step(self.states(inputs))

@@ -19,7 +19,7 @@ from multiagentrl.agents.deep.rollout import Rollout
 from multiagentrl.agents.deep.rows import pack, split_rows, unpack
 from multiagentrl.agents.deep.tensors import Normaliser, Sequences, States
 from multiagentrl.common.errors import require
-from multiagentrl.common.terms import Array, Box, Parts
+from multiagentrl.common.terms import Array, Box, Parts, Phase
 
 _USUAL_ROLLOUT = 1024
 
@@ -138,7 +138,8 @@ class PPO(NeuralLearner[Batch]):
         choices = (
             head.explore(outputs, mask, self.rng) if explore else head.play(outputs, mask, decisions.random)
         )
-        self._last_outputs[seats], self._last_choices[seats] = outputs, choices
+        if self.group_info.phase is Phase.LEARN:
+            self._last_outputs[seats], self._last_choices[seats] = outputs, choices
         return self.policy.commit(seats, choices)
 
     def _learn(self, transitions: Transitions) -> None:
