@@ -1,5 +1,6 @@
 """A policy from Gymnasium, PettingZoo or Pac-Man takes and gives that simulator's own values."""
 
+import runpy
 from collections import OrderedDict
 
 import gymnasium
@@ -12,6 +13,7 @@ from multiagentrl import load_policy
 from multiagentrl.adapters.farama.plain_spaces import from_plain, to_plain
 from multiagentrl.common.errors import UsageError
 from multiagentrl.simulators.pacman import PacMan
+from tests.support.processes import ROOT
 from tests.support.wire import Wire, message
 
 SIGHT = spaces.Box(0, 3, (2,), np.int8)
@@ -119,3 +121,10 @@ def pacman(tmp_path_factory):
     maze.reset(slots, slots)
     [state], [legal] = maze.observe("ghost", slots, np.array([1]))
     return load_policy(folder), state, legal
+
+
+def test_the_manuals_example_balances_the_pole(run, monkeypatch, capsys):
+    folder = run("gym:CartPole-v1", "policy-gradient", learn_games=600, test_games=0).folder
+    monkeypatch.setattr("sys.argv", ["play.py", folder])
+    runpy.run_path(ROOT / "examples/play.py")
+    assert min(map(int, capsys.readouterr().out.split())) > 100
