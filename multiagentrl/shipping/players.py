@@ -51,6 +51,8 @@ class Seat:
 
     def leave(self) -> None:
         self.builder.leave(np.array([self.number]), *_TERMINATED)
+        # Nobody reads the scores of the lives that are over, and in an endless game they would pile up.
+        self.builder.accounts.close(np.array([self.number // self.builder.size]))
 
 
 class Slot(NamedTuple):

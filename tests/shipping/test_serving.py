@@ -163,14 +163,34 @@ def test_clients_that_number_no_games_do_not_all_draw_alike(trained, serve):
 def test_memory_stays_flat_for_a_client_that_never_says_that_anything_has_finished(run, monkeypatch, field):
     monkeypatch.setattr(short_form, "REMEMBERED_AGENTS", 20)
     session = short_form.ShortForm([SavedRun(counting_run(run), Settings(None)).players("agent")], iter([0]))
-    sizes = []
-    tracemalloc.start()
-    for number in range(1, 900):
+
+    def meet(number):
         regular, newcomer = session.answer([state(0), state(0, **{field: number})])
         assert (regular.action, newcomer.action) == ((10 + number) % 100, 11)
+
+    assert growth(meet) < 20_000
+
+
+def test_memory_stays_flat_in_an_endless_game_whose_agents_come_and_go(run):
+    births = {"max_agents": 3, "birth_teams": ["agent"], "team_of": lambda *_: "agent"}
+    team = SavedRun(counting_run(run, **births), Settings(None)).players("agent")
+    session = short_form.ShortForm([team], iter([0]))
+
+    def live(number):
+        session.answer([state(0), state(0, agent_id=number), message("FinishGame", agent_id=number)])
+
+    assert growth(live) < 20_000
+
+
+def growth(step):
+    """In bytes, over 400 steps after as many."""
+    sizes = []
+    tracemalloc.start()
+    for number in range(1, 801):
+        step(number)
         sizes += [tracemalloc.get_traced_memory()[0]] * (number % 400 == 0)
     tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 20_000
+    return sizes[1] - sizes[0]
 
 
 def test_two_hundred_clients_are_answered_at_once(run, serve):
