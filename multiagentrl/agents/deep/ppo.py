@@ -40,6 +40,7 @@ class Batch(NamedTuple):
 class PPO(NeuralLearner[Batch]):
     """Proximal policy optimisation, for discrete or continuous actions, or actions of several parts."""
 
+    discount: float = 0.995
     rollout: int | None = None  # steps between updates, over all games and agents; 1024 if they fit
     epochs: int = 8  # passes over a rollout
     batch: int = 256  # steps in one gradient

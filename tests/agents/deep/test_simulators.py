@@ -176,3 +176,18 @@ def test_parts_are_drawn_independently_as_the_loss_takes_them_to_be():
         assert counts / 8000 == pytest.approx(
             distribution.log_prob(torch.tensor(rows)).exp().numpy(), abs=0.02
         )
+
+
+@pytest.mark.parametrize("late", [2, 3])
+@pytest.mark.parametrize("name", ["mappo", "qmix"])
+def test_a_group_that_first_plays_late_in_the_run_learns_too(run, name, late):
+    class Latecomer(Strangers):
+        def reset(self, game):
+            absent = [late] * (game.phase == "learn" and game.number < 100)
+            self.states = {size: np.zeros(size) for size in self.teams if size not in absent}
+            return core.Step(self.states, absent=absent)
+
+        def step(self, actions):
+            return core.Step(self.states, actions, terminated=True)
+
+    assert score(run(Latecomer, quick(name), learn_games=400, test_games=1)) == 1
