@@ -17,7 +17,8 @@ from multiagentrl.agents.deep.optimiser import FlatAdam
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array, Phase
 
-MAX_BUFFER_BYTES, USUAL_BUFFER_BYTES = 8 * 2**30, 2**30  # of a rollout or a replay buffer
+MAX_BUFFER_BYTES = 8 * 2**30  # of a rollout or a replay buffer
+USUAL_BUFFER_BYTES = 2**29  # with pictures, the process peaks at several times this
 
 BatchT = TypeVar("BatchT")
 

@@ -32,7 +32,8 @@ GAMES = {
 @pytest.mark.parametrize("game", GAMES)
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_it_learns_from_pictures_lists_and_sentences_and_its_policy_loads(run, name, game):
-    learned = run(GAMES[game], quick(name, rate=0.005), learn_games=640, test_games=12)
+    pace = {"updates": 12, "final_epsilon": 0.5} if name == "dqn" else {}
+    learned = run(GAMES[game], quick(name, rate=0.005, **pace), learn_games=640, test_games=12)
     assert (
         score(learned) == score(run(GAMES[game], policies=learned.folder, learn_games=0, test_games=12)) == 1
     )
@@ -67,7 +68,7 @@ def test_a_buffer_holds_each_picture_once_in_bytes_and_by_default_fits_them(run)
     run(Film, (agent_class, {"history": 3}), learn_games=1, test_games=0)
     [stack] = agents[0].get_checkpoint()["replay"]["stacks"]
     assert (stack.shape, stack.dtype, stack[:, 0, 0, 0].tolist()) == ((10, 3, 70, 80), np.uint8, [*range(10)])
-    assert 2**29 < len(agents[0]._buffer.successors) * stack[0].nbytes < 2**30
+    assert 2**28 < len(agents[0]._buffer.successors) * stack[0].nbytes < 2**29
 
 
 def test_a_users_encoder_gets_the_states_parts_with_their_shapes(run):

@@ -223,7 +223,8 @@ def test_a_team_learns_in_a_loop_that_asks_one_agent_at_a_time(run, name):
 
 def test_a_discrete_space_is_learned_state_by_state(run):
     lake = {"is_slippery": False, "desc": ["SFF", "FHF", "FFG"]}
-    assert score(run("gym:FrozenLake-v1", quick("ppo"), options=lake, learn_steps=2500, test_games=1)) == 1
+    agent = quick("ppo", discount=0.9)  # so that walking into a wall costs something
+    assert score(run("gym:FrozenLake-v1", agent, options=lake, learn_steps=2500, test_games=1)) == 1
 
 
 @pytest.mark.parametrize(
