@@ -1,6 +1,6 @@
 """What the linear learners share: each action's score is a weighted sum of features."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class FeatureLearner(BatchAgent):
     one set of weights.
     """
 
-    feature_names: ClassVar[tuple[str, ...]] = ()  # a subclass's own, saved to tell its policies from others
+    feature_names: tuple[str, ...] = ()  # a subclass's own, saved to tell its policies from others
     _optimiser: NaturalGradient | None = None  # made when the first state shows the number of features
 
     def prepare(self) -> None:

@@ -179,7 +179,7 @@ class Plan:
         require(not inspect.isabstract(agent_class), f"agent {name} has no `act` method")
         if policy is not None and (saved := parse_agent(policy.agent))[0] == name:
             options = saved[1] | options  # such as the size of a network
-        if self._declared.settings.league:
+        if self._declared.settings.league and policy is None:
             spaces = [group.actions for group in self._declared.groups if group.team == team]
             parts = [part for own in spaces for part in (own.parts if isinstance(own, Parts) else [own])]
             options = {**agent_class.league_options(any(isinstance(part, Box) for part in parts)), **options}

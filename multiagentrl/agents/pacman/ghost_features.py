@@ -4,7 +4,7 @@ from math import log1p
 
 import numpy as np
 
-from multiagentrl.agents.pacman.dots import FAR
+from multiagentrl.agents.pacman.dots import FAR, toward_dot
 from multiagentrl.agents.pacman.routes import HORIZON, MazeGraph, distance, foresee_pacman, toward
 from multiagentrl.agents.pacman.territory import MAX_CELLS, add_threat, clear_threats, territory
 from multiagentrl.common.compiled import inlined, kernel
@@ -15,6 +15,7 @@ from multiagentrl.simulators.pacman.rules import SCARED_MOVES, ghost_moves
 
 SOON, LATER = 3, 7  # moves ahead
 CAPSULE_AT_HAND = 5
+FEW_DOTS = 10  # with so many left, lateness is a half
 _LOGS = np.array([log1p(count) for count in range(max(2 * MAX_CELLS, HORIZON) + 1)])  # two forks a cell
 
 # In the order in which `describe_moves` fills them in.
@@ -25,11 +26,18 @@ NAMES = (
     *("scared distance", "scared nearness", "fresh scare nearness", "ally distance", "ally nearness"),
     *("scare left", "dots left", "capsules left", "constant"),  # alike for all moves: for the critic
 )
+# A Pac-Man who keeps out of traps must also be kept from his last dots, and from capsules.
+EXTRA_NAMES = (
+    *("safe dot distance", "no safe dot", "late safe dot distance", "late dot distance", "late territory"),
+    *("capsule distance", "depth", "one way out", "territory by a capsule", "scared nearness far from home"),
+    *("scared territory", "scared safe dot distance", "lateness"),
+)
+_USUAL_COUNT = len(NAMES)
 
 
 @kernel
 def describe_moves(graph: MazeGraph, games: Games, ghosts: Array, features: Array) -> None:
-    """Fill in `features[game, action]` for the legal moves of `ghosts[game]`."""
+    """Fill in `features[game, action]` for the legal moves of `ghosts[game]`, with the extras if they fit."""
     maze, allies, threats = graph.maze, graph.threats[0], graph.threats[1]
     for game in range(len(ghosts)):
         ghost, pacman = ghosts[game], cell_of(maze, games, game, PACMAN)
@@ -43,7 +51,7 @@ def describe_moves(graph: MazeGraph, games: Games, ghosts: Array, features: Arra
                 continue
             there, row = maze.neighbours[cell_of(maze, games, game, ghost), action], features[game, action]
             add_threat(graph, there, action, timer, 0, allies, threats)
-            cells, forks, _, _, capsule = territory(graph, games, game, pacman, 0, threats)
+            cells, forks, depth, dot, capsule = territory(graph, games, game, pacman, 0, threats)
             row[0], row[1], row[2] = cells / len(threats), _log1p(cells), _log1p(forks)
             row[3], row[4] = forks == 0 and capsule == FAR, capsule < FAR
             ahead = territory(graph, games, game, soon, SOON, threats)
@@ -62,6 +70,18 @@ def describe_moves(graph: MazeGraph, games: Games, ghosts: Array, features: Arra
             row[18], row[19] = _log1p(ally), 1 / (1 + ally)
             row[20], row[21] = scare_left, log1p(games.dots_left[game])
             row[22], row[23] = games.capsules_left[game] > 0, 1
+            if len(row) == _USUAL_COUNT:
+                continue
+
+            safe_dot, lateness = _log1p(min(dot, HORIZON)), FEW_DOTS / (FEW_DOTS + games.dots_left[game])
+            row[24], row[25], row[26] = safe_dot, dot == FAR, lateness * safe_dot
+            _, own_dot = toward_dot(maze, graph.bfs, games, game, there, 1 << STOP)
+            row[27], row[28] = lateness * _log1p(min(own_dot, HORIZON)), lateness * _log1p(cells)
+            row[29], row[30] = _log1p(min(capsule, HORIZON)), _log1p(min(depth, HORIZON))
+            row[31], row[32] = forks <= 1 and capsule == FAR, (capsule < FAR) * _log1p(cells)
+            home = maze.cells[maze.starts[ghost, 0], maze.starts[ghost, 1]]
+            row[33] = scared * _log1p(min(distance(graph, home, STOP, pacman), HORIZON)) / (1 + gap)
+            row[34], row[35], row[36] = scared * _log1p(cells), scared * safe_dot, lateness
 
 
 @inlined

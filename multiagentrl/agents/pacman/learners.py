@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,10 +46,20 @@ class GhostLearner(_Learner):
 
     rate, discount, trace, batch, deterministic: as for policy-gradient.
     filter: under noise, whether to keep a belief through the game or go by the latest reading.
+    extra_features: whether they also weigh his way to dots and capsules, which is slower.
     """
 
+    extra_features: bool = False
+
     plays = "ghost"
-    feature_names = ghost_features.NAMES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.feature_names = ghost_features.NAMES + ghost_features.EXTRA_NAMES * self.extra_features
+
+    @classmethod
+    def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
+        return {"extra_features": True}
 
     def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
         ghost_features.describe_moves(self.graph, games, agents, features)
