@@ -68,7 +68,7 @@ class PPO(NeuralLearner[Batch]):
         if has_continuous_actions:
             return {}
         network = {"activation": "relu", "width": 128}
-        updates = {"rate": 0.002, "epochs": 2, "batch": 512}
+        updates = {"discount": 0.99, "rate": 0.002, "epochs": 2, "batch": 512}
         return network | updates | {"entropy_weight": 0.2, "entropy_fall": 0.65}
 
     def loss(self, batch: Batch) -> Tensor:
