@@ -28,6 +28,7 @@ from multiagentrl.simulators.pacman.rules import (
 
 ENOUGH_FORKS = 4
 ROUNDS = 14  # of the minimax search
+TABLE_SIZE = 2**16  # of its transposition table
 
 
 class Evader(MazeAgent):
@@ -54,10 +55,14 @@ class Territorial(Evader):
 class Minimax(Evader):
     """Searches by the real rules for moves that survive whatever the ghosts do together."""
 
+    def prepare(self):
+        super().prepare()
+        self.table = np.zeros(TABLE_SIZE, np.int64)  # a position's key, and in its last bit the result
+
     def judge_moves(self, games, values):
         plies = ROUNDS * agent_count(games)
         _, stack = allocate_games(self.estimator.buffer.dtype, plies + 1)
-        judge_by_search(self.graph, games, stack, np.zeros(plies, np.int64), values)
+        judge_by_search(self.graph, games, stack, np.zeros(plies, np.int64), self.table, values)
 
 
 @kernel
@@ -79,7 +84,7 @@ def judge_by_territory(graph, games, values):
 
 
 @kernel
-def judge_by_search(graph, games, stack, untried, values):
+def judge_by_search(graph, games, stack, untried, table, values):
     maze = graph.maze
     for game in range(len(values)):
         cell = cell_of(maze, games, game, PACMAN)
@@ -88,14 +93,14 @@ def judge_by_search(graph, games, stack, untried, values):
                 copy_game(games, game, stack, 0)
                 ending = move_pacman(maze, stack, 0, action)
                 rounds = 0 if ending == CAUGHT else ROUNDS
-                while ending == PLAYING and rounds and not survives(graph, stack, untried, rounds):
+                while ending == PLAYING and rounds and not survives(graph, stack, untried, table, rounds):
                     rounds -= 1
                 _, dot = toward_dot(maze, graph.bfs, games, game, cell, 1 << action)
                 values[game, action] = FAR * rounds - dot
 
 
 @inlined
-def survives(graph, stack, untried, rounds):
+def survives(graph, stack, untried, table, rounds):
     """A depth-first search from row 0 of `stack`, in which he has just moved. Each ply has a row."""
     agents, ply = agent_count(stack), 0
     untried[0] = moves_to_try(graph, stack, 0, 1, rounds)
@@ -107,15 +112,30 @@ def survives(graph, stack, untried, rounds):
             ending = move_pacman(graph.maze, stack, ply + 1, action)
         else:
             ending = move_ghost(graph.maze, stack, ply + 1, mover, action)
-        if ending == PLAYING and ply + 2 < rounds * agents:
-            ply += 1
-            untried[ply] = moves_to_try(graph, stack, ply, (ply + 1) % agents, rounds - (ply + 1) // agents)
-            continue
         is_alive = ending != CAUGHT
+        if ending == PLAYING and ply + 2 < rounds * agents:
+            key = key_of(stack, ply + 1, rounds * agents - ply - 1)
+            if table[key % TABLE_SIZE] >> 1 != key:
+                ply += 1
+                left = rounds - (ply + 1) // agents
+                untried[ply] = moves_to_try(graph, stack, ply, (ply + 1) % agents, left)
+                continue
+            is_alive = table[key % TABLE_SIZE] & 1 == 1
         while not untried[ply] or is_alive == ((ply + 1) % agents == PACMAN):
+            key = key_of(stack, ply, rounds * agents - ply)
+            table[key % TABLE_SIZE] = key << 1 | is_alive
             ply -= 1
             if ply < 0:
                 return is_alive
+
+
+@inlined
+def key_of(stack, row, plies_left):
+    """A hash of 62 bits."""
+    key = plies_left
+    for word in range(stack.words.shape[1]):
+        key = (key ^ key >> 32 ^ np.int64(stack.words[row, word])) * 6364136223846793005
+    return key >> 2 & 0x3FFFFFFFFFFFFFFF
 
 
 @inlined

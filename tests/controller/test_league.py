@@ -217,14 +217,14 @@ def test_a_league_of_a_batch_simulator_takes_built_in_opponents(tmp_path):
     cli("run", "pacman", *agents, "--league", *options)
     assert {row["team"] for row in table(tmp_path, "ratings.csv")} == {"pacman", "ghost"}
     assert "league = true" in (tmp_path / "experiment.toml").read_text()
-    assert "extra_features=true" in read_policy(tmp_path / "policies/ghost.msgpack").agent
+    assert "extra_features=True" in read_policy(tmp_path / "policies/ghost.msgpack").agent
 
 
 def test_ghosts_from_before_the_leagues_defaults_keep_their_own_options_in_one(run):
     saved = Path(__file__).parents[1] / "storage/format-1/policies/pacman-learners"
     settings = {"options": {"layout": "small"}, "learn_games": 8, "test_games": 0}
     folder = run("pacman", policies=saved, opponents=saved, league=True, **settings).folder
-    assert "extra_features=false" in read_policy(folder / "policies/ghost.msgpack").agent
+    assert "extra_features=False" in read_policy(folder / "policies/ghost.msgpack").agent
 
 
 def test_workers_feed_a_league_that_is_evaluated(tmp_path):
