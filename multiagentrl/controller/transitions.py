@@ -111,7 +111,8 @@ class TransitionBuilder:
                         f"{self.place(stuck[0])} must act but has no legal actions: list them, declare the "
                         "team's actions, or finish its game"
                     )
-            if self._previews and self.is_learning and not is_due:
+            # Groups decide one after another, so the first would not yet have seen the others' states.
+            if self._previews and self.is_learning and (not is_due or len(self._agent.team_agents) > 1):
                 self.hosted.call(
                     "perceive_waiting", self._agent.perceive_waiting, self._decisions(np.atleast_1d(seats))
                 )

@@ -191,3 +191,12 @@ def test_a_group_that_first_plays_late_in_the_run_learns_too(run, name, late):
             return core.Step(self.states, actions, terminated=True)
 
     assert score(run(Latecomer, quick(name), learn_games=400, test_games=1)) == 1
+
+
+def test_mappos_critic_sees_the_present_state_of_a_group_that_decides_later(run):
+    result = run(Strangers, quick("mappo"), learn_games=800, test_games=0)
+    with (result.folder / "figures.csv").open() as file:
+        losses = {
+            row["agent_id"]: row["value"] for row in csv.DictReader(file) if row["figure"] == "value_loss"
+        }
+    assert float(losses["2"]) < 0.2
