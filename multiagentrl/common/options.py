@@ -17,6 +17,8 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.
 _OTHER_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
 _USUAL_NAMES = {  # of the learners' options, in papers and in other libraries
+    "unroll": "bptt_horizon",
+    "recurrent": "use_lstm use_rnn",
     "discount": "gamma",
     "rate": "learning_rate lr alpha step_size",
     "rate_falls": "anneal_lr",

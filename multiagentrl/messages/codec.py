@@ -87,23 +87,20 @@ def _plain_stand_in(value: Any) -> Any:
     return _stand_in(tuple(value) if isinstance(value, tuple) else value)
 
 
+def _setting_aside(large: list[Array], stand_in: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) is np.ndarray and LARGE_BYTES <= value.nbytes < 2**31 and value.dtype.kind in "biuf":
+        large.append(value)
+        return _PLACEHOLDER
+    return stand_in(value)
+
+
 class Encoder:
     """Keeps its buffer between calls, so use one for each thread."""
 
     def __init__(self, exact: bool = True, stand_in: Callable[[Any], Any] | None = None) -> None:
-        self._stand_in = stand_in or (_stand_in if exact else _plain_stand_in)
-        self._pack = msgpack.Packer(strict_types=True, default=self._default).pack
         self._large: list[Array] = []
-
-    def _default(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.nbytes >= LARGE_BYTES and self._splices(value):
-            self._large.append(value)
-            return _PLACEHOLDER
-        return self._stand_in(value)
-
-    def _splices(self, array: Array) -> bool:
-        is_usual = self._stand_in in (_stand_in, _plain_stand_in)
-        return is_usual and array.nbytes < 2**31 and _PLAIN_DTYPE.fullmatch(array.dtype.str) is not None
+        usual = functools.partial(_setting_aside, self._large, _stand_in if exact else _plain_stand_in)
+        self._pack = msgpack.Packer(strict_types=True, default=stand_in or usual).pack
 
     def encode(self, value: Any) -> bytes:
         """A message becomes a map of its type and its fields."""

@@ -4,7 +4,6 @@ Most rows are just float32 numbers. A state with pictures or lists gives a recor
 references to those whole parts, so a picture is stored once however many rows hold it.
 """
 
-import gc
 from collections import defaultdict
 from typing import Any
 
@@ -53,7 +52,6 @@ def pack(columns: list[Array]) -> dict[str, Any]:
 
     plain_columns = list(map(plain, columns))
     if by_shape:
-        gc.collect()  # the last checkpoint's stacks may still be held by a cycle in its encoder
     return {"columns": plain_columns, "stacks": list(map(np.stack, by_shape.values()))}
 
 
