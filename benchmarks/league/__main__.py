@@ -31,7 +31,7 @@ def train(simulator, agents, out, **settings):
 
 
 def win_rate(simulator, agents, team, policy, out, **settings):
-    settings |= {"policies": {team: policy}, "learn_games": 0, "test_games": TEST_GAMES, "out": out}
+    settings = {"policies": {team: policy}, "learn_games": 0, "test_games": TEST_GAMES, "out": out} | settings
     return multiagentrl.run(simulator, agents, **settings).summary["test"]["teams"][team]["win_rate"]
 
 
@@ -64,10 +64,10 @@ def measure_pacman(folder, seed, layout):
         train("pacman", "learner", folder / "league", league=True, seed=seed),
         train("pacman", None, folder / "default", seed=seed),
     ]
-    for run, evader in product(runs, (Territorial, Minimax)):
-        settings = {"options": {"layout": layout}, "seed": seed}
+    for run, (evader, games) in product(runs, [(Territorial, TEST_GAMES), (Minimax, 200)]):
+        settings = {"options": {"layout": layout}, "seed": seed, "test_games": games}
         rate = win_rate("pacman", {"pacman": evader}, "ghost", run, run / evader.__name__, **settings)
-        print(f"  {run.name} ghosts catch {evader.__name__} in {wins(rate, TEST_GAMES)}", flush=True)
+        print(f"  {run.name} ghosts catch {evader.__name__} in {wins(rate, games)}", flush=True)
 
 
 GAMES = {"kuhn": measure_kuhn, "connect-four": measure_connect_four, "pacman": measure_pacman}
