@@ -51,7 +51,6 @@ def pack(columns: list[Array]) -> dict[str, Any]:
         return {"places": np.array(list(map(place, column.flat)), np.int32).reshape(*column.shape, 2)}
 
     plain_columns = list(map(plain, columns))
-    if by_shape:
     return {"columns": plain_columns, "stacks": list(map(np.stack, by_shape.values()))}
 
 
