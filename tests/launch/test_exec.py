@@ -139,7 +139,7 @@ def test_no_shell_reads_the_command():
 def test_the_viewers_page_changes_declared_options_and_never_the_command(tmp_path):
     panels = PanelSet(Settings(python(GAME)), [], [], tmp_path, None)
     assert [field["name"] for field in panels.describe()["fields"]] == ["size", "max_steps"]
-    [settings] = panels.world("1", {"size": "4"})
+    [settings], _ = panels.world("1", {"size": "4"})
     assert (settings.simulator, settings.options) == (python(GAME), {"size": 4})
     for name in ("simulator", "command", "timeout"):
         with pytest.raises(core.UsageError, match="unknown options"):

@@ -110,9 +110,9 @@ def test_a_signal_leaves_no_process_behind_and_resume_ends_the_same(tmp_path, un
     if fate != signal.SIGKILL:
         assert (process.returncode, "Traceback" in errors) == (1, False)
         assert f"multiagentrl resume {folder.path}" in errors
-        assert folder.has_progress(exact=True)
+        assert folder.read_status().state == "stopped"
     assert folder.policy_files()
-    cli("resume", folder.path)
+    cli("resume", folder.path, "--exact")
     assert games_bytes(folder.path) == unbroken
 
 
