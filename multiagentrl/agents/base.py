@@ -50,6 +50,7 @@ class Agent:
     learns: ClassVar[bool] = True  # False promises that no game changes how the next is played
     parallel: ClassVar[int | None] = None  # the most games in flight that suit it by default
     learn_games: ClassVar[int | None] = None  # for a slow agent: the longest learn phase by default
+    is_epsilon_greedy: ClassVar[bool] = False  # if so, its snapshots in a league explore as it does
     limits: ClassVar[tuple[str, ...]] = ()  # options that can only stop a run, so `resume` may change them
 
     team: str

@@ -32,6 +32,8 @@ class LinearQ(FeatureLearner):
 
     parallel = 64  # each tick makes one update at most, so more games in flight mean fewer updates
 
+    is_epsilon_greedy = True
+
     def __post_init__(self) -> None:
         require(0 < self.rate <= 1, f"rate must be above 0 and at most 1, not {self.rate}")
         require(self.batch >= 1, f"batch must be at least 1, not {self.batch}")

@@ -31,6 +31,8 @@ class QLearning(BatchAgent):
     parallel = 64
     limits = ("max_states",)
 
+    is_epsilon_greedy = True
+
     def __post_init__(self) -> None:
         for name in ("discount", "rate", "final_rate", "epsilon", "final_epsilon", "explore_span"):
             require(0 <= getattr(self, name) <= 1, f"{name} must be 0 to 1, not {getattr(self, name)}")

@@ -58,7 +58,7 @@ class ReplaceableBuilder(TransitionBuilder):
         if not (count := int(np.count_nonzero(is_replaced))):
             return super().decide(seats, explore)
         theirs = seats if count == len(rows) else rows[is_replaced]
-        replies = self._opponent.decide(theirs, False)
+        replies = self._opponent.decide(theirs, explore)
         self.accounts.steps[theirs] += 1
         self.steps_taken += count
         if count == len(rows):

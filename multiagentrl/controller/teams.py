@@ -137,19 +137,27 @@ class Teams:
         opponents = {name: self._host(team) for name, team in lineup.opponents.items()}
         for builder in self.builders:
             team = builder.group.team
+            is_learning = team in stretch.learners and (team not in opponents or lineup.kept is not None)
+            self._start_builder(builder, stretch.phase.as_played, first_game, stretch, is_learning)
             if isinstance(builder, ReplaceableBuilder):
                 opponent = opponents[team].pop(0) if team in opponents else None
                 builder.set_opponent(opponent, lineup)
                 if opponent is not None:
-                    opponent.start_block(Phase.TEST, first_game, is_learning=False)
-                    opponent.hosted.set_progress(1.0)
-            is_learning = team in stretch.learners and (team not in opponents or lineup.kept is not None)
-            builder.start_block(stretch.phase.as_played, first_game, is_learning)
-            builder.hosted.set_progress(1.0)
-            if builder.is_learning:  # from a policy, learning goes on as if this were the end of a longer run
-                own = self.earlier[builder.group.team]
-                done, budget = (own.steps, stretch.steps) if stretch.steps else (own.games, stretch.games)
-                self._learners.append((builder.hosted, done / (done + budget)))
+                    # Or else a learner would lose to its own past by its random actions, and its rating fall.
+                    is_snapshot = opponent.hosted.plan.choices is builder.hosted.plan.choices
+                    explores = is_snapshot and builder.hosted.agent.is_epsilon_greedy
+                    self._start_builder(opponent, Phase.TEST, first_game, stretch, explores)
+                    opponent.is_learning = False
+
+    def _start_builder(
+        self, builder: TransitionBuilder, phase: Phase, first_game: int, stretch: Stretch, explores: bool
+    ) -> None:
+        builder.start_block(phase, first_game, explores)
+        builder.hosted.set_progress(1.0)
+        if explores:  # from a policy, learning goes on as if this were the end of a longer run
+            own = self.earlier[builder.group.team]
+            done, budget = (own.steps, stretch.steps) if stretch.steps else (own.games, stretch.games)
+            self._learners.append((builder.hosted, done / (done + budget)))
 
     def set_progress(self, progress: float) -> None:
         for hosted, start in self._learners:

@@ -53,17 +53,18 @@ class TransitionBuilder:
         has_perceive = type(self._agent).perceive is not BatchAgent.perceive
         self._perceives = dtype is not None if self._is_ordinary else has_perceive
         self._previews = type(self._agent).perceive_waiting is not BatchAgent.perceive_waiting
-        self.is_learning = self.was_paid = False
+        self.is_learning = self._explores = self.was_paid = False
         self.steps_taken = 0
         self.inspect: Callable[[Decisions], None] | None = None  # is shown what the agent is about to act on
 
     def start_block(self, phase: Phase, first_game: int, is_learning: bool) -> None:
         self.hosted.start_block(phase, first_game)
-        self.is_learning, self.was_paid = is_learning, False
+        self.is_learning, self._explores, self.was_paid = is_learning, is_learning, False
         keys = [seeds.key(self.hosted.seed, phase, agent_id) for agent_id in self.group.agent_ids]
         self._phase_keys = np.array(keys, np.uint64)
 
     def stop_learning(self) -> None:
+        self._explores = False
         self.is_learning, self._status[:] = False, order.END_OF_LEARNING[self._status]
 
     def start_games(self, slots: Array) -> None:
@@ -131,7 +132,7 @@ class TransitionBuilder:
             now = self._close_transitions(seats, None)
             if self.inspect is not None:
                 self.inspect(now)
-            actions, replies, are_legal = store.check(self._agent.act(now, explore and is_learning), seats)
+            actions, replies, are_legal = store.check(self._agent.act(now, explore and self._explores), seats)
             if is_learning:
                 self._last_states[seats] = now.states
         except MalformedActionError as error:

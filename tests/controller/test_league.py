@@ -13,7 +13,7 @@ from multiagentrl.storage.run_folder import RunFolder, read_policy
 from tests.controller.test_evaluation import table
 from tests.launch.test_long_runs import failing_at
 from tests.support.corridor import Corridor
-from tests.support.processes import CORRIDOR, cli, games, games_bytes
+from tests.support.processes import CORRIDOR, ROOT, cli, games, games_bytes
 
 SETTINGS = {"league": True, "learn_games": 1600, "test_games": 4, "parallel": 4}
 
@@ -247,3 +247,8 @@ def test_workers_feed_a_league_that_is_evaluated(tmp_path):
 def test_a_league_that_cannot_be_played_is_refused(run, agents, settings, reason):
     with pytest.raises(core.UsageError, match=reason):
         run(bidding(("left", "right")), agents, **SETTINGS | settings)
+
+
+def test_a_learners_random_actions_do_not_drag_its_rating_down(run):
+    result = run(ROOT / "examples/nim.py", "q-learning", league=True, learn_steps=15_000, test_games=0)
+    assert float(table(result.folder, "ratings.csv")[-1]["rating"]) > -150  # -600 against greedy snapshots

@@ -51,6 +51,8 @@ class DQN(OffPolicyLearner):
 
     _network_name = "q"
 
+    is_epsilon_greedy = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_between(0, 1, "epsilon", "final_epsilon", "explore_span")
