@@ -50,10 +50,7 @@ class Evaluations:
         return Schedule([stretch], self._plan.parallel, self._teams.count_steps)
 
     def close_block(self) -> None:
-        self.block.gather()
-        self._totals.mark_paid(self._plan.teams, self._teams.paid)
-        self._totals.add_games(self.block, self.block.scores, len(self.block.games))
-        self.block.clear()
+        self._totals.take_games(self.block, self._teams.paid)
 
     def conclude(self, games: int, steps: int, seconds: float) -> tuple[dict[str, Any], list[str]]:
         """Given the learn phase's counts. Returns the evaluation, and the teams that were at their best."""

@@ -106,4 +106,4 @@ class Peers(Generic[P]):
 
 
 def error_reply(name: str, number: int, error: MultiagentError) -> bytes:
-    return Sealer(name).seal(number, [Encoder().encode(ErrorMessage(error.code, str(error)))])
+    return Sealer(name).seal(number, [Encoder().encode(ErrorMessage.of(error))])

@@ -34,7 +34,7 @@ class Schedule:
     def __init__(self, stretches: Sequence[Stretch], parallel: int, count_steps: Callable[[], int]) -> None:
         """`count_steps` gives all the steps that this process has seen."""
         self._stretches, self._parallel, self._count_steps = list(stretches), parallel, count_steps
-        self.first = self.size = self.finished = self.dropped = 0  # games of the block
+        self.first = self.size = self.finished = 0  # games of the block
         self._step_offset = self._steps_before_block = 0
         self._steps_per_game = 0.0  # in the last block
         self._waiting = np.empty(0, np.intp)
@@ -110,7 +110,7 @@ class Schedule:
     def close_block(self) -> None:
         self._steps_per_game = (self.steps - self._steps_before_block) / self.size
         self.first += self.size
-        self.size = self.finished = self.dropped = 0
+        self.size = self.finished = 0
 
     def deal_all(self, assignment: Assignment) -> None:
         self._deal(assignment, len(self._waiting), self._parallel)
@@ -134,7 +134,6 @@ class Schedule:
 
     def drop_waiting(self) -> None:
         """Count the games that nobody holds as done with."""
-        self.dropped += len(self._waiting)
         self.finished += len(self._waiting)
         self._waiting = self._waiting[:0]
 

@@ -1,14 +1,11 @@
 """One adapter's conversation: applies each of its messages, and answers those that ask for something."""
 
 import logging
-import math
 import time
 import traceback
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from multiagentrl.common.errors import (
@@ -23,15 +20,14 @@ from multiagentrl.common.terms import OUTCOMES, AgentId, Array
 from multiagentrl.controller import message_columns as read
 from multiagentrl.controller.assignment import Assignment
 from multiagentrl.controller.columns import column
-from multiagentrl.controller.config import Config
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.experiment import Experiment
 from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.controller.transitions import KEEP_LEGAL, NO_STATE, TransitionBuilder
 from multiagentrl.messages import replies, requests
-from multiagentrl.messages.codec import Decoder, Encoder, UnsendableError
+from multiagentrl.messages.codec import Encoder, UnsendableError
 from multiagentrl.messages.order import STAGES, Stage
-from multiagentrl.messages.schema import REPLIES, REQUESTS, name_of, read_leniently, read_message
+from multiagentrl.messages.schema import REQUESTS, name_of, read_message
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -62,10 +58,7 @@ class Session:
             for index, fields in enumerate(messages):
                 message = None
                 try:
-                    try:
-                        message = msgspec.convert(fields, REQUESTS[fields["type"]])
-                    except (msgspec.ValidationError, LookupError, TypeError):
-                        message = read_leniently(fields, REQUESTS)
+                    message = read_message(fields, REQUESTS)
                     if (stage := self._allowed.get(type(message))) is not self.stage:
                         self._enter(stage, message)
                     answers += _HANDLERS[type(message)](self, message) or ()
@@ -110,7 +103,7 @@ class Session:
             self.experiment.fail(error)
         self.close(str(error))
         self.failure = error
-        return replies.ErrorMessage(error.code, str(error).encode(errors="replace").decode())
+        return replies.ErrorMessage.of(error)
 
     def close(self, failure: str | None = None) -> None:
         experiment, self.experiment, self._places, self._asks = self.experiment, None, {}, []
@@ -320,37 +313,6 @@ class Session:
             message.team, column("members", message.members, np.intp, games.shape)
         )
         return builder, self._assignment.slots(games) * builder.size + members
-
-
-class LocalLink(Session):
-    """A session with a controller in the adapter's own process.
-
-    Values are copied as a socket would copy them.
-    """
-
-    timeout = math.inf
-
-    def __init__(self, config: Config) -> None:
-        super().__init__(ExperimentManager(config), Encoder())
-        self._decode, self._replies = Decoder(max_items=math.inf).decode, deque[list[Any]]()
-        self.receive = self._replies.popleft
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._replies
-
-    def send(self, messages: list[bytes]) -> None:
-        answers = self.answer(list(map(self._decode, messages)))
-        # The commonest reply holds nothing that could change, and needs no copy.
-        if (
-            len(answers) > 1
-            or type(answers[0]) is not replies.ActionMessage
-            or type(answers[0].action) not in (int, str)
-        ):
-            answers = [read_message(self._decode(answer), REPLIES) for answer in self.encode(answers)]
-            if self.failure is not None:
-                raise self.failure
-        self._replies.append(answers)
 
 
 _HANDLERS: dict[type, Callable[[Session, Any], Any]] = {

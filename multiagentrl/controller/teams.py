@@ -138,7 +138,8 @@ class Teams:
         for builder in self.builders:
             team = builder.group.team
             is_learning = team in stretch.learners and (team not in opponents or lineup.kept is not None)
-            self._start_builder(builder, stretch.phase.as_played, first_game, stretch, is_learning)
+            builder.start_block(stretch.phase.as_played, first_game, is_learning, explores=is_learning)
+            self._start_progress(builder, stretch, is_learning)
             if isinstance(builder, ReplaceableBuilder):
                 opponent = opponents[team].pop(0) if team in opponents else None
                 builder.set_opponent(opponent, lineup)
@@ -146,13 +147,10 @@ class Teams:
                     # Or else a learner would lose to its own past by its random actions, and its rating fall.
                     is_snapshot = opponent.hosted.plan.choices is builder.hosted.plan.choices
                     explores = is_snapshot and builder.hosted.agent.is_epsilon_greedy
-                    self._start_builder(opponent, Phase.TEST, first_game, stretch, explores)
-                    opponent.is_learning = False
+                    opponent.start_block(Phase.TEST, first_game, is_learning=False, explores=explores)
+                    self._start_progress(opponent, stretch, explores)
 
-    def _start_builder(
-        self, builder: TransitionBuilder, phase: Phase, first_game: int, stretch: Stretch, explores: bool
-    ) -> None:
-        builder.start_block(phase, first_game, explores)
+    def _start_progress(self, builder: TransitionBuilder, stretch: Stretch, explores: bool) -> None:
         builder.hosted.set_progress(1.0)
         if explores:  # from a policy, learning goes on as if this were the end of a longer run
             own = self.earlier[builder.group.team]

@@ -57,9 +57,9 @@ class TransitionBuilder:
         self.steps_taken = 0
         self.inspect: Callable[[Decisions], None] | None = None  # is shown what the agent is about to act on
 
-    def start_block(self, phase: Phase, first_game: int, is_learning: bool) -> None:
+    def start_block(self, phase: Phase, first_game: int, is_learning: bool, explores: bool) -> None:
         self.hosted.start_block(phase, first_game)
-        self.is_learning, self._explores, self.was_paid = is_learning, is_learning, False
+        self.is_learning, self._explores, self.was_paid = is_learning, explores, False
         keys = [seeds.key(self.hosted.seed, phase, agent_id) for agent_id in self.group.agent_ids]
         self._phase_keys = np.array(keys, np.uint64)
 

@@ -58,7 +58,7 @@ def write_report(folder: Path) -> None:
 
 @contextlib.contextmanager
 def in_process(config: "Config") -> Iterator["Link"]:
-    from multiagentrl.controller.session import LocalLink
+    from multiagentrl.controller.local_link import LocalLink
 
     _quieten_controller()
     with contextlib.closing(LocalLink(config)) as link:

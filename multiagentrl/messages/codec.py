@@ -105,8 +105,8 @@ class Encoder:
     def encode(self, value: Any) -> bytes:
         """A message becomes a map of its type and its fields."""
         if isinstance(value, Message):
-            config, fields = value.__struct_config__, asdict(value)
-            value = to_builtins(value) if config.omit_defaults else {"type": config.tag, **fields}
+            config = value.__struct_config__
+            value = to_builtins(value) if config.omit_defaults else {"type": config.tag, **asdict(value)}
         try:
             packed: bytes = self._pack(value)
             return self._splice(packed) if self._large else packed

@@ -1,7 +1,8 @@
 """What the controller answers. docs/protocol.md describes each field."""
 
-from typing import Any
+from typing import Any, Self
 
+from multiagentrl.common.errors import MultiagentError
 from multiagentrl.common.terms import AgentId
 from multiagentrl.messages.message import Column, Message
 
@@ -17,6 +18,11 @@ class ErrorMessage(Message):
 
     code: str
     text: str
+
+    @classmethod
+    def of(cls, error: MultiagentError, place: str = "") -> Self:
+        """An error may quote a file's name that is not valid Unicode, which msgpack would refuse."""
+        return cls(error.code, f"{place}{error}".encode(errors="replace").decode())
 
 
 class PlanMessage(Message):

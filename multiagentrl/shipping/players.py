@@ -99,7 +99,7 @@ class TeamPlayers:
         slots = Slots(count)
         builders = host_team(self.plan, self.groups, self._enemies, slots, self._seed, checked_builder)
         for builder in builders:
-            builder.start_block(Phase.TEST, 0, is_learning=False)
+            builder.start_block(Phase.TEST, 0, is_learning=False, explores=False)
             builder.hosted.set_progress(1.0)
         self._hosts.append((builders, slots))
 

@@ -57,11 +57,8 @@ class ServedExperiment(Experiment):
             self._open_block()
 
     def _count_games(self) -> None:
-        self._rows.gather()
-        self._totals.mark_paid(self.plan.teams, self.teams.paid)
-        self._totals.add_games(self._rows, self._rows.scores, len(self._rows.games))
+        self._totals.take_games(self._rows, self.teams.paid)
         self._totals.seconds = time.monotonic() - self._started
-        self._rows.clear()
 
     def _open_block(self, may_save: bool = False) -> None:
         self.is_finished = self.schedule.is_stretch_over

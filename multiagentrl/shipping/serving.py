@@ -57,7 +57,7 @@ class ServingSession(Session):
         if not isinstance(error, MultiagentError):
             log.error("a request failed", exc_info=error)
             error = MultiagentError(f"the server failed:\n{''.join(traceback.format_exception(error))}")
-        return replies.ErrorMessage(error.code, str(error).encode(errors="replace").decode())
+        return replies.ErrorMessage.of(error)
 
     def close(self, failure: str | None = None) -> None:
         short_form, self._short_form = self._short_form, None

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from multiagentrl.common.errors import MultiagentError, ProtocolError, unknown
@@ -12,7 +11,7 @@ from multiagentrl.common.terms import AgentId
 from multiagentrl.controller import message_columns as read
 from multiagentrl.controller.columns import all_below, column
 from multiagentrl.messages import replies, requests
-from multiagentrl.messages.schema import REQUESTS, read_leniently, read_message
+from multiagentrl.messages.schema import REQUESTS, read_message
 from multiagentrl.shipping.players import TeamPlayers
 from multiagentrl.shipping.policy import Policy
 
@@ -42,17 +41,13 @@ class ShortForm:
                 else:
                     answers += self._other(read_message(fields, REQUESTS)) or ()
             except MultiagentError as error:
-                text = f"message {index + 1}: {error}".encode(errors="replace").decode()
-                answers.append(replies.ErrorMessage(error.code, text))
+                answers.append(replies.ErrorMessage.of(error, f"message {index + 1}: "))
         return answers or [replies.AckMessage()]
 
     def _state(self, fields: dict[str, Any]) -> list[Any]:
         if fields.get("agent_id") is None and self._usual_id is not None:
             fields["agent_id"] = self._usual_id
-        try:
-            message = msgspec.convert(fields, requests.StateMessage)
-        except msgspec.ValidationError:
-            message = read_leniently(fields, REQUESTS)
+        message = read_message(fields, REQUESTS)
         if not message.wants_action:
             return []
         action = self._act(message.game, message.agent_id, message.state, message.legal_actions)

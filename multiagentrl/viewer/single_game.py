@@ -13,7 +13,7 @@ from multiagentrl.common.errors import UsageError
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box, Parts
-from multiagentrl.controller.session import LocalLink
+from multiagentrl.controller.local_link import LocalLink
 from multiagentrl.launch.hosting import controller_config
 from multiagentrl.launch.opening import opening
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find

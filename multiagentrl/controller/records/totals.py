@@ -68,6 +68,13 @@ class PhaseTotals:
                 seats = self.seats.setdefault(team, {})
                 seats.setdefault(name, Scores(was_paid=True)).add(own[own["agent"] == number])
 
+    def take_games(self, block: BlockRows, paid: Collection[str]) -> None:
+        """Count the block's games and empty it, for games that get no rows in the run folder."""
+        block.gather()
+        self.mark_paid(block.seats, paid)
+        self.add_games(block, block.scores, len(block.games))
+        block.clear()
+
     @property
     def rows(self) -> int:
         return round(sum(scores.returns.count for scores in self.teams.values()))

@@ -14,7 +14,6 @@ from multiagentrl.shipping.onnx.graph import PolicyGraph
 from multiagentrl.shipping.onnx.layout import StateLayout
 
 _GAMES, _STEPS = (111, 1), 9  # side by side, so that a model which is fixed to one batch size fails
-CHECKED_STATES = sum(_GAMES) * _STEPS
 _FAR_SHARE, _FAR_DEVIATIONS = 0.1, 100.0
 _TOLERANCE, _LEAST_SCALE = 1e-3, 0.1  # a share of the values' size, which counts as at least this
 _MOST_DEVIATIONS = 7.0  # of a count of sampled actions; by chance, once in 10**11 times

@@ -1,0 +1,40 @@
+"""A link to a controller in the adapter's own process."""
+
+import math
+from collections import deque
+from typing import Any
+
+from multiagentrl.controller.config import Config
+from multiagentrl.controller.manager import ExperimentManager
+from multiagentrl.controller.session import Session
+from multiagentrl.messages import replies
+from multiagentrl.messages.codec import Decoder, Encoder
+from multiagentrl.messages.schema import REPLIES, read_message
+
+
+class LocalLink(Session):
+    """Values are copied as a socket would copy them."""
+
+    timeout = math.inf
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(ExperimentManager(config), Encoder())
+        self._decode, self._replies = Decoder(max_items=math.inf).decode, deque[list[Any]]()
+        self.receive = self._replies.popleft
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._replies
+
+    def send(self, messages: list[bytes]) -> None:
+        answers = self.answer(list(map(self._decode, messages)))
+        # The commonest reply holds nothing that could change, and needs no copy.
+        if (
+            len(answers) > 1
+            or type(answers[0]) is not replies.ActionMessage
+            or type(answers[0].action) not in (int, str)
+        ):
+            answers = [read_message(self._decode(answer), REPLIES) for answer in self.encode(answers)]
+            if self.failure is not None:
+                raise self.failure
+        self._replies.append(answers)
