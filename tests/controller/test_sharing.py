@@ -17,7 +17,9 @@ def finish(wire, deal):
 
 
 def test_workers_feed_one_policy_and_each_game_is_played_once(run):
-    result = run(CORRIDOR, "q-learning", workers=3, options={"pause": 0.002}, learn_games=600, test_games=50)
+    # Timing decides the order of learning, and at the default discount one order in 25 learns badly.
+    agent = "q-learning:discount=0.8"
+    result = run(CORRIDOR, agent, workers=3, options={"pause": 0.002}, learn_games=600, test_games=50)
     numbers = [(row["phase"], int(row["game"])) for row in games(result.folder, agent_id="0")]
     assert numbers == [("learn", game) for game in range(600)] + [("test", game) for game in range(50)]
     assert result.summary["test"]["teams"]["walker"]["mean"] > 4
