@@ -16,6 +16,7 @@ from multiagentrl.common.terms import Array
 
 _RIDGE = 1e-3  # holds back steps along features that nearly repeat each other
 _FORGETTING = 0.9  # the weight that a sample keeps in least squares after each update
+_SETTLING_UPDATES = 200  # until then, gradients shrink mostly because the critic is catching up
 # Format 1 saved a moving average of the moments, with no counts. It is taken to stand for this many.
 _FORMAT_1_UPDATES, _FORMAT_1_SAMPLES = 20, 100
 
@@ -85,7 +86,8 @@ class NaturalGradient(_Optimiser):
         if normalise:
             length = float(np.sqrt(max(0.0, np.sum(direction * gradient))))
             self.mean_length += (length - self.mean_length) / self.updates
-            direction /= max(length, self.mean_length) or 1.0
+            usual_length = self.mean_length * min(1.0, self.updates / _SETTLING_UPDATES)
+            direction /= max(length, usual_length) or 1.0
         self._apply(rate * direction)
         self.moments[:], self.samples = 0, 0
 

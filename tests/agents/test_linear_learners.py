@@ -124,8 +124,14 @@ def step(optimiser, features, gradient):
 
 def test_a_gradient_that_has_died_down_is_not_stretched_to_a_full_step():
     actor = NaturalGradient.of(np.zeros((1, 1)))
-    steps = [step(actor, [[1]], [gradient])[0] for gradient in (1, 1, 0.01, 50)]
-    assert steps == pytest.approx([0.3, 0.3, 0.0045, 0.3], abs=0.001)
+    steps = [step(actor, [[1]], [gradient])[0] for gradient in (*[1] * 200, 0.01, 50)]
+    assert steps[-3:] == pytest.approx([0.3, 0.003, 0.3], abs=0.001)
+
+
+def test_the_long_gradients_of_an_untrained_critic_do_not_shorten_the_next_steps():
+    actor = NaturalGradient.of(np.zeros((1, 1)))
+    steps = [step(actor, [[1]], [gradient])[0] for gradient in (100, 40, 10, 5, 5)]
+    assert steps == pytest.approx([0.3] * 5, abs=0.001)
 
 
 @pytest.mark.parametrize("kind", [NaturalGradient, RecursiveLeastSquares])

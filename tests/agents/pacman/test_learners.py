@@ -80,12 +80,14 @@ def test_a_policy_of_another_agent_is_refused(trained):
         PacManLearner().set_policy(policy)
 
 
-def test_pacman_learns_to_win(run):
+@pytest.mark.parametrize(("parallel", "least"), [(None, 0.7), (512, 0.5)])
+def test_pacman_learns_to_win(run, parallel, least):
     agents, options = (
         {"pacman": "learner:rate=0.3,batch=16", "ghost": "directional"},
         {"layout": "small", "max_moves": 150},
     )
-    assert wins(run("pacman", agents, options=options, learn_games=1000, test_games=200), "pacman") > 0.7
+    result = run("pacman", agents, options=options, learn_games=1000, test_games=200, parallel=parallel)
+    assert wins(result, "pacman") > least
 
 
 @pytest.mark.parametrize("agent", ["learner", "behavior"])
