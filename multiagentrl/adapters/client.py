@@ -1,6 +1,6 @@
 """Queues messages until one needs an answer, and raises the controller's errors on this side."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from multiagentrl.common import errors
@@ -21,7 +21,8 @@ class Link(Protocol):
     def is_idle(self) -> bool:
         """Whether every request has had its reply."""
 
-    def send(self, messages: list[bytes]) -> None: ...
+    def send(self, encoded: list[bytes], last: Sequence[Any]) -> None:
+        """One request. The `last` messages are not encoded yet."""
 
     def receive(self) -> list[Any]:
         """The reply to the oldest request that has none yet. May raise TimeoutError."""
@@ -40,11 +41,10 @@ class Client:
     def queue(self, message: Any) -> None:
         self.queued.append(self.encode(message))
 
-    def send(self, last: Iterable[Any] = ()) -> None:
+    def send(self, last: Sequence[Any] = ()) -> None:
         """One request, of all that is queued and then of `last`."""
-        messages, self.queued = [*self.queued, *map(self.encode, last)], []
-        self._is_open = True
-        self._link.send(messages)
+        queued, self.queued, self._is_open = self.queued, [], True
+        self._link.send(queued, last)
 
     def receive(self) -> list[Any]:
         try:

@@ -1,11 +1,12 @@
 """A link to a controller in another process: numbered envelopes, each matched to its reply."""
 
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError
-from multiagentrl.messages.codec import Decoder
+from multiagentrl.messages.codec import Decoder, Encoder
 from multiagentrl.messages.envelope import Sealer, unseal
 from multiagentrl.messages.schema import REPLIES, read_message
 from multiagentrl.transport.connection import Connection
@@ -15,14 +16,15 @@ class RemoteLink:
     def __init__(self, connection: Connection, timeout: float) -> None:
         self._connection, self.timeout = connection, timeout
         self._seal, self._decode = Sealer(secrets.token_hex(8)).seal, Decoder().decode
+        self._encode = Encoder().encode
         self._sent = self._answered = 0
 
     @property
     def is_idle(self) -> bool:
         return self._sent == self._answered
 
-    def send(self, messages: list[bytes]) -> None:
-        request = self._seal(self._sent + 1, messages)
+    def send(self, encoded: list[bytes], last: Sequence[Any]) -> None:
+        request = self._seal(self._sent + 1, [*encoded, *map(self._encode, last)])
         if len(request) > limits.MESSAGE_BYTES - 1024:  # the controller would only hang up
             raise ProtocolError(
                 f"a request of {len(request):,} bytes is over the limit of {limits.MESSAGE_BYTES:,}: "

@@ -48,13 +48,13 @@ class SimulatorGames(Games):
     def observe(self) -> list[Any]:
         messages = []
         for group, rows in self._due.items():
-            games, members, states, legal, rewards, _, _ = zip(*rows, strict=True)
+            games, members, states, legal, rewards, _, _ = zip(*rows)
             messages.append(states_message(group, True, games, members, states, legal, rewards))
         return messages
 
     def step(self, actions: list[Any]) -> Tick | None:
-        for rows, chosen in zip(self._due.values(), actions, strict=False):
-            for row, action in zip(rows, chosen, strict=True):
+        for rows, chosen in zip(self._due.values(), actions):
+            for row, action in zip(rows, chosen):
                 row[_GAME].actions[row[_AGENT_ID]] = action
         self._due.clear()
         for game in list(self._games.values()):

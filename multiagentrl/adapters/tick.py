@@ -74,10 +74,8 @@ class GameBatch:
 
     def __init__(self, loop: "Loop[Any]", games: Games, capacity: int) -> None:
         self._loop, self._form, self._client = loop, games, loop.client
-        self._numbers, self._first_ticks = (
-            np.zeros(capacity, np.int32),
-            np.full(capacity, math.inf),
-        )  # by slot
+        self._numbers = np.zeros(capacity, np.int32)  # by slot, like the next
+        self._first_ticks = np.full(capacity, math.inf)
         self._free: list[int] = []
         self._watched: list[int] = []
         self._ticks = self._in_flight = 0
@@ -94,12 +92,11 @@ class GameBatch:
         """
         client = self._client
         if replies is not None:
-            actions = []
+            actions, progress = [], self._loop.progress
             for reply in replies:
-                actions.append(
-                    [reply.action] if type(reply) is ActionMessage else getattr(reply, "actions", ())
-                )
-            self._loop.progress.steps += sum(map(len, actions))
+                own = [reply.action] if type(reply) is ActionMessage else getattr(reply, "actions", ())
+                actions.append(own)
+                progress.steps += len(own)
             tick = self._form.step(actions)
             self._ticks += 1
             if tick is not None:

@@ -70,7 +70,7 @@ class BatchAgent(Agent, ABC):
     agent_ids: Sequence[AgentId]
     team_agents: Sequence["BatchAgent"]  # an instance for each group of alike teammates, this one included
     slot_count: int
-    rng: np.random.Generator  # keyed by seed, phase, block of games and team, so it needs no saving
+    rng: np.random.Generator  # keyed by seed, phase, block of games and group, so it needs no saving
 
     @property
     def seat_count(self) -> int:

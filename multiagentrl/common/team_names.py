@@ -11,15 +11,18 @@ Regroup = Mapping[str, Sequence[str]]  # ids or glob patterns, by team
 _Id = TypeVar("_Id")
 
 
+def split_team(text: str, names: Collection[str]) -> tuple[str, str]:
+    """`[TEAM=]REST` as its team, or "", and the rest. The team is one of `names`."""
+    cuts = [sign.start() for sign in re.finditer("=", text) if text[: sign.start()].strip() in names]
+    return (text[: cuts[-1]].strip(), text[cuts[-1] + 1 :]) if cuts else ("", text)
+
+
 def split_agent(text: str, names: Collection[str] = ()) -> tuple[str, str]:
     """`[TEAM=]NAME[:options]` as its team, or "", and the rest.
 
     `a:b=c` could be the agent `a` with an option, so a team with a colon is found only among `names`.
     """
-    cuts = [sign.start() for sign in re.finditer("=", text)]
-    known = [cut for cut in cuts if text[:cut].strip() in names]
-    cut = max(known + [cut for cut in cuts if ":" not in text[:cut]], default=None)
-    return ("", text) if cut is None else (text[:cut].strip(), text[cut + 1 :])
+    return split_team(text, [*names, text.partition(":")[0].rpartition("=")[0].strip()])
 
 
 def split_again(agents: Iterable[tuple[str, str]], names: Collection[str]) -> list[tuple[str, str]]:

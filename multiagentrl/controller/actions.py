@@ -207,6 +207,8 @@ class ActionColumns(ActionStore):
         self.legal[seats] = flags
 
     def dead_ends(self, seats: Any) -> Sequence[int]:
+        if type(seats) is int and isinstance(self.codec, ActionTable):
+            return () if np.count_nonzero(self.legal.array[seats]) else [seats]
         seats = np.atleast_1d(seats)
         have_choice = self.codec.have_choice(self.legal[seats])
         return () if all_set(have_choice) else seats[~have_choice].tolist()

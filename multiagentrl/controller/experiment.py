@@ -1,4 +1,4 @@
-"""One experiment and its adapters: deals their games, and saves it when they stop or something fails."""
+"""An experiment with a run folder: it is saved as it goes, when its adapters stop and when it fails."""
 
 import contextlib
 import logging
@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
-from multiagentrl.common.seeds import world_seeds
+from multiagentrl.common.errors import MultiagentError, StoppedError
 from multiagentrl.common.terms import Array, Phase
 from multiagentrl.controller.assignment import Assignment
 from multiagentrl.controller.blocks import Blocks
 from multiagentrl.controller.config import Config
+from multiagentrl.controller.dealer import Dealer
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.records.checkpoints import Checkpoints
@@ -20,7 +20,7 @@ from multiagentrl.controller.records.identity import digest, identify
 from multiagentrl.controller.records.recorder import Recorder
 from multiagentrl.controller.records.resuming import Resumption
 from multiagentrl.controller.teams import Teams
-from multiagentrl.messages.replies import UNSAVED_NOTICE, GamesMessage
+from multiagentrl.messages.replies import UNSAVED_NOTICE
 from multiagentrl.storage.run_folder import RunFolder, RunState, RunStatus, slug
 
 log = logging.getLogger("multiagentrl.controller")
@@ -32,27 +32,21 @@ _NO_ENDING_NOTICE = (
 )
 
 
-class Experiment:
+class Experiment(Dealer):
     def __init__(
         self, declared: Declarations, plan: Plan, config: Config, resumption: Resumption | None
     ) -> None:
         """Makes the agents. Nothing is written until `begin`."""
-        self.plan, self._config = plan, config
-        self.settings = plan.settings
-        self.identity = identify(declared, plan)
+        self._config, self.identity = config, identify(declared, plan)
         if resumption is not None:
             resumption.check(plan, self.identity)
-        self.teams = Teams(declared, plan, resumption)
+        super().__init__(plan, Teams(declared, plan, resumption))
         self.blocks = Blocks(plan, self.teams)
         self.schedule, self.last_notices = self.blocks.schedule, self.blocks.notices
-        self.assignments: list[Assignment] = []
-        self._adapters_seen = 0
-        self.is_finished = self.is_out_of_steps = self._should_stop = False
-        self.failure: MultiagentError | None = None  # once set, every adapter is told
-        self.first_notices = [
+        self.first_notices += [
             f"{team.label} {UNSAVED_NOTICE}" for team in plan.teams.values() if team.is_unsaved
         ]
-        self.next_update = self._next_flush = math.inf
+        self._should_stop, self._next_flush = False, math.inf
 
     def begin(self, folder: RunFolder, resumption: Resumption | None) -> None:
         self.folder, self._lock = folder, folder.lock()
@@ -80,69 +74,17 @@ class Experiment:
             raise
 
     def add_adapter(self, wants_figures: bool) -> Assignment:
-        self.assignments.append(assignment := Assignment())
-        self._adapters_seen += 1
+        assignment = super().add_adapter(wants_figures)
         if wants_figures:
             self.blocks.curves.listeners[assignment] = assignment.add_figures
         return assignment
 
-    def deal(self, assignment: Assignment) -> GamesMessage:
-        if self.is_out_of_steps and not assignment.in_flight:
-            self.schedule.take_back(assignment.give_up())
-            self.schedule.drop_waiting()
-        if assignment.unfinished:
-            raise ProtocolError(f"{assignment.unfinished} of the games that NextGames gave have not finished")
-        self._turn_block()
-        schedule, news = self.schedule, (assignment.evaluations, assignment.figures)
-        assignment.evaluations, assignment.figures = [], []
-        if self.is_finished:
-            return GamesMessage(None, [], [], 0, 0, 1.0, False, *news)
-        if self.settings.expects_others or self._adapters_seen > 1:
-            adapters = len(self.assignments) + max(0, (self.settings.workers or 1) - self._adapters_seen)
-            in_arrays = any(builder.group.state_dtype is not None for builder in self.teams.builders)
-            schedule.deal_share(assignment, self.assignments, adapters, in_arrays)
-        else:
-            schedule.deal_all(assignment)
-        phase, games = schedule.stretch.phase, assignment.games
-        seeds = world_seeds(
-            self.settings.seed, phase, games + self.teams.first_world * (phase is Phase.LEARN)
-        )
-        return GamesMessage(
-            phase.as_played.value,
-            games.tolist(),
-            seeds.tolist(),
-            assignment.parallel,
-            self.recorder.watched(phase),
-            schedule.progress,
-            phase is Phase.EVALUATE,
-            *news,
-        )
-
-    def start_games(self, assignment: Assignment, games: Array) -> Array:
-        assignment.check_startable(games)
-        slots = self.teams.start_games(games)
-        assignment.start(games, slots)
-        self.recorder.start_games(self.schedule.stretch.phase, games, slots)
-        return slots
-
     def finish_games(self, assignment: Assignment, games: Array, truncated: Array, outcomes: Array) -> None:
-        slots = assignment.slots(games)
-        if len(set(slots.tolist())) < len(slots):
-            raise ProtocolError("a game is finished twice")
-        finished = [builder.finish_games(slots, truncated, outcomes) for builder in self.teams.builders]
-        for slot in self.recorder.replays.keys() & slots.tolist() if self.recorder.replays else ():
-            self.recorder.end_game(slot)
-        self._rows.add(games, finished, self.teams.slots.figures(slots))
-        assignment.finish(games)
-        self.teams.slots.free(slots.tolist())
-        self.schedule.count_finished(len(games))
+        super().finish_games(assignment, games, truncated, outcomes)
         self._update_progress()
 
     def update(self) -> None:
-        """Follow a budget of steps, and write what is due.
-
-        Call it between ticks, once `next_update` has come.
-        """
+        """Follow a budget of steps, and write what is due."""
         self._update_progress()
         if time.monotonic() >= self._next_flush and self.failure is None and not self.is_finished:
             self._next_flush = time.monotonic() + min(_FLUSH_SECONDS, self._config.checkpoint_seconds + 0.1)
@@ -175,7 +117,6 @@ class Experiment:
             raise
 
     def _turn_block(self) -> None:
-        """If the block's games have all finished, record them and open the next."""
         if self.is_finished or self.schedule.finished < self.schedule.size:
             return
         with self._failing():
@@ -235,7 +176,7 @@ class Experiment:
                 self.fail(stop if failure is None else MultiagentError(failure))
 
     def fail(self, error: MultiagentError) -> None:
-        """Save what has been learned, and end the experiment for every adapter."""
+        """What has been learned is saved first."""
         if self.failure is None and not self.is_finished:
             try:
                 if isinstance(error, StoppedError) and self._checkpoints.is_quick_to_replay:

@@ -79,13 +79,15 @@ class HostedAgent:
         own = {
             "agent_ids": tuple(group.agent_ids),
             "slot_count": slots.count,
-            "rng": seeds.generator(seed, group.team),
         }
         vars(self.agent).update(self._attributes | own)
 
     def prepare(self, teammates: Sequence["HostedAgent"]) -> None:
         """`teammates` play the team's groups, this one included."""
         vars(self.agent)["team_agents"] = [teammate.agent for teammate in teammates]
+        # The first group's streams are the team's, as they were in format 1.
+        self._stream = (self.group.team, place) if (place := teammates.index(self)) else (self.group.team,)
+        self.agent.rng = seeds.generator(self.seed, *self._stream)
         self.call("prepare", self.agent.prepare)
 
     def _space_and_codec(self) -> tuple[Actions | None, ActionCodec]:
@@ -136,7 +138,7 @@ class HostedAgent:
 
     def start_block(self, phase: Phase, first_game: int) -> None:
         self._info.phase = phase
-        self.agent.rng = seeds.generator(self._info.seed, phase, first_game, self.group.team)
+        self.agent.rng = seeds.generator(self._info.seed, phase, first_game, *self._stream)
 
     def set_progress(self, progress: float) -> None:
         self._info.progress = progress

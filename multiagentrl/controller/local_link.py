@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from multiagentrl.controller.config import Config
@@ -9,7 +10,10 @@ from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.controller.session import Session
 from multiagentrl.messages import replies
 from multiagentrl.messages.codec import Decoder, Encoder
+from multiagentrl.messages.requests import StateMessage
 from multiagentrl.messages.schema import REPLIES, read_message
+
+_NUMBERS = frozenset({int, float, bool})
 
 
 class LocalLink(Session):
@@ -26,9 +30,12 @@ class LocalLink(Session):
     def is_idle(self) -> bool:
         return not self._replies
 
-    def send(self, messages: list[bytes]) -> None:
-        answers = self.answer(list(map(self._decode, messages)))
-        # The commonest reply holds nothing that could change, and needs no copy.
+    def send(self, encoded: list[bytes], last: Sequence[Any]) -> None:
+        """The commonest request and reply hold nothing that could change, and need no copy."""
+        messages = list(map(self._decode, encoded)) if encoded else []
+        for message in last:
+            messages.append(message if _is_constant(message) else self._decode(self._encode(message)))
+        answers = self.answer(messages)
         if (
             len(answers) > 1
             or type(answers[0]) is not replies.ActionMessage
@@ -38,3 +45,10 @@ class LocalLink(Session):
             if self.failure is not None:
                 raise self.failure
         self._replies.append(answers)
+
+
+def _is_constant(message: Any) -> bool:
+    if type(message) is not StateMessage or message.legal_actions is not None:
+        return False
+    state = message.state
+    return _NUMBERS.issuperset(map(type, state)) if type(state) is tuple else type(state) in _NUMBERS

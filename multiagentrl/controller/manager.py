@@ -12,6 +12,7 @@ from multiagentrl import __version__
 from multiagentrl.common.errors import MultiagentError, StoppedError, require
 from multiagentrl.controller.assignment import Assignment
 from multiagentrl.controller.config import Config
+from multiagentrl.controller.dealer import Dealer
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.experiment import Experiment
 from multiagentrl.controller.plan import Plan
@@ -30,8 +31,8 @@ Finished = tuple[PlanMessage, ResultsMessage]  # for a worker that has come too 
 class ExperimentManager:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.free_if_deserted: Callable[[Experiment], None] = lambda _: None  # set by the owner of sessions
-        self.running: list[Experiment] = []
+        self.free_if_deserted: Callable[[Dealer], None] = lambda _: None  # set by the owner of sessions
+        self.running: list[Dealer] = []
         self.is_stopping = False
 
     def admit(self, settings: OpenMessage) -> Declarations:
@@ -50,7 +51,7 @@ class ExperimentManager:
         require(settings.max_parallel is None or settings.max_parallel > 0, "max_parallel must be at least 1")
         return Declarations(settings)
 
-    def join(self, declared: Declarations) -> Experiment | Finished:
+    def join(self, declared: Declarations) -> Dealer | Finished:
         if (experiment := self._named(declared.settings.name)) is not None:
             self.free_if_deserted(experiment)  # this adapter may be a dead one, started again
         if (experiment := self._named(declared.settings.name)) is None:
@@ -70,7 +71,8 @@ class ExperimentManager:
         return experiment
 
     def _named(self, name: str | None) -> Experiment | None:
-        open_ones = (one for one in self.running if one.failure is None and not one.is_finished)
+        recorded = (one for one in self.running if isinstance(one, Experiment))
+        open_ones = (one for one in recorded if one.failure is None and not one.is_finished)
         return next((one for one in open_ones if name and one.settings.name == name), None)
 
     def _start(self, declared: Declarations) -> Experiment | Finished:
@@ -108,7 +110,7 @@ class ExperimentManager:
         )
         return plan.describe(str(folder.path), [notice]), ResultsMessage(True, folder.read_summary(), [])
 
-    def leave(self, experiment: Experiment, assignment: Assignment, failure: str | None) -> None:
+    def leave(self, experiment: Dealer, assignment: Assignment, failure: str | None) -> None:
         try:
             experiment.remove_adapter(assignment, failure)
         finally:
@@ -131,7 +133,7 @@ class ExperimentManager:
         return ActivityMessage(__version__, [_describe(experiment) for experiment in self.running])
 
 
-def _describe(experiment: Experiment) -> dict[str, Any]:
+def _describe(experiment: Dealer) -> dict[str, Any]:
     schedule = experiment.schedule
     return {
         "folder": str(experiment.folder.path),

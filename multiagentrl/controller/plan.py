@@ -9,7 +9,8 @@ from multiagentrl.agents.base import Agent, BaseControllerAgent
 from multiagentrl.agents.batch import BatchAgent
 from multiagentrl.common import limits
 from multiagentrl.common.errors import require, unknown
-from multiagentrl.common.options import check_options, defaults, format_agent, parse_agent, split_team
+from multiagentrl.common.options import check_options, defaults, format_agent, parse_agent
+from multiagentrl.common.team_names import split_team
 from multiagentrl.common.terms import AgentId, Box, Parts
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.registry import Registry, unknown_agent

@@ -7,7 +7,7 @@ from typing import Any
 
 from multiagentrl.common.errors import ProtocolError
 from multiagentrl.controller.config import Config
-from multiagentrl.controller.experiment import Experiment
+from multiagentrl.controller.dealer import Dealer
 from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.controller.peers import RECONNECT_SECONDS, Peer, Peers, Probe, error_reply
 from multiagentrl.controller.session import Session
@@ -66,7 +66,7 @@ class Server:
             self._peers.close(peer)
         return reply
 
-    def _free_if_deserted(self, experiment: Experiment) -> None:
+    def _free_if_deserted(self, experiment: Dealer) -> None:
         own = [peer for peer in self._peers.open.values() if peer.session.experiment is experiment]
         for peer in self._peers.take_if_all_gone(own):
             peer.session.close()

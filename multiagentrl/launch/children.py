@@ -26,6 +26,8 @@ from multiagentrl.messages.codec import Encoder, decode
 
 _READ_CHARACTERS = 2**20  # at a time, so that output with no line breaks cannot fill the memory
 _RECORD_MARK = "\x1emultiagentrl "  # sets a child's records apart from what its agents print
+# Otherwise glibc returns each batch of pictures to the system, and faulting it back is a third of an update.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _lifelines: weakref.WeakSet[IO[str]] = weakref.WeakSet()
 
 
@@ -45,6 +47,7 @@ class Child:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL if quiet else None,
             pass_fds=pass_fds,
+            env=_KEEP_FREED_MEMORY | os.environ,
             encoding="utf-8",
             errors="replace",
             start_new_session=True,  # Ctrl-C reaches only the parent, which stops things in order

@@ -8,9 +8,9 @@ from typing import Any
 from multiagentrl.adapters.own_loop import OwnLoop, declared_teams
 from multiagentrl.adapters.roster import teams_of
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.options import parse_agent, split_team
+from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
-from multiagentrl.common.team_names import Regroup, regrouped
+from multiagentrl.common.team_names import Regroup, regrouped, split_team
 from multiagentrl.storage.run_folder import RunFolder, read_policy
 
 Asked = Iterable[tuple[str, str]]  # a team, or "" for all, and a run folder

@@ -1,44 +1,50 @@
-"""Tells from a team's rows of games.csv whether its agents play against each other."""
+"""Follows a team's rows of games.csv, to see whether its agents play against each other."""
+
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from multiagentrl.common.terms import Array, Outcome, Phase
+from multiagentrl.common import self_play
+from multiagentrl.common.statistics import Mean
+from multiagentrl.common.terms import Outcome, Phase
 from multiagentrl.report.table_reader import Chunk
-
-MAX_SEATS = 12  # a larger team is shown only as a whole
 
 
 class SelfPlayDetector:
-    """A team plays itself if one of its agents wins a game that another loses, or if its returns cancel."""
-
     def __init__(self) -> None:
         self._seats: set[str] = set()
-        self._has_split_game = False
-        self._sums: dict[str, Array] = {}  # of the returns and of their sizes, by phase
+        self._returns: dict[str, Mean] = defaultdict(Mean)  # by phase, like the next
+        self._opposed_games: Counter[str] = Counter()
 
     def add(self, chunk: Chunk) -> None:
         """`chunk` holds one team's rows from one phase."""
         if not self.has_few_seats:
             return
-        games, returns = chunk.rows["game"], np.nan_to_num(chunk.rows["return"])
         codes = np.flatnonzero(np.bincount(chunk.rows["agent_id"]))
         self._seats.update(chunk.labels["agent_id"][code] for code in codes)
+        games, returns = (
+            np.unique(chunk.rows["game"], return_inverse=True)[1],
+            np.nan_to_num(chunk.rows["return"]),
+        )
+        won, lost = (chunk.matches("outcome", outcome) for outcome in (Outcome.WON, Outcome.LOST))
         phase = chunk.labels["phase"][chunk.rows["phase"][0]]
-        self._sums[phase] = self._sums.get(phase, 0) + np.array([returns.sum(), abs(returns).sum()])
-        if len(codes) > 1 and not self._has_split_game:
-            won, lost = (games[chunk.matches("outcome", outcome)] for outcome in (Outcome.WON, Outcome.LOST))
-            self._has_split_game = bool(np.isin(won, lost).any())
+        self._returns[phase].add(np.bincount(games, returns), np.bincount(games))
+        self._opposed_games[phase] += self_play.count_opposed(games, returns, won, lost)
+
+    @property
+    def _deciding(self) -> tuple[Mean, int]:
+        """The test decides, since a league's opponents have no rows in the learn phase."""
+        phase = Phase.TEST if Phase.TEST in self._returns else Phase.LEARN
+        return self._returns[phase], self._opposed_games[phase]
 
     @property
     def has_few_seats(self) -> bool:
-        return len(self._seats) <= MAX_SEATS
+        return len(self._seats) <= self_play.MAX_SEATS
 
     @property
     def returns_cancel(self) -> bool:
-        """The test decides, since a league's opponents have no rows in the learn phase."""
-        total, size = self._sums.get(Phase.TEST, self._sums.get(Phase.LEARN, (0, 0)))
-        return bool(abs(total) < 1e-6 * size)
+        return self_play.returns_cancel(*self._deciding)
 
     @property
     def is_self_play(self) -> bool:
-        return 1 < len(self._seats) <= MAX_SEATS and (self._has_split_game or self.returns_cancel)
+        return len(self._seats) > 1 and self.has_few_seats and self_play.plays_itself(*self._deciding)

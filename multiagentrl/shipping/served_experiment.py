@@ -1,7 +1,6 @@
 """The whole protocol, answered from saved policies: each client gets test games of its own."""
 
 import io
-import math
 import time
 from typing import Any
 
@@ -9,8 +8,8 @@ from multiagentrl.common.errors import MultiagentError, StoppedError, require
 from multiagentrl.common.terms import Phase
 from multiagentrl.controller.assignment import Assignment
 from multiagentrl.controller.config import Config
+from multiagentrl.controller.dealer import Dealer
 from multiagentrl.controller.declarations import Declarations
-from multiagentrl.controller.experiment import Experiment
 from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.records.block_rows import BlockRows
@@ -28,27 +27,18 @@ from multiagentrl.storage.run_folder import RunFolder
 _KEPT = "simulator agents test_games parallel game suggested_parallel max_parallel has_global_state live"
 
 
-class ServedExperiment(Experiment):
+class ServedExperiment(Dealer):
     """It deals games as any experiment does, but has only a test phase, and writes nothing."""
 
     def __init__(self, declared: Declarations, plan: Plan, folder: RunFolder) -> None:
-        self.plan, self.settings, self.folder = plan, plan.settings, folder
-        self.teams = Teams(declared, plan, None, checked_builder)
-        stretch = Stretch(Phase.TEST, self.settings.test_games)
+        super().__init__(plan, Teams(declared, plan, None, checked_builder))
+        self.folder, stretch = folder, Stretch(Phase.TEST, self.settings.test_games)
         self.schedule = Schedule([stretch], plan.parallel, self.teams.count_steps)
         self.recorder = Recorder(folder, self.teams.builders, 0, self.settings.live)
-        self.assignments, self._adapters_seen = [], 1
-        self.is_finished = self.is_out_of_steps = False
-        self.failure, self.next_update = None, math.inf
         self.first_notices = [f"The saved policies of {folder.path} play. Nothing is learned or written."]
-        self.last_notices = []
         self._rows, self._totals = BlockRows(plan, self.teams.groups), PhaseTotals()
         self._started = time.monotonic()
         self._open_block()
-
-    def add_adapter(self, wants_figures: bool) -> Assignment:
-        self.assignments.append(Assignment())
-        return self.assignments[-1]
 
     def _turn_block(self) -> None:
         if not self.is_finished and self.schedule.finished == self.schedule.size:
@@ -60,7 +50,7 @@ class ServedExperiment(Experiment):
         self._totals.take_games(self._rows, self.teams.paid)
         self._totals.seconds = time.monotonic() - self._started
 
-    def _open_block(self, may_save: bool = False) -> None:
+    def _open_block(self) -> None:
         self.is_finished = self.schedule.is_stretch_over
         if not self.is_finished:
             self.schedule.open_block()
@@ -68,9 +58,6 @@ class ServedExperiment(Experiment):
 
     def summary(self) -> dict[str, Any]:
         return {Phase.LEARN.value: PhaseTotals().summary(), Phase.TEST.value: self._totals.summary()}
-
-    def update(self) -> None:
-        pass
 
     def ask_to_stop(self) -> None:
         self.fail(StoppedError("the server is shutting down"))
@@ -99,7 +86,7 @@ class ServedExperiments(ExperimentManager):
         seed = self._run.seed if settings.seed is None else settings.seed
         return _ClientDeclarations(super().admit(OpenMessage(**kept, seed=seed, learn_games=0)).settings)
 
-    def join(self, declared: Declarations) -> Experiment:
+    def join(self, declared: Declarations) -> Dealer:
         run, asked = self._run, declared.settings.agents
         saved = {team: run.teams[team] for team in declared.teams if team in run.teams}
         if len(declared.teams) == len(run.teams) == 1:  # a lone policy plays a lone team of any name

@@ -53,7 +53,8 @@ class ServingSession(Session):
         is_playing = self.experiment is not None or self._short_form is not None
         if not is_playing or isinstance(error, StoppedError):
             return super()._fail(error)
-        self._asks = []
+        if self._games is not None:
+            self._games.asks.clear()
         if not isinstance(error, MultiagentError):
             log.error("a request failed", exc_info=error)
             error = MultiagentError(f"the server failed:\n{''.join(traceback.format_exception(error))}")

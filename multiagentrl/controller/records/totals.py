@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from multiagentrl.common.self_play import MAX_SEATS, count_opposed, plays_itself
 from multiagentrl.common.statistics import Mean
 from multiagentrl.common.terms import Array, Outcome
 from multiagentrl.controller.records.block_rows import BlockRows, in_order
-
-_MOST_SEATS_SHOWN = 8  # of a team whose agents play against each other
 
 
 @dataclass
@@ -28,13 +27,10 @@ class Scores:
         """`rows` are in the order of their games."""
         games = rows["game"] - (rows["game"][0] if len(rows) else 0)
         won, lost = (rows["outcome"] == outcome.code for outcome in (Outcome.WON, Outcome.LOST))
-        sums, sizes, wins, losses = (
-            np.bincount(games, own) for own in (rows["returns"], abs(rows["returns"]), won, lost)
-        )
-        self.returns.add(sums, np.bincount(games))
-        self.wins, self.losses = self.wins + int(wins.sum()), self.losses + int(losses.sum())
+        self.returns.add(np.bincount(games, rows["returns"]), np.bincount(games))
+        self.wins, self.losses = self.wins + int(won.sum()), self.losses + int(lost.sum())
         self.illegal += int(rows["illegal"].sum())
-        self.opposed_games += int(np.count_nonzero((abs(sums) < 1e-9 * sizes) | (wins * losses > 0)))
+        self.opposed_games += count_opposed(games, rows["returns"], won, lost)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -43,12 +39,6 @@ class Scores:
             "win_rate": self.wins / self.returns.count if self.returns.count else None,
             "illegal": self.illegal,
         }
-
-    @property
-    def plays_itself(self) -> bool:
-        """A mean of exactly zero is what is left of opposed returns, however many games were drawn."""
-        cancels = self.opposed_games > 0 and abs(self.returns.value or 0) < 1e-9
-        return cancels or 2 * self.opposed_games > self.returns.games
 
 
 @dataclass
@@ -64,7 +54,7 @@ class PhaseTotals:
         by_team = block.by_team(in_order(block.own(rows)))
         for team, agents in block.seats.items():
             self.teams.setdefault(team, Scores()).add(own := by_team[team])
-            for number, name in agents.items() if 1 < len(agents) <= _MOST_SEATS_SHOWN else ():
+            for number, name in agents.items() if 1 < len(agents) <= MAX_SEATS else ():
                 seats = self.seats.setdefault(team, {})
                 seats.setdefault(name, Scores(was_paid=True)).add(own[own["agent"] == number])
 
@@ -88,7 +78,8 @@ class PhaseTotals:
             self.teams.setdefault(team, Scores()).was_paid |= team in paid
 
     def summary(self) -> dict[str, Any]:
-        seats = {team: own for team, own in self.seats.items() if self.teams[team].plays_itself}
+        opposed = [team for team, own in self.teams.items() if plays_itself(own.returns, own.opposed_games)]
+        seats = {team: own for team, own in self.seats.items() if team in opposed}
         return {
             "games": self.games,
             "steps": self.steps,
