@@ -5,7 +5,7 @@ import inspect
 import math
 import re
 import types
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -36,6 +36,7 @@ _USUAL_NAMES = {  # of the learners' options, in papers and in other libraries
     "clip": "clip_range clip_coef clip_param",
     "value_weight": "vf_coef",
     "entropy_weight": "ent_coef entropy_coeff",
+    "kl_weight": "kl_coef kl_coeff",
     "spread": "log_std_init",
     "replay": "buffer_size",
     "warm_up": "learning_starts",
@@ -187,9 +188,3 @@ def _convert(label: str, annotation: Any, value: Any) -> Any:
         return value  # a type that only the constructor can judge
     expected = [_KINDS[kind] for kind in kinds if kind in _KINDS] + [repr(word) for word in words]
     raise UsageError(f"{label} must be {' or '.join(expected)}, not {value!r:.100}")
-
-
-def split_team(text: str, teams: Container[str]) -> tuple[str, str]:
-    """`[TEAM=]REST` as its team, or "", and the rest."""
-    cuts = [at for at, sign in enumerate(text[:-1]) if sign == "=" and text[:at].strip() in teams]
-    return (text[: cuts[-1]].strip(), text[cuts[-1] + 1 :]) if cuts else ("", text)

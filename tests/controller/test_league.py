@@ -192,7 +192,7 @@ def test_a_turn_based_pettingzoo_game_is_rated_by_its_winners(run, agent):
     assert any(float(row["rating"]) for row in table(result.folder, "ratings.csv"))
 
 
-@pytest.mark.parametrize(("actions", "entropy_weight"), [((0, 1), 0.2), (core.Box([0], [1]), 0)])
+@pytest.mark.parametrize(("actions", "entropy_weight"), [((0, 1), 0.3), (core.Box([0], [1]), 0)])
 def test_ppo_takes_self_play_defaults_that_suit_its_actions_and_yield_to_the_users(
     run, actions, entropy_weight
 ):

@@ -7,7 +7,7 @@ import numpy as np
 
 import multiagentrl
 from multiagentrl import core
-from tests.shipping.worlds import SPACED, TEST_GAMES, cell, games_in, picture, spaced, words, world
+from tests.shipping.worlds import SPACED, TEST_GAMES, board, cell, games_in, picture, spaced, words, world
 from tests.support.processes import AGENTS
 
 SEED = 5
@@ -31,6 +31,7 @@ NEURAL = {
     "recurrent ppo": (f"ppo:{_PPO},recurrent=true,epochs=1", {"show": spaced, "state_space": SPACED}),
     "ppo with parts": (f"ppo:{_PPO},history=1", {"actions": core.Parts("ab", BOX, [1, 2, 3], "yz")}),
     "ppo on pictures": (f"ppo:{_PPO},history=1,epochs=1,deterministic=true", {"show": picture}),
+    "ppo on boards": (f"ppo:{_PPO},filters=4,kl_weight=0.1", {"show": board}),
     "sac": (f"sac:{_DQN},batch=16,history=1", {"actions": core.Box([-1, 0], [0.3, 5])}),
     "dqn": (f"dqn:{_DQN}", {"show": lambda rng, is_far: int(rng.integers(999 if is_far else 9))}),
     "mappo for each agent": (f"mappo:{_PPO},shared=false", {"teams": PAIR}),

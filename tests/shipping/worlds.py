@@ -40,6 +40,10 @@ def spaced(rng, is_far):
 SPACED = DictSpace({"near": TupleSpace((ArraySpace((3,)), DiscreteSpace(2))), "gear": DiscreteSpace(3, 2)})
 
 
+def board(rng, is_far):
+    return {"cells": rng.integers(2, size=(4, 5, 2), dtype=np.int8), "at": numbers(rng, is_far)}
+
+
 def picture(rng, is_far):
     """Wide enough to be shrunk."""
     return {

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from multiagentrl.agents.batch import BatchAgent, Decisions
+from multiagentrl.agents.deep.boards import WithBoards, find_boards
 from multiagentrl.agents.deep.encoding import StateEncoder
 from multiagentrl.agents.deep.heads import ActionHead
 from multiagentrl.agents.deep.inputs import History, InputEncoder
@@ -37,7 +38,7 @@ from multiagentrl.common.terms import AgentId, Array, Phase
 
 MAX_WEIGHTS = 10**8  # in a built-in network
 LARGE_TEAM = 32  # above this, nothing gives each agent a column for each other agent
-_MOST = {"width": 16_384, "depth": 64, "history": 256, "vocabulary": 65_536, "threads": 1024}
+_MOST = {"width": 16_384, "depth": 64, "filters": 1024, "history": 256, "vocabulary": 65_536, "threads": 1024}
 
 
 @dataclass
@@ -47,6 +48,7 @@ class NeuralAgent(BatchAgent):
     width: int = 64  # units in each hidden layer
     depth: int = 2  # hidden layers
     activation: Literal["tanh", "relu"] = "tanh"
+    filters: int = 0  # of a convolution over each board in a state
     shared: bool = True  # one network for the whole team, which is told whose state it sees
     normalise: bool = True  # scale states by their running mean and variance
     history: int = 0  # how many earlier states and actions it sees
@@ -80,7 +82,10 @@ class NeuralAgent(BatchAgent):
         sizes = [inputs, *[self.width] * self.depth, outputs]
         count = int(np.dot(sizes[1:], sizes[:-1]))
         require(count <= MAX_WEIGHTS, f"a network of {count:,} weights is over the limit of {MAX_WEIGHTS:,}")
-        return MLP(sizes, self.activation)
+        network, encoder = MLP(sizes, self.activation), self._encoder
+        is_read_as_is = self.filters and type(self).make_encoder is NeuralAgent.make_encoder
+        boards = find_boards(encoder.states.parts, inputs - encoder.size) if is_read_as_is else []
+        return WithBoards(network, boards, self.filters, outputs) if boards else network
 
     def make_encoder(self, shapes: dict[str, tuple[int, ...]]) -> nn.Module | None:
         """Override this to read a state's parts with your own module, from a dict of them to (rows, any)."""
@@ -101,7 +106,6 @@ class NeuralAgent(BatchAgent):
         self._group_number = [id(mate) for mate in self.team_agents].index(id(self))
         self._head = self._make_head()
         self._seats = np.arange(self.seat_count).reshape(self.slot_count, -1)
-        self._own_rng: np.random.Generator | None = None
         self._has_policy = False
 
     def _build_policy(self, states: StateEncoder, learned_for: Sequence[AgentId], has_flags: bool) -> None:
@@ -161,8 +165,6 @@ class NeuralAgent(BatchAgent):
         return networks[0] if len(networks) == 1 else PerAgent(networks, outputs)
 
     def start_games(self, slots: Array) -> None:
-        if self._group_number and self.rng is not self._own_rng:  # a team's groups are given equal generators
-            self.rng = self._own_rng = self.rng.spawn(self._group_number)[-1]
         if self._has_policy:
             self.policy.reset(self._seats[slots])
             self._encoder.states.takes_new_words &= self.phase is Phase.LEARN
@@ -178,17 +180,13 @@ class NeuralAgent(BatchAgent):
     def _encode(self, states: Array) -> Array:
         """Only the states' own rows. No seat's memory changes."""
         if not self._has_policy:
-            encoder, own, count = (
-                StateEncoder(self._state_space, self.vocabulary),
-                type(self),
-                len(self.agent_ids),
-            )
+            encoder = StateEncoder(self._state_space, self.vocabulary)
             encoder.takes_new_words = self.phase is Phase.LEARN
             # A user's network of flat rows reads any picture in them itself.
-            is_built_in = own.make_network is NeuralAgent.make_network
-            encoder.fit(
-                states, finds_pictures=is_built_in or own.make_encoder is not NeuralAgent.make_encoder
-            )
+            is_built_in = type(self).make_network is NeuralAgent.make_network
+            has_own_encoder = type(self).make_encoder is not NeuralAgent.make_encoder
+            encoder.fit(states, finds_pictures=is_built_in or has_own_encoder)
+            count = len(self.agent_ids)
             are_anonymous = self.shared and (count > LARGE_TEAM or self.group_info.has_births)
             self._build_policy(encoder, self.agent_ids, has_flags=count > 1 and not are_anonymous)
         return self._encoder.states(states)

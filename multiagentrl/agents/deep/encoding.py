@@ -99,11 +99,8 @@ class StateEncoder:
 
     def _encode(self, states: Array) -> tuple[Array, Array | None]:
         are_objects, found = states.dtype == object and states.ndim == 1, list[Array]()
-        if are_objects and self._takes_arrays:
-            values = states.tolist()
-            shapes = {value.shape if type(value) is np.ndarray else () for value in values}
-            if len(shapes) == 1 and () not in shapes:
-                states, are_objects = np.array(values), False
+        if are_objects and self._takes_arrays and (stacked := _stacked(states.tolist())) is not None:
+            states, are_objects = stacked, False
         if self.space["kind"] == "discrete":
             return _one_hot(states.tolist() if are_objects else states, self.space), None
         if are_objects or not self._takes_arrays:
@@ -232,6 +229,19 @@ def _short_vector(state: Any, size: int) -> Array | None:
     ):
         return None
     return np.array([state], np.float32) if sum(map(abs, numbers)) < _LARGEST_FLOAT32 else None
+
+
+def _stacked(states: list[Any]) -> Array | None:
+    """Arrays of one shape, or dicts of such, as rows. That is far quicker than walking each. Else None."""
+    kinds = set(map(type, states))
+    if kinds == {np.ndarray}:
+        is_alike = states[0].ndim and len({state.shape for state in states}) == 1
+        return np.array(states) if is_alike else None
+    if kinds != {dict} or not states[0] or any(state.keys() != states[0].keys() for state in states):
+        return None
+    parts = [_stacked([state[key] for state in states]) for key in sorted(states[0], key=repr)]
+    numbers = [own.reshape(len(own), -1) for own in parts if own is not None and own.dtype.kind in "biuf"]
+    return np.concatenate(numbers, 1) if len(numbers) == len(parts) else None
 
 
 def _column(values: list[Any]) -> Array:

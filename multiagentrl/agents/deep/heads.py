@@ -59,6 +59,20 @@ class ActionHead(ABC):
         return choices
 
 
+class _Categorical(Categorical):
+    """The same distribution in a third of the operations, which cost more than a small network does."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self._param = self.logits = logits.log_softmax(-1)
+        self._num_events = logits.shape[-1]
+        Distribution.__init__(self, logits.shape[:-1], validate_args=False)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if value.shape != self.batch_shape:
+            return super().log_prob(value)  # type: ignore[no-any-return,no-untyped-call]
+        return self.logits.gather(-1, value.long().unsqueeze(-1)).squeeze(-1)
+
+
 class DiscreteHead(ActionHead):
     """The outputs are logits or action values. A deterministic head plays the highest."""
 
@@ -102,7 +116,7 @@ class DiscreteHead(ActionHead):
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
     def distribution(self, outputs: Tensor, mask: Tensor) -> Distribution:
-        return Categorical(logits=outputs.where(mask, _MASKED_LOGIT), validate_args=False)
+        return _Categorical(outputs.where(mask, _MASKED_LOGIT))
 
     def to_vectors(self, choices: Array) -> Array:
         return np.asarray(choices[:, None] == np.arange(self.size))

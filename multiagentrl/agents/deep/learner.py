@@ -108,9 +108,14 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         """Whose optimiser trains this agent's network."""
         return self
 
+    @property
+    def _decay_progress(self) -> float:
+        """How far the rate has fallen."""
+        return self.progress
+
     def _optimise(self, batches: Iterable[BatchT]) -> None:
         """One update: a gradient step for each batch."""
-        learning_rate = anneal(self.rate, 0.0, self.progress) if self.rate_falls else self.rate
+        learning_rate = anneal(self.rate, 0.0, self._decay_progress) if self.rate_falls else self.rate
         self._logged.clear()
         with torch.enable_grad(), np.errstate(all="ignore"):  # the optimiser reports an overflow
             for batch in batches:

@@ -12,6 +12,8 @@ from torch.nn import functional
 
 from multiagentrl.common.terms import Array
 
+_MANY_NUMBERS = 8192
+
 
 class MLP(nn.Module):
     """Fully connected layers, whose outputs start near zero."""
@@ -43,11 +45,24 @@ def forward_pass(rows: Array, parameters: Sequence[Array], activation: str) -> l
     activations = [rows]
     for index in range(0, len(parameters), 2):
         if index:
-            np.tanh(rows, out=rows) if activation == "tanh" else np.maximum(rows, 0, out=rows)
+            _activate(rows, activation)
         rows = rows.dot(parameters[index].T)
         rows += parameters[index + 1]
         activations.append(rows)
     return activations
+
+
+def _activate(rows: Array, activation: str) -> None:
+    """In place. For many numbers, PyTorch's sigmoid and relu take half the time of NumPy's functions."""
+    if rows.size < _MANY_NUMBERS:
+        np.tanh(rows, out=rows) if activation == "tanh" else np.maximum(rows, 0, out=rows)
+    elif activation == "tanh":  # which is 2 * sigmoid(2 * x) - 1
+        rows += rows
+        torch.from_numpy(rows).sigmoid_()
+        rows += rows
+        rows -= 1
+    else:
+        torch.from_numpy(rows).relu_()
 
 
 class NumpyMLP(torch.autograd.Function):

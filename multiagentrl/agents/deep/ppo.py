@@ -11,6 +11,7 @@ from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal
+from multiagentrl.agents.deep.anchor import Anchor
 from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead
 from multiagentrl.agents.deep.learner import NeuralLearner, buffer_length
 from multiagentrl.agents.deep.networks import WithLogStd
@@ -49,7 +50,8 @@ class PPO(NeuralLearner[Batch]):
     clip_falls: bool = False  # to zero over the learn phase
     value_weight: float = 0.5
     entropy_weight: float = 0.0
-    entropy_fall: float = 0.0  # the share of `entropy_weight` that is gone by the end of learning
+    cooldown: float | None = None  # this last share of learning takes the rate and the entropy bonus to zero
+    kl_weight: float = 0.0  # of a penalty for straying from a slow copy of the policy
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
 
     parallel = 32
@@ -58,18 +60,18 @@ class PPO(NeuralLearner[Batch]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_between(0, 1, "trace", "entropy_fall")
-        self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread")
+        self._require_between(0, 1, "trace", "cooldown")
+        self._require_between(0, 1000, "kl_weight")
+        self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread", "cooldown")
         require(self.entropy_weight >= 0, f"entropy_weight must be 0 or more, not {self.entropy_weight}")
 
     @classmethod
     def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
-        """Entropy damps the cycles of self-play. A Gaussian's has no maximum, so it would only add noise."""
+        """Entropy keeps self-play's games varied. A Gaussian's has no maximum, so it would only add noise."""
         if has_continuous_actions:
             return {}
-        network = {"activation": "relu", "width": 128}
-        updates = {"discount": 0.99, "rate": 0.002, "epochs": 2, "batch": 512}
-        return network | updates | {"entropy_weight": 0.2, "entropy_fall": 0.65}
+        updates = {"discount": 0.99, "trace": 0.1, "rate": 0.004, "epochs": 2, "batch": 512, "cooldown": 0.4}
+        return updates | {"activation": "relu", "filters": 128, "entropy_weight": 0.3, "kl_weight": 0.3}
 
     def loss(self, batch: Batch) -> Tensor:
         """The clipped surrogate objective, the critic's squared error and an entropy bonus."""
@@ -81,8 +83,16 @@ class PPO(NeuralLearner[Batch]):
         value_loss = mse_loss(self.critic(batch.critic_states).squeeze(1), batch.returns)
         self.log_figures(policy_loss=policy_loss, value_loss=value_loss)
         loss = policy_loss + self.value_weight * value_loss
-        entropy_weight = self.entropy_weight * (1 - self.entropy_fall * self.progress)
-        return loss - entropy_weight * distribution.entropy().mean() if entropy_weight else loss
+        return loss - weight * distribution.entropy().mean() if (weight := self._entropy_weight) else loss
+
+    @property
+    def _decay_progress(self) -> float:
+        return max(0.0, 1 - (1 - self.progress) / self.cooldown) if self.cooldown else self.progress
+
+    @property
+    def _entropy_weight(self) -> float:
+        """It is gone half way through a cooldown, while the rate can still sharpen the policy."""
+        return anneal(self.entropy_weight, 0.0, self._decay_progress if self.cooldown else 0.0, 0.5)
 
     def make_critic(self, inputs: int) -> nn.Module:
         """Override this for a critic, from (rows, inputs) to (rows, 1), that is unlike the actor."""
@@ -130,6 +140,10 @@ class PPO(NeuralLearner[Batch]):
         self._last_context: Array = np.zeros((self.seat_count, 0), np.float32)
 
     def _start_experience(self) -> None:
+        self._anchor = Anchor(self.policy.network, self.progress) if self.kl_weight else None
+        self._start_rollout()
+
+    def _start_rollout(self) -> None:
         self._pieces: list[Rollout] = []
         self._steps_gathered = 0
 
@@ -156,7 +170,7 @@ class PPO(NeuralLearner[Batch]):
         self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts))
         if self._steps_gathered >= self._rollout:
             self._update(Rollout.join(self._pieces))
-            self._start_experience()
+            self._start_rollout()
 
     def _gather(self, piece: Rollout) -> None:
         self._pieces.append(piece)
@@ -174,9 +188,13 @@ class PPO(NeuralLearner[Batch]):
     def _targets(self, rollout: Rollout) -> tuple[Tensor, ...]:
         """The columns of `Batch` after the states. Once the values are known, the normalisers are updated."""
         values = self._values(rollout.states, rollout.context)
-        next_values = self._values(rollout.next_states, rollout.next_context)
-        advantages = rollout.advantages(values, next_values, self.discount, self.trace)
-        returns = self._tensor(advantages + values)[:, None]
+        next_values, unknown = np.zeros_like(values), np.arange(len(values))
+        if not rollout.context.size:  # most next states are then just the states of later rows
+            order, is_followed = rollout.trajectories()
+            next_values[order[:-1]], unknown = values[order[1:]], np.sort(order[~is_followed])
+        next_values[unknown] = self._values(rollout.next_states[unknown], rollout.next_context[unknown])
+        estimates = rollout.advantages(values, next_values, self.discount, self.trace)
+        returns = self._tensor(estimates + values)[:, None]
         self._return_normaliser.update(returns)
         if self.normalise:
             self.policy.update_scaling(rollout.states)
@@ -184,16 +202,23 @@ class PPO(NeuralLearner[Batch]):
                 self._critic_normaliser.update_from(*_with_context(rollout.states, rollout.context))
         mask, actions = self._tensor(rollout.mask), self._tensor(rollout.choices)
         old_log_prob = self._head.distribution(self._tensor(rollout.outputs), mask).log_prob(actions)
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        return mask, actions, old_log_prob, self._tensor(advantages), self._return_normaliser(returns)[:, 0]
+        advantages = self._tensor((estimates - estimates.mean()) / (estimates.std() + 1e-8))
+        if self._anchor is not None:  # in expectation, this adds the gradient of the KL divergence from it
+            self._anchor.follow(self.progress)
+            chunks = (self.policy.states(rollout.states[own]) for own in self._chunks(values))
+            outputs = torch.cat(list(map(self._anchor.network, chunks)))
+            anchor_log_prob = self._head.distribution(outputs, mask).log_prob(actions)
+            advantages -= self.kl_weight * (old_log_prob - anchor_log_prob)
+        return mask, actions, old_log_prob, advantages, self._return_normaliser(returns)[:, 0]
+
+    def _chunks(self, rows: Array) -> list[slice]:
+        """As floats, pictures are too large to take all at once."""
+        size = self.batch if self._encoder.states.whole_parts else len(rows)
+        return [slice(start, start + size) for start in range(0, len(rows), size)]
 
     def _values(self, states: Array, context: Array) -> Array:
-        size = (
-            self.batch if self._encoder.states.whole_parts else len(states)
-        )  # as floats, pictures are large
-        pieces = (slice(start, start + size) for start in range(0, len(states), size))
-        scaled = torch.cat([self.critic(self._critic_states(states[own], context[own])) for own in pieces])
-        return self._return_normaliser.invert(scaled).numpy(force=True)[:, 0]
+        scaled = [self.critic(self._critic_states(states[own], context[own])) for own in self._chunks(states)]
+        return self._return_normaliser.invert(torch.cat(scaled)).numpy(force=True)[:, 0]
 
     def _critic_states(self, states: Array, context: Array) -> States:
         return self._critic_normaliser.read(*_with_context(states, context))
@@ -237,12 +262,15 @@ class PPO(NeuralLearner[Batch]):
                 yield rows, Sequences(np.arange(len(rows)), np.isin(rows, [first for first, *_ in own]))
 
     def _get_experience(self) -> dict[str, Any]:
-        return {"pieces": [pack(list(Rollout.join(self._pieces)))] if self._pieces else []}
+        pieces = [pack(list(Rollout.join(self._pieces)))] if self._pieces else []
+        return {"pieces": pieces, "anchor": self._anchor and self._anchor.get_checkpoint()}
 
     def _set_experience(self, checkpoint: dict[str, Any]) -> None:
         self._pieces = [Rollout(*unpack(piece)) for piece in checkpoint.get("pieces", ())]
         self._pieces += map(self._upgrade_rollout, checkpoint.get("rollout", ()))
         self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
+        if self._anchor is not None:
+            self._anchor.set_checkpoint(checkpoint["anchor"])
 
     def _upgrade_rollout(self, columns: list[Array]) -> Rollout:
         """Format 1 had no durations, began each state with its context, and masked continuous actions."""

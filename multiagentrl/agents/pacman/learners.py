@@ -59,7 +59,8 @@ class GhostLearner(_Learner):
 
     @classmethod
     def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
-        return {"extra_features": True}
+        """Games against a Pac-Man who learns are long, and a catch may take many moves to set up."""
+        return {"extra_features": True, "discount": 0.99, "batch": 32, "rate": 0.1}
 
     def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
         ghost_features.describe_moves(self.graph, games, agents, features)

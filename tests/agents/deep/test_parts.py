@@ -122,6 +122,13 @@ def test_continuous_exploring_follows_the_distribution_in_the_loss():
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_many_rows_get_the_outputs_that_each_gets_alone(activation):
+    network, rows = MLP([3, 64, 2], activation), 3 * noise(200, 3)
+    with torch.no_grad():
+        torch.testing.assert_close(network(rows), torch.cat([network(row[None]) for row in rows]))
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
 @pytest.mark.parametrize("sizes", [[3, 2], [3, 5, 4, 1]])
 def test_the_built_in_networks_numpy_pass_has_pytorchs_outputs_and_the_right_gradients(activation, sizes):
     network, rows = MLP(sizes, activation).double(), noise(6, 3).double().requires_grad_()
