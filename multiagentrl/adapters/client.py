@@ -9,6 +9,7 @@ from multiagentrl.messages.replies import EnoughMessage, ErrorMessage, FrameMess
 from multiagentrl.messages.requests import FinishExperimentMessage
 
 _ERRORS = {kind.code: kind for kind in errors.MultiagentError.__subclasses__()}
+_NEWS = frozenset({ErrorMessage, EnoughMessage, FrameMessage})
 _SECONDS_AFTER_STOP, _SECONDS_AFTER_FAILURE = 1.7, 60.0  # for a busy agent to answer, so that it can be saved
 
 
@@ -55,18 +56,18 @@ class Client:
                 "if it is only slow, raise --timeout"
             ) from None
         last = replies[-1]  # an error comes alone, and news comes after the answers
+        if type(last) not in _NEWS:
+            return replies
         if type(last) is ErrorMessage:
             self._is_open = False
             raise _ERRORS.get(last.code, errors.MultiagentError)(last.text)
         if type(last) is EnoughMessage:
             self.has_enough = True
             return replies[:-1]
-        if type(last) is FrameMessage:
-            for reply in replies:
-                if type(reply) is FrameMessage:
-                    self._on_frame(reply.frame)
-            return [reply for reply in replies if type(reply) is not FrameMessage]
-        return replies
+        for reply in replies:
+            if type(reply) is FrameMessage:
+                self._on_frame(reply.frame)
+        return [reply for reply in replies if type(reply) is not FrameMessage]
 
     def exchange(self, *last: Any) -> list[Any]:
         self.send(last)

@@ -16,7 +16,7 @@ class RemoteLink:
     def __init__(self, connection: Connection, timeout: float) -> None:
         self._connection, self.timeout = connection, timeout
         self._seal, self._decode = Sealer(secrets.token_hex(8)).seal, Decoder().decode
-        self._encode = Encoder().encode
+        self._pieces = Encoder().pieces
         self._sent = self._answered = 0
 
     @property
@@ -24,7 +24,10 @@ class RemoteLink:
         return self._sent == self._answered
 
     def send(self, encoded: list[bytes], last: Sequence[Any]) -> None:
-        request = self._seal(self._sent + 1, [*encoded, *map(self._encode, last)])
+        pieces = list(encoded)
+        for message in last:
+            pieces += self._pieces(message)
+        request = self._seal(self._sent + 1, pieces, len(encoded) + len(last))
         if len(request) > limits.MESSAGE_BYTES - 1024:  # the controller would only hang up
             raise ProtocolError(
                 f"a request of {len(request):,} bytes is over the limit of {limits.MESSAGE_BYTES:,}: "

@@ -76,7 +76,8 @@ class SimulatorGames(Games):
         states, rewards, legal = step.states, step.rewards or NONE, step.legal_actions or NONE
         playing = game.playing
         try:
-            is_usual = playing.keys() >= states.keys() >= rewards.keys() and playing.keys() >= legal.keys()
+            is_usual = playing.keys() >= states.keys() >= rewards.keys()
+            is_usual &= legal is NONE or playing.keys() >= legal.keys()
         except AttributeError:
             raise SimulatorError(
                 f"a Step's states, rewards and legal_actions map agent ids to values; got {step!r:.200}"

@@ -182,11 +182,13 @@ def states_message(
     rewards: Column = None,
 ) -> Any:
     """From sequences of ordinary values, in which None stands for all actions. One row needs no columns."""
-    if rewards is not None and not _PLAIN_NUMBERS.issuperset(map(type, rewards)):
-        rewards = reward_column(group, members, rewards)
     if len(games) == 1:
         agent_id, reward = group.agent_ids[members[0]], rewards and rewards[0]
+        if rewards and type(reward) not in _PLAIN_NUMBERS:
+            [reward] = reward_column(group, members, rewards)
         return requests.StateMessage(agent_id, states[0], legal and legal[0], True, games[0], reward, is_due)
+    if rewards is not None and not _PLAIN_NUMBERS.issuperset(map(type, rewards)):
+        rewards = reward_column(group, members, rewards)
     legal = None if legal is None or legal.count(None) == len(legal) else list(legal)
     rewards = list(rewards) if rewards and any(rewards) else None
     return requests.StatesMessage(

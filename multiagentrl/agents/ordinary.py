@@ -56,8 +56,10 @@ class OrdinaryAgents(BatchAgent):
 
     def learn(self, t: Any) -> None:
         legal = t.next_legal[:] if type(t.next_legal) is list else t.next_legal
-        end = t.next_states, legal, t.terminated, t.truncated, float(t.durations)
-        self._instances[t.seats].observe(Transition(t.states, t.actions, float(t.rewards), *end))
+        reward, duration = float(t.rewards), float(t.durations)
+        self._instances[t.seats].observe(
+            Transition(t.states, t.actions, reward, t.next_states, legal, t.terminated, t.truncated, duration)
+        )
 
     def finish_games(self, slots: Array) -> Mapping[str, Array]:
         size, figures = len(self.agent_ids), {}

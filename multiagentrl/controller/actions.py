@@ -145,10 +145,8 @@ class ActionValues(ActionStore):
         legal, codec = self.legal[seats], self.codec
         if type(legal) is list:
             try:
-                action, is_legal = (
-                    legal[legal.index(chosen)],
-                    True,
-                )  # the simulator's own, as 1 for np.int64(1)
+                # The simulator's own value, such as 1 for np.int64(1).
+                action, is_legal = legal[legal.index(chosen)], True
             except ValueError:  # it may be an array, or a tuple for a list
                 matches = [action for action in legal if hashable(action) == hashable(chosen)]
                 action, is_legal = matches[0] if matches else chosen, bool(matches)

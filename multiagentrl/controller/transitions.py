@@ -120,9 +120,8 @@ class TransitionBuilder:
 
     def decide(self, seats: Any, explore: bool) -> Any:
         """Learn from these agents' last actions, and choose their next. Returns what the reply carries."""
-        if (
-            type(seats) is int
-        ) is not self._is_ordinary:  # an ordinary agent takes one row, a BatchAgent arrays
+        # An ordinary agent takes one row, and a BatchAgent takes arrays.
+        if (type(seats) is int) is not self._is_ordinary:
             if type(seats) is int:
                 return self.decide(np.array([seats]), explore)[0]
             replies = [self.decide(seat, explore) for seat in seats.tolist()]
@@ -183,9 +182,12 @@ class TransitionBuilder:
         return Finished(*self.accounts.close(slots), figures)
 
     def _decisions(self, seats: Any) -> Decisions:
-        slots = self._slot_of[seats]
-        rows = self._slots.games[slots], slots, self._member_of[seats], seats, self.accounts.steps[seats]
-        now = Decisions(*rows, self.states[seats], self._actions.legal[seats], self._keys[seats])
+        slots, members = (
+            divmod(seats, self.size) if type(seats) is int else (self._slot_of[seats], self._member_of[seats])
+        )
+        games, steps = self._slots.games[slots], self.accounts.steps[seats]
+        states, legal = self.states[seats], self._actions.legal[seats]
+        now = Decisions(games, slots, members, seats, steps, states, legal, self._keys[seats])
         if self._slots.global_states is not None and self.is_learning and self._agent.uses_global_state:
             now.global_states = self._slots.global_states[slots]
         return now
@@ -197,9 +199,8 @@ class TransitionBuilder:
         """
         now, store = self._decisions(seats), self._actions
         if truncated is not None and not self._is_ordinary:
-            now.legal[~store.codec.have_choice(now.legal)] = (
-                True  # so that no learner takes the maximum of nothing
-            )
+            # So that no learner takes the maximum of nothing.
+            now.legal[~store.codec.have_choice(now.legal)] = True
         if self._perceives:
             now.states = self._agent.perceive(now)
         if not self.is_learning:
@@ -210,23 +211,35 @@ class TransitionBuilder:
         if type(seats) is int:
             if not is_open:
                 return now
-            ending: tuple[Any, Any] = truncated is False, truncated is True
+            terminated: Any = truncated is False
+            truncated = truncated is True
         else:
             if not all_set(is_open):  # an agent's first decision ends no transition
                 if not len(kept := is_open.nonzero()[0]):
                     return now
                 ends = tuple(column.take(kept, axis=0) for column in ends)
-            goes_on = np.zeros(len(ends[0]), bool)
-            ending = (goes_on, goes_on) if truncated is None else (~truncated, truncated)
+            terminated = np.zeros(len(ends[0]), bool) if truncated is None else ~truncated
+            truncated = terminated if truncated is None else truncated
         games, slots, members, seats, steps, next_states, next_legal = ends
-        start = self._last_states[seats], store.last_legal[seats], store.last_actions[seats]
-        end = self._unlearned[seats], next_states, next_legal, *ending
-        transitions = Transitions(games, slots, members, seats, steps - 1, *start, *end)
+        transitions = Transitions(
+            games,
+            slots,
+            members,
+            seats,
+            steps - 1,
+            self._last_states[seats],
+            store.last_legal[seats],
+            store.last_actions[seats],
+            self._unlearned[seats],
+            next_states,
+            next_legal,
+            terminated,
+            truncated,
+        )
         if (times := self._slots.times) is not None:
-            elapsed = times[slots] - np.nan_to_num(
-                self._decided_at[seats]
-            )  # before its first time, a clock is 0
-            transitions.durations = np.nan_to_num(np.maximum(elapsed, 0.0), nan=1.0)  # NaN: it has none yet
+            started = np.nan_to_num(self._decided_at[seats])  # before its first time, a clock is 0
+            elapsed = np.maximum(times[slots] - started, 0.0)
+            transitions.durations = np.nan_to_num(elapsed, nan=1.0)  # NaN: it has no time yet
         self._unlearned[seats] = 0.0
         self._agent.learn(transitions)
         return now

@@ -103,27 +103,30 @@ class Encoder:
         self._pack = msgpack.Packer(strict_types=True, default=stand_in or usual).pack
 
     def encode(self, value: Any) -> bytes:
-        """A message becomes a map of its type and its fields."""
+        return b"".join(self.pieces(value))
+
+    def pieces(self, value: Any) -> list[Any]:
+        """Buffers to join before the value changes. A message becomes a map of its type and its fields."""
         if isinstance(value, Message):
             config = value.__struct_config__
             value = to_builtins(value) if config.omit_defaults else {"type": config.tag, **asdict(value)}
         try:
-            packed: bytes = self._pack(value)
-            return self._splice(packed) if self._large else packed
+            packed = self._pack(value)
+            return self._splice(packed) if self._large else [packed]
         except ValueError as error:  # too deep, holds itself, or is not valid Unicode
             raise UnsendableError(f"cannot send {reprlib.repr(value)}: {error}") from None
         finally:
             self._large.clear()
 
-    def _splice(self, packed: bytes) -> bytes:
-        """Put each large array at its placeholder. That copies it once, and msgpack would four times."""
+    def _splice(self, packed: bytes) -> list[Any]:
+        """Put each large array at its placeholder. Packing it would copy it four times."""
         first, *others = packed.split(msgpack.packb(_PLACEHOLDER))
         parts: list[Any] = [first]
         for array, following in zip(self._large, others, strict=True):
             header = _array_header(array.dtype, array.shape)
             start = struct.pack(">BIb", _EXT_32, len(header) + array.nbytes, ARRAY)
             parts += start, header, np.ascontiguousarray(array).reshape(-1).view(np.uint8), following
-        return b"".join(parts)
+        return parts
 
 
 class _Marker:

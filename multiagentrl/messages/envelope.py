@@ -24,10 +24,11 @@ class Sealer:
         self._start = self._packer.pack_map_header(4) + b"".join(map(self._packer.pack, start))
         self._messages_key = self._packer.pack("messages")
 
-    def seal(self, number: int, messages: Sequence[bytes]) -> bytes:
+    def seal(self, number: int, pieces: Sequence[bytes], count: int | None = None) -> bytes:
+        """Each piece is one message, unless their `count` is given."""
         packer = self._packer
-        count = packer.pack_array_header(len(messages))
-        return b"".join((self._start, packer.pack(number), self._messages_key, count, *messages))
+        header = packer.pack_array_header(len(pieces) if count is None else count)
+        return b"".join((self._start, packer.pack(number), self._messages_key, header, *pieces))
 
 
 def unseal(envelope: Any) -> tuple[str, int, list[Any]]:

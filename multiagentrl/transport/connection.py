@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from socket import AF_INET6, SOCK_STREAM, getaddrinfo
 
 import zmq
@@ -11,7 +12,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from multiagentrl.common.errors import LinkError
 from multiagentrl.transport.keys import Key
-from multiagentrl.transport.sockets import POLL_SLICE_MS, Lookout, open_socket, parse_endpoint
+from multiagentrl.transport.sockets import POLL_SLICE_MS, Lookout, has_message, open_socket, parse_endpoint
 
 log = logging.getLogger("multiagentrl")
 
@@ -60,7 +61,7 @@ class Connection:
         socket.heartbeat_ttl = 30_000
         socket.rcvhwm = socket.sndhwm = 0  # a heartbeat on a full queue aborts the process
         socket.reconnect_ivl = 20
-        self._lookout = Lookout(socket)
+        self._lookout = Lookout(partial(has_message, socket))
         socket.ipv6 = host.startswith("[")
         if key is not None:
             socket.curve_serverkey = socket.curve_publickey = key.public

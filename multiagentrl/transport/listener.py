@@ -1,17 +1,20 @@
 """The controller's end of the link."""
 
 import errno
+from functools import partial
+from typing import Any
 
 import zmq
 
 from multiagentrl.common.errors import LinkError, UsageError, require
-from multiagentrl.messages.codec import Encoder
+from multiagentrl.messages.codec import LARGE_BYTES, Encoder
 from multiagentrl.messages.envelope import Sealer
 from multiagentrl.transport.authenticator import Authenticator, Peer
 from multiagentrl.transport.keys import Key
 from multiagentrl.transport.sockets import (
     POLL_SLICE_MS,
     Lookout,
+    has_message,
     is_loopback,
     open_socket,
     parse_endpoint,
@@ -19,6 +22,7 @@ from multiagentrl.transport.sockets import (
 
 Route = tuple[bytes, ...]  # the frames that lead back to a peer
 _QUEUED_PER_PEER = 8  # an adapter has two requests outstanding, and may resend them
+_BRIEF_WAIT_MS = 30  # so that a stop which follows the last reply is soon noticed
 _MORE, _AT_ONCE = int(zmq.SNDMORE | zmq.NOBLOCK), int(zmq.NOBLOCK)
 _HAS_MORE = int(zmq.RCVMORE)
 _backend = zmq.backend.Socket  # its methods, without pyzmq's Python wrappers
@@ -44,10 +48,11 @@ class Listener:
         socket.tcp_maxrt = 30_000  # a machine that has lost power never says so
         socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 10
         socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 5, 4
-        self._lookout = Lookout(socket)
+        self._lookout = Lookout(partial(has_message, socket))
         socket.ipv6 = host.startswith("[")
         self._authenticator = Authenticator(socket, key)
         self._peers: dict[bytes, Peer] = {}  # those admitted, by routing id
+        self._was_large = False
         try:
             socket.bind(f"tcp://{host}:{port}")
         except zmq.ZMQError as error:
@@ -59,15 +64,18 @@ class Listener:
     def receive(self, busy: bool) -> tuple[Route, bytes] | None:
         """The next request, or None after a short wait. `busy` says that one is expected at once."""
         socket = self._socket
-        if not ((busy and self._lookout.sees_message()) or socket.poll(POLL_SLICE_MS)):
+        wait_ms = _BRIEF_WAIT_MS if busy else POLL_SLICE_MS
+        if not ((busy and self._lookout.sees_message()) or socket.poll(wait_ms)):
             return None
         routing_id = _backend.recv(socket)
         peer = self._peers.get(routing_id)
         if peer is None or not peer.is_connected:
             return self._receive_first(routing_id)
-        request = _backend.recv(socket)
+        # A view costs more than copying a small request, and the last one tells what to expect.
+        request: Any = socket.recv(copy=False).buffer if self._was_large else _backend.recv(socket)
+        self._was_large = len(request) >= LARGE_BYTES
         if _backend.get(socket, _HAS_MORE):
-            return self._receive_rest(routing_id, request)
+            return self._receive_rest(routing_id, bytes(request))
         return (routing_id,), request
 
     def _receive_first(self, routing_id: bytes) -> tuple[Route, bytes] | None:

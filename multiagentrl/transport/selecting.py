@@ -2,13 +2,8 @@
 
 import selectors
 
-import zmq
-
 from multiagentrl.transport.listener import Listener
-from multiagentrl.transport.sockets import Lookout
-
-_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
-_get = zmq.backend.Socket.get  # skips a wrapper that makes an enum
+from multiagentrl.transport.sockets import has_message
 
 
 class SelectableListener(Listener):
@@ -19,7 +14,6 @@ class SelectableListener(Listener):
         `has_request` last of all before each wait.
         """
         selector.register(self._socket.fileno(), selectors.EVENT_READ, lambda events: None)
-        self.watch_for_request = Lookout(self._socket).sees_message  # `has_request`, for a moment
 
     def has_request(self) -> bool:
-        return bool(_get(self._socket, _EVENTS) & _READABLE)  # type: ignore[operator]
+        return has_message(self._socket)

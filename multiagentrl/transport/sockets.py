@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import time
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 import zmq
@@ -14,6 +15,7 @@ POLL_SLICE_MS = 250  # Windows delays Ctrl-C until a poll returns
 _SPIN_SECONDS = 500e-6
 _LONGEST_REST = 256
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_get = zmq.backend.Socket.get  # skips a wrapper that makes an enum
 _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 Socket = zmq.Socket[bytes]
@@ -26,23 +28,26 @@ def open_socket(context: zmq.Context[Socket], kind: int) -> Socket:
     return socket
 
 
+def has_message(socket: Socket) -> bool:
+    return bool(_get(socket, _EVENTS) & _READABLE)  # type: ignore[operator]
+
+
 class Lookout:
-    """Watches a socket for a moment, since waking from a poll costs more than a quick peer's answer.
+    """Watches for a message for a moment, since waking from a poll costs more than a quick peer's answer.
 
     Watching in vain, for a slow peer or on a busy machine, makes it rest for ever more waits.
     """
 
-    def __init__(self, socket: Socket) -> None:
-        self._socket = socket
+    def __init__(self, has_come: Callable[[], object]) -> None:
+        self._has_come = has_come
         self._rest = self._next_rest = 0
 
     def sees_message(self) -> bool:
-        socket, get = self._socket, zmq.backend.Socket.get  # skips a wrapper that makes an enum
         if self._rest:
             self._rest -= 1
             return False
         deadline = time.perf_counter() + _SPIN_SECONDS
-        while not get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
+        while not self._has_come():
             _yield_core()
             if time.perf_counter() > deadline:
                 self._rest = self._next_rest // 8

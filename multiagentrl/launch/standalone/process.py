@@ -80,10 +80,6 @@ class ExperimentProcess:
         self._channel = RouterEnd(near_end, selector, self._on_frame)
         selector.register(self._lifeline, selectors.EVENT_READ, self._on_lifeline)
 
-    @property
-    def is_busy(self) -> bool:
-        return self._busy_since is not None
-
     def start(self, fork_server: ForkServer) -> bool:
         """False if the fork server's queue is full for now."""
         try:

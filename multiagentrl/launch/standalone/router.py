@@ -28,6 +28,7 @@ from multiagentrl.messages.envelope import MAX_OUTSTANDING, unseal
 from multiagentrl.messages.replies import ActivityMessage
 from multiagentrl.transport.listener import Route
 from multiagentrl.transport.selecting import SelectableListener
+from multiagentrl.transport.sockets import Lookout
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -99,21 +100,16 @@ class Router:
 
     def _serve_while(self, condition: Callable[[], bool]) -> None:
         listener, select, next_sweep = self._listener, self._selector.select, 0.0
-        was_active = False
+        lookout = Lookout(lambda: select(0) or listener.has_request())
         while condition():
             if (now := time.monotonic()) >= next_sweep:
                 self._sweep()
                 next_sweep = now + _SWEEP_SECONDS
             has_request = listener.has_request()
-            if was_active and not has_request and not any(process.is_busy for process in self._processes):
-                has_request = (
-                    listener.watch_for_request()
-                )  # no reply is due, and the next request may be near
             if has_request and (received := listener.receive(True)) is not None:
                 self._handle(*received)
-            ready = select(0 if has_request else next_sweep - now)
-            was_active = bool(ready)
-            for key, events in ready:
+                lookout.sees_message()  # the worker's reply may be near
+            for key, events in select(0 if has_request else next_sweep - now):
                 key.data(events)
 
     def _handle(self, route: Route, request: bytes) -> None:
