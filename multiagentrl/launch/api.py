@@ -50,8 +50,6 @@ def run(
         require(
             out is None, f"the controller at {endpoint} chooses the run folder, so give `name` and not `out`"
         )
-    if in_process is None:
-        in_process = address is None and (asked.workers or 1) == 1
     deployment = Deployment(
         address, in_process, None if out is None else Path(out), timeout=timeout, classes=classes
     )
@@ -75,9 +73,8 @@ def resume(
     changed = [agent for agent in agents if not isinstance(agent, type)]
     require(len(changed) < 2, "give options for one agent at a time")
     asked, more = read_arguments(simulator, next(iter(changed), None), settings | {"options": options})
-    return resume_experiment(
-        Path(folder), asked, Deployment(in_process=True, classes=classes | more), watcher or _Notices()
-    )
+    deployment = Deployment(in_process=None, classes=classes | more)
+    return resume_experiment(Path(folder), asked, deployment, watcher or _Notices())
 
 
 def read_arguments(simulator: Any, agents: Any, given: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:

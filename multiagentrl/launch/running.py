@@ -36,7 +36,7 @@ class Deployment:
     """Where the controller is: at an address, in this process, or else in a process of its own."""
 
     address: Address | None = None
-    in_process: bool = False
+    in_process: bool | None = False  # None: unless there is an address, or the settings have workers
     out: Path | None = None
     resume: bool = False
     may_kill_process: bool = False  # if an agent in it is stuck after Ctrl-C. Never for a notebook
@@ -48,8 +48,11 @@ class Deployment:
 def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher) -> Result:
     settings = expand(settings)
     workers = settings.workers or 1
+    in_process = deployment.in_process
+    if in_process is None:
+        in_process = workers == 1
     if workers > 1:
-        require(not deployment.in_process, "--workers needs a controller process, so leave out --in-process")
+        require(not in_process, "--workers needs a controller process, so leave out --in-process")
         require(isinstance(settings.simulator, str | Path), "workers need the simulator's name or folder")
         name = settings.name or f"{timed_name(str(settings.simulator))}-{secrets.token_hex(2)}"
         settings = settings.replace(name=name, share=True)
@@ -60,10 +63,9 @@ def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher)
     stopper = Stopper(watcher)
     with stopper.listening(deployment.may_kill_process), _naming_exits(), contextlib.ExitStack() as stack:
         private = None
-        if deployment.address is None and not deployment.in_process:  # it starts up while the simulator does
-            private = stack.enter_context(
-                contextlib.closing(PrivateController(out, sources, deployment.resume, game))
-            )
+        if deployment.address is None and not in_process:  # it starts up while the simulator does
+            private = PrivateController(out, sources, deployment.resume, game)
+            stack.callback(private.close)
             hosting.preload(game)
         found = find(settings)
         simulator = found.make()
@@ -79,9 +81,8 @@ def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher)
 
         address = deployment.address if private is None else private.address()
         if address is None:
-            link = stack.enter_context(
-                hosting.in_process(hosting.controller_config(out, sources, classes, resume=deployment.resume))
-            )
+            config = hosting.controller_config(out, sources, classes, resume=deployment.resume)
+            link = stack.enter_context(hosting.in_process(config))
         else:
             message = message.replace(token=address.token)
             checks = {} if private is None else {"check_peer": private.check_alive}
@@ -107,10 +108,17 @@ def resume_experiment(folder: Path, given: Settings, deployment: Deployment, wat
         f"{folder} has finished. A larger --learn-games or --learn-steps goes on with it, "
         f"and `multiagentrl run {run.settings}` repeats it",
     )
-    saved, agents = read_settings(run.settings), dict[str, str]()
-    for team, text in with_teams(
-        given, saved.agents
-    ).agents.items():  # their options are laid over the recorded ones
+    saved = read_settings(run.settings)
+    settings = overlay(saved, given.replace(agents=_with_new_options(saved, given, folder)))
+    if run.has_progress(settings.exact):
+        settings = settings.replace(policies={})  # the run's own saves have all that they had
+    return run_experiment(settings, dataclasses.replace(deployment, out=folder, resume=True), watcher)
+
+
+def _with_new_options(saved: Settings, given: Settings, folder: Path) -> dict[str, str]:
+    """By team, the recorded agents that `given` names, with its options laid over their own."""
+    agents: dict[str, str] = {}
+    for team, text in with_teams(given, saved.agents).agents.items():
         name, options = parse_agent(text)
         players = {own: parse_agent(recorded) for own, recorded in saved.agents.items() if team in ("", own)}
         players = {own: player for own, player in players.items() if player[0] == name}
@@ -118,10 +126,7 @@ def resume_experiment(folder: Path, given: Settings, deployment: Deployment, wat
             players, f"{name} does not play {team or 'any team'} in {folder}, and resume cannot change agents"
         )
         agents |= {own: format_agent(name, recorded | options) for own, (_, recorded) in players.items()}
-    settings = overlay(saved, given.replace(agents=agents))
-    if run.has_progress(settings.exact):
-        settings = settings.replace(policies={})  # the run's own saves have all that they had
-    return run_experiment(settings, dataclasses.replace(deployment, out=folder, resume=True), watcher)
+    return agents
 
 
 @contextlib.contextmanager

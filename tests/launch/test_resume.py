@@ -155,3 +155,11 @@ def test_sigterm_makes_a_controller_save_and_its_adapter_says_how_to_go_on(contr
     assert controller.process.wait(60) == 0
     assert "--name named" in adapter.communicate()[1]
     assert RunFolder(controller.out / "named").has_progress(exact=False)
+
+
+def test_a_script_can_repeat_and_resume_a_run_that_had_workers(tmp_path):
+    first = multiagentrl.run(CORRIDOR, "q-learning", out=tmp_path / "first", learn_games=4, test_games=2)
+    recorded = RunFolder(first.folder).settings
+    recorded.write_text(recorded.read_text().replace("workers = 1", "workers = 2"))
+    assert multiagentrl.run(recorded, out=tmp_path / "again").summary["learn"]["games"] == 4
+    assert multiagentrl.resume(first.folder, learn_games=8).summary["learn"]["games"] == 8
