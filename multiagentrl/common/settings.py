@@ -101,6 +101,10 @@ class Settings(Struct, frozen=True):
     def replace(self, **changes: Any) -> Self:
         return structs.replace(self, **changes)
 
+    def without_learning_aids(self) -> Self:
+        """For a few games that borrow an experiment's simulator and teams."""
+        return self.replace(eval_every=None, eval_games=None, league=False, opponents=[], tensorboard=False)
+
     def check_bounds(self) -> None:
         require(self.eval_every or not self.eval_games, "--eval-games needs --eval-every")
         require(self.league or not self.opponents, "--opponent needs --league")

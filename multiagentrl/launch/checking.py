@@ -34,7 +34,7 @@ def check(
     simulator: Any, options: Mapping[str, Any] | None = None, games: int = GAMES, max_steps: int = MAX_STEPS
 ) -> list[str]:
     """Raise a `MultiagentError` that says how to mend the first fault found; else return any remarks."""
-    settings = expand(Settings(simulator, dict(options or {})))
+    settings = expand(Settings(simulator, dict(options or {}))).without_learning_aids()
     settings = settings.replace(policies={}, frozen=[], learn_steps=None, workers=None, record=0)
 
     findings = _Findings()

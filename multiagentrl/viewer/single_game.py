@@ -42,11 +42,8 @@ def play(
     classes: dict[str, Any] | None = None,
 ) -> Result:
     """With no games, it only checks that the settings work. The run folder is gone afterwards."""
-    settings = settings.replace(
+    settings = settings.without_learning_aids().replace(
         learn_games=0, learn_steps=None, test_games=games, parallel=1, record=0, share=False
-    )
-    settings = settings.replace(
-        eval_every=None, eval_games=None, league=False, opponents=[], tensorboard=False
     )
     found = find(settings)
     simulator = found.make()

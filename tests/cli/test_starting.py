@@ -97,3 +97,9 @@ def test_a_script_that_runs_a_folder_again_gets_the_edited_files(run, tmp_path):
         (tmp_path / "agents.py").write_text(ONE_AGENT.format(place))
         means.append(run(tmp_path, test_games=20).returns("walker").mean())
     assert means[0] < 0 < means[1]
+
+
+def test_check_takes_the_file_of_an_experiment_that_has_a_league(tmp_path):
+    file = tmp_path / "league.toml"
+    file.write_text(f"simulator = '{CORRIDOR}'\nleague = true\n")
+    assert multiagentrl.check(file) == []
