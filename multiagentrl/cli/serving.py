@@ -65,7 +65,7 @@ def controller(
 
 def serve_until_signal(endpoint: str, serve: Callable[[threading.Event], None]) -> None:
     """The first signal sets the event, and the second interrupts."""
-    from multiagentrl.launch.children import on_stop_signals
+    from multiagentrl.launch.signals import on_stop_signals
 
     stop = threading.Event()
 

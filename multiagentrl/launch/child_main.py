@@ -40,7 +40,8 @@ def _run(function: str, lifeline: IO[str]) -> None:
     # Imported only now, so that the watchdog stays small.
     from multiagentrl.common.errors import MultiagentError, UsageError
     from multiagentrl.common.loading import load
-    from multiagentrl.launch.children import on_stop_signals, parent
+    from multiagentrl.launch.children import parent
+    from multiagentrl.launch.signals import on_stop_signals
 
     stop = threading.Event()
 

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator
 
 from multiagentrl.adapters.driver import Watcher
-from multiagentrl.launch.children import Child, on_stop_signals, stop_deadline
+from multiagentrl.launch.children import Child
+from multiagentrl.launch.signals import on_stop_signals, stop_deadline
 
 _WIND_DOWN_SECONDS = 2.5  # for the block to finish, so that the save is exact
 _KILL_SECONDS = 4.6  # for an agent in this process that lets no signal handler run
