@@ -51,19 +51,17 @@ def _list_options(name: str, sources: list[str]) -> None:
     from multiagentrl.controller.registry import Registry
     from multiagentrl.launch.experiment_file import expand
     from multiagentrl.launch.simulators import agent_sources, find
-    from multiagentrl.simulators.base import Rules
 
     settings = expand(Settings(name, agents_from=sources))
     found, registry = find(settings), Registry(agent_sources(settings))
-    simulator = found.make()
-    if isinstance(simulator, Rules):
-        simulator.close()
+    with found.inspected() as simulator:
+        game, usual = getattr(simulator, "game", ""), getattr(simulator, "default_agents", {})
+        teams = dict.fromkeys(getattr(simulator, "teams", {}).values())
     print(f"{name}: --set {_options(found.options) or 'has no options'}")
-    game, usual = getattr(simulator, "game", ""), getattr(simulator, "default_agents", {})
     general = registry.choices("", "")
     players = [
         (team, agent)
-        for team in dict.fromkeys(getattr(simulator, "teams", {}).values())
+        for team in teams
         for agent, path in registry.choices(game, team).items()
         if general.get(agent) != path
     ]

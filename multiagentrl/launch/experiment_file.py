@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -105,56 +105,59 @@ def _read_toml(path: Path) -> Any:
 
 def _settings_in(content: dict[str, Any], path: Path, as_written: bool = False) -> Settings:
     is_recorded = content.pop("versions", None) is not None
+    settings = _checked(content, path)
+    return settings if as_written else _located(settings, path, is_recorded)
+
+
+def _checked(content: dict[str, Any], path: Path) -> Settings:
+    known = Settings.__struct_fields__
     for name in content:
-        require(
-            name in Settings.__struct_fields__,
-            f"{path}: {unknown('option', name, Settings.__struct_fields__)}",
-        )
+        require(name in known, f"{path}: {unknown('option', name, known)}")
     require(isinstance(content.get("simulator"), str), f"{path} needs the option simulator, as text")
     for field in msgspec.structs.fields(Settings):
+        if (value := content.get(field.name)) is None:
+            continue
         try:
-            if content.get(field.name) is not None:
-                content[field.name] = msgspec.convert(whole(content[field.name]), field.type)
+            content[field.name] = msgspec.convert(whole(value), field.type)
         except msgspec.ValidationError:
             kind = _KINDS.get(type(getattr(Settings(), field.name)), "a whole number")
             kind = "text" if field.name == "name" else kind
-            raise UsageError(
-                f"{path}: {field.name} must be {kind}, not {content[field.name]!r:.100}"
-            ) from None
-    settings = Settings(**content)
-    if as_written:
-        return settings
+            raise UsageError(f"{path}: {field.name} must be {kind}, not {value!r:.100}") from None
+    return Settings(**content)
+
+
+def _located(settings: Settings, path: Path, is_recorded: bool) -> Settings:
+    """With paths that lead from the folder of the file at `path`."""
 
     def locate(text: str) -> str:
         file, separator, name = text.partition("::")
-        return (
-            str(_found_again(path.parent / file, path) if is_recorded else path.parent / file)
-            + separator
-            + name
-        )
+        place = _found_again(path.parent / file, path) if is_recorded else path.parent / file
+        return f"{place}{separator}{name}"
 
-    def locate_opponent(text: str) -> str:
-        team, equals, folder = text.rpartition("=")
-        return team + equals + locate(folder) if Path(locate(folder), "policies").is_dir() else text
+    def locate_run(name: str) -> str:
+        return locate(name) if Path(locate(name), "policies").is_dir() else name
 
-    simulator = settings.simulator
+    simulator, options = settings.simulator, dict(settings.options)
     if own_source(simulator) or is_exec(simulator):
         simulator = with_file_moved(simulator, locate)
     elif simulator.endswith(".py") or (simulator and Path(locate(simulator), "adapter.py").is_file()):
         simulator = locate(simulator)
-    paths = {
-        name: value
-        for name, value in settings.options.items()
-        if isinstance(value, str) and Path(value).is_absolute()
-    }
+    for name, value in options.items():
+        if is_recorded and isinstance(value, str) and Path(value).is_absolute():
+            options[name] = locate(value)
     return settings.replace(
         simulator=simulator,
-        options=settings.options
-        | ({name: locate(value) for name, value in paths.items()} if is_recorded else {}),
+        options=options,
         agents_from=[locate(source) if is_file_name(source) else source for source in settings.agents_from],
-        opponents=list(map(locate_opponent, settings.opponents)),
+        opponents=[with_opponent_moved(text, locate_run) for text in settings.opponents],
         policies={team: locate(folder) for team, folder in settings.policies.items()},
     )
+
+
+def with_opponent_moved(text: str, move: Callable[[str], str]) -> str:
+    """`move` is given what may be the run folder in `[TEAM=]AGENT_OR_RUN_FOLDER`."""
+    team, equals, name = text.rpartition("=")
+    return team + equals + move(name)
 
 
 def _found_again(recorded: Path, file: Path) -> Path:

@@ -20,11 +20,8 @@ def opening(settings: Settings, found: Found, simulator: Any) -> tuple[OpenMessa
     settings = with_teams(settings, possible_team_names(simulator, settings.regroup))
     own: dict[str, Any] = {"simulator": found.label, "options": found.options, "agents_from": []}
     own["has_global_state"] = True  # any step may bring one
-    own["digests"] = digests(
-        Settings(
-            found.label, {name: value for name, value in found.options.items() if name in found.path_options}
-        )
-    )
+    paths = {name: value for name, value in found.options.items() if name in found.path_options}
+    own["digests"] = digests(Settings(found.label, paths))
     if settings.test_games is None:
         own["test_games"] = simulator.test_games
     if isinstance(simulator, OwnLoop):

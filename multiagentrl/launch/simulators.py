@@ -27,6 +27,7 @@ from multiagentrl.simulators.batch import BatchSimulator
 from multiagentrl.storage.run_folder import RunFolder
 
 UNSAVED = "unsaved"  # stands in a run's record for an option that text cannot hold
+_FORMS = {BatchSimulator: BatchGames, Simulator: SimulatorGames}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,20 @@ class Found:
     make: Callable[[], Any]
     path_options: Collection[str] = ()  # those that name a file to read
     found_at: float = field(default_factory=time.monotonic)  # the first instance is made next
+
+    @contextmanager
+    def inspected(self) -> Iterator[Any]:
+        """An instance to ask about its teams and agents, which is closed afterwards."""
+        simulator = self.make()
+        try:
+            yield simulator
+        finally:
+            getattr(simulator, "close", lambda: None)()
+
+    def pinned(self, settings: Settings) -> Settings:
+        """The `settings` that it was found by, in a form that holds in any folder."""
+        options = {name: self.options.get(name, value) for name, value in settings.options.items()}
+        return settings.replace(simulator=self.label, options=options)
 
 
 def own_source(simulator: Any) -> str:
@@ -63,9 +78,9 @@ def adapter_file(simulator: Any) -> Path | None:
     if own_source(simulator) or is_exec(simulator):
         return None
     path = Path(simulator)
-    return (
-        path.resolve() if path.suffix == ".py" else path.resolve() / "adapter.py" if path.is_dir() else None
-    )
+    if path.suffix == ".py":
+        return path.resolve()
+    return path.resolve() / "adapter.py" if path.is_dir() else None
 
 
 def agent_sources(settings: Settings) -> list[str]:
@@ -101,12 +116,8 @@ def find(settings: Settings) -> Found:
     options = check_options(Path(label).name, constructor, given)
     recorded = {name: _recorded(value) for name, value in (defaults(constructor) | options).items()}
     recorded = {name: value for name, value in recorded.items() if name not in ("learn_games", "test_games")}
-    return Found(
-        label,
-        recorded,
-        partial(constructor, **options),
-        [name for name in options if takes_path(constructor, name)],
-    )
+    path_options = [name for name in options if takes_path(constructor, name)]
+    return Found(label, recorded, partial(constructor, **options), path_options)
 
 
 def _find_program(settings: Settings) -> Found:
@@ -183,13 +194,7 @@ def adapter_for(simulator: Any, found: Found, on_agent_class: Callable[[Any], No
     if isinstance(simulator, OwnLoop):
         yield Channel(simulator, on_agent_class)
         return
-    usual = (
-        BatchGames
-        if isinstance(simulator, BatchSimulator)
-        else SimulatorGames
-        if isinstance(simulator, Simulator)
-        else None
-    )
+    usual = next((form for base, form in _FORMS.items() if isinstance(simulator, base)), None)
     form: Any = getattr(type(simulator), "tick_source", usual)
     require(form, f"{found.label} is not a simulator or an experiment")
     with closing(Loop(simulator, found.make, form, time.monotonic() - found.found_at)) as loop:

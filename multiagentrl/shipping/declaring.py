@@ -1,6 +1,5 @@
 """The messages that declare a saved team's agents, as its simulator sent them in training."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -53,10 +52,9 @@ def recorded_simulator(settings: Settings, folder: Path) -> Any:
 
 def from_simulator(settings: Settings, teams: list[str]) -> Declared:
     """Of all teams. A policy of format 1 has no declarations, so its simulator is made and asked."""
-    simulator = find(settings).make()
-    if not isinstance(simulator, Rules):  # it owns its loop, and declares nothing but ids and actions
-        return []
-    with contextlib.closing(simulator):
+    with find(settings).inspected() as simulator:
+        if not isinstance(simulator, Rules):  # it owns its loop, and declares nothing but ids and actions
+            return []
         roster = Roster(simulator, teams, settings.regroup)
         return [replace(message, agent_class=None) for message in roster.messages]
 

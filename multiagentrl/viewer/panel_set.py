@@ -43,8 +43,7 @@ class PanelSet:
         """Everything is checked before anything is trained."""
         self.scratch, self._settings = scratch, with_saved_regrouping(expand(given), policies)
         self._found = find(self._settings)
-        simulator = self._found.make()
-        try:
+        with self._found.inspected() as simulator:
             # With a fixed list of worlds, the list decides their size.
             hidden = ("width", "height") if getattr(simulator, "max_test_games", None) else ()
             self._shown = {name: value for name, value in self._found.options.items() if name not in hidden}
@@ -52,8 +51,6 @@ class PanelSet:
             self._planner = PanelPlanner(self._settings, simulator, Registry(agent_sources(self._settings)))
             trains = bool(given.learn_games or given.learn_steps)
             planned = self._planner.panels(agents, policies, trains)
-        finally:
-            _close(simulator)
         logging.getLogger("multiagentrl.controller").setLevel(logging.ERROR)
         self.panels = [self._check(settings) for settings in planned]
         if trains:
@@ -127,12 +124,9 @@ class PanelSet:
         changes: dict[str, Any] = {"seed": read_seed(seed)}
         changes["options"] = read_fields(texts, self._shown, self._settings.options)
         found = find(self._settings.replace(**changes))
-        simulator = found.make()
-        try:
+        with found.inspected() as simulator:
             named = [role.team for role in self.panels[0].roles]
             teams = list(team_names(simulator, named, self._settings.regroup))
-        finally:
-            _close(simulator)
         form = {
             "seed": str(changes["seed"]),
             "options": {n: as_field(found.options.get(n)) for n in self._shown},
@@ -147,7 +141,3 @@ def _restricted_to(settings: Settings, teams: list[str]) -> Settings:
         policies={team: folder for team, folder in settings.policies.items() if team in teams},
         frozen=[],
     )
-
-
-def _close(simulator: object) -> None:
-    getattr(simulator, "close", lambda: None)()

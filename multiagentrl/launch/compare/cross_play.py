@@ -77,9 +77,8 @@ def play_cross(
             error = next((fault.text for _, fault in entry.failures()), None)
             cells[first.label, second.label] = Cell(first.label, second.label, entry.runs(out), error=error)
     budget = learning_budget(list(entries.values()))
-    table = _Table(
-        {pair: cell for pair, cell in cells.items() if not cell.error}, out, pairings.sides, bool(budget)
-    )
+    finished = {pair: cell for pair, cell in cells.items() if not cell.error}
+    table = _Table(finished, out, pairings.sides, bool(budget))
     return {
         "sides": pairings.sides,
         "learning": budget,
@@ -109,10 +108,8 @@ class _Table:
             self._scores[pair] = np.array([1 + lead, 1 - lead]) / 2
             self._distinct[pair] = max(self._distinct[pair], repeat_length(lead.T))
             self._fill_in(cells[pair], self._scores[pair][0], self._returns[pair][0], self._distinct[pair])
-        games, longest = (
-            max((own.shape[-1] for own in self._scores.values()), default=0),
-            max(self._distinct.values(), default=0),
-        )
+        games = max((own.shape[-1] for own in self._scores.values()), default=0)
+        longest = max(self._distinct.values(), default=0)
         self.repeats_after = longest if longest < games else None
 
     def _fill_in(self, cell: Cell, scores: Array, returns: Array, distinct: int) -> Cell:
@@ -138,9 +135,8 @@ class _Table:
     def rate(self, ratings: dict[str, Rating]) -> list[Rating]:
         """Fill in and sort. Games against oneself say nothing of strength, and are left out."""
         pairs = [pair for pair in self._scores if pair[0] != pair[1]]
-        numbers = {
-            name: number for number, name in enumerate(dict.fromkeys(n for pair in pairs for n in pair))
-        }
+        names = dict.fromkeys(name for pair in pairs for name in pair)
+        numbers = {name: number for number, name in enumerate(names)}
         if pairs:
             distinct = max(self._distinct[pair] for pair in pairs)
             scores = np.array([self._scores[pair][0, :, :distinct] for pair in pairs])

@@ -12,8 +12,7 @@ from multiagentrl.common.options import check_options, parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.team_names import split_again
 from multiagentrl.controller.registry import Registry, unknown_agent
-from multiagentrl.launch.compare.staging import with_opponent_moved
-from multiagentrl.launch.experiment_file import expand
+from multiagentrl.launch.experiment_file import expand, with_opponent_moved
 from multiagentrl.launch.policies import policy_offers, possible_team_names, require_used, team_names
 from multiagentrl.launch.simulators import agent_sources, find
 
@@ -29,6 +28,9 @@ class Comparison:
     team: str | None = None  # the one that is ranked
     is_cross_play: bool = False
     policies: Sequence[tuple[str, str]] = ()  # players in cross-play: a team or "", and a run folder
+
+    def distinct_seeds(self, shared: Settings) -> list[int]:
+        return list(dict.fromkeys(self.seeds)) or [shared.seed or 0]
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,8 @@ def shared_settings(comparison: Comparison) -> tuple[Settings, list[Path], Regis
     registry = Registry(agent_sources(shared))
     policies = {team: str(Path(folder).resolve()) for team, folder in shared.policies.items()}
     opponents = [with_opponent_moved(text, _resolved_run) for text in shared.opponents]
-    return (
-        shared.replace(agents_from=registry.sources, policies=policies, opponents=opponents),
-        files,
-        registry,
-    )
+    shared = shared.replace(agents_from=registry.sources, policies=policies, opponents=opponents)
+    return shared, files, registry
 
 
 def _resolved_run(name: str) -> str:
@@ -69,14 +68,14 @@ def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
     option_values = _grouped(comparison.options)
     variants = []
     for options in _combinations(option_values):
-        found = find(shared.replace(options=shared.options | options))
-        variants.append((options, found))
-        simulator = found.make()
-        asked = split_again(comparison.agents, possible_team_names(simulator, shared.regroup))
-        named = [team for team, _ in asked] + [*shared.agents, comparison.team or ""]
-        game, offered = getattr(simulator, "game", ""), policy_offers(shared, simulator, named)
-        teams = list(team_names(simulator, named + [offer.team for offer in offered], shared.regroup))
-        getattr(simulator, "close", lambda: None)()
+        variant = shared.replace(options=shared.options | options)
+        found = find(variant)
+        with found.inspected() as simulator:
+            asked = split_again(comparison.agents, possible_team_names(simulator, shared.regroup))
+            named = [team for team, _ in asked] + [*shared.agents, comparison.team or ""]
+            game, offered = getattr(simulator, "game", ""), policy_offers(shared, simulator, named)
+            teams = list(team_names(simulator, named + [offer.team for offer in offered], shared.regroup))
+        variants.append((options, found.pinned(variant)))
 
     team = comparison.team or _ranked_team(asked, teams, registry, game)
     agents = _grouped([(own_team or team, text) for own_team, text in asked])
@@ -86,26 +85,22 @@ def list_entries(comparison: Comparison) -> tuple[str, list[Entry]]:
         agent, options = parse_agent(text)
         check_options(f"agent {agent}", registry.find(game, name, agent), options)
     contestants = agents.pop(team, []) or ([] if files else _default_entries(registry, game, team))
-    players = [(text, text, None) for text in contestants] + [
-        (printable(file.name), None, os.path.realpath(file)) for file in files
-    ]
+    players: list[tuple[str, str | None, str | None]] = [(text, text, None) for text in contestants]
+    players += [(printable(file.name), None, os.path.realpath(file)) for file in files]
     require(players, "name the agents to compare with --agent, or a folder of them with --agents-from")
     classes = {text: registry.find(game, team, parse_agent(text)[0]) for text in contestants}
     built_in = {text for text, cls in classes.items() if cls.__module__.startswith("multiagentrl.")}
-    seeds = list(dict.fromkeys(comparison.seeds)) or [shared.seed or 0]
+    seeds = comparison.distinct_seeds(shared)
 
     entries = []
-    for (options, found), opponents in itertools.product(variants, _combinations(agents)):
+    for (options, variant), opponents in itertools.product(variants, _combinations(agents)):
         conditions = {name: str(value) for name, value in options.items() if len(option_values[name]) > 1}
         conditions |= {name: text for name, text in opponents.items() if len(agents[name]) > 1}
-        resolved = {
-            name: found.options.get(name, value) for name, value in (shared.options | options).items()
-        }
         for label, text, file in players:
             chosen = shared.agents | opponents | ({} if text is None else {team: text})
             usable = (offer for offer in offered if offer.team != team or text is not None)
             policies = {offer.team: offer.folder for offer in usable if offer.suits(chosen.get(offer.team))}
-            own = shared.replace(simulator=found.label, options=resolved, agents=chosen, policies=policies)
+            own = variant.replace(agents=chosen, policies=policies)
             experiments = [own.replace(seed=seed) for seed in seeds]
             entries.append(Entry(label, conditions, experiments, file, text in built_in))
             require(

@@ -88,9 +88,8 @@ class Experiments:
     def play(self) -> None:
         self._play(self._entries, first_seed_only=True)
         # A plan's games in flight depend on its budget, so an entry whose budget has changed plans again.
-        self._play(
-            [entry for ranking in self._rankings for entry in _share_budget(ranking)], first_seed_only=True
-        )
+        changed = [entry for ranking in self._rankings for entry in _share_budget(ranking)]
+        self._play(changed, first_seed_only=True)
         for ranking in self._rankings:
             _share_conditions(ranking)
         if not self._done:

@@ -40,33 +40,17 @@ class Pairings:
         require(len(options) == len(comparison.options), "cross-play takes one value for each --set")
         shared, files, registry = shared_settings(comparison)
         shared = with_saved_regrouping(shared, comparison.policies)
-        found = find(shared.replace(options=shared.options | options))
-        simulator = found.make()
-        try:
-            self._teams = _sides(simulator, shared.regroup)
-        finally:
-            getattr(simulator, "close", lambda: None)()
-        self.sides = tuple(self._teams)
-        has_budget = bool(comparison.settings.learn_games or comparison.settings.learn_steps)
-        self.settings = shared.replace(
-            simulator=found.label,
-            options={
-                name: found.options.get(name, value) for name, value in (shared.options | options).items()
-            },
-            agents={},
-            policies={},
-            **(
-                {}
-                if has_budget
-                else {"learn_games": 0, "learn_steps": None, "league": False, "opponents": []}
-            ),
-        )
-        self.seeds = list(dict.fromkeys(comparison.seeds)) or [shared.seed or 0]
+        shared = shared.replace(options=shared.options | options)
+        found = find(shared)
+        with found.inspected() as simulator:
+            self._teams, game = _sides(simulator, shared.regroup), getattr(simulator, "game", "")
+        self.sides, self.seeds = tuple(self._teams), comparison.distinct_seeds(shared)
+        self.settings = found.pinned(shared).replace(agents={}, policies={})
+        if not (comparison.settings.learn_games or comparison.settings.learn_steps):
+            self.settings = self.settings.replace(learn_games=0, learn_steps=None, league=False, opponents=[])
         players = self._saved(comparison.policies)
-        players += [
-            self._agent(*pair, registry, getattr(simulator, "game", ""))
-            for pair in split_again(comparison.agents, {*self._teams, *self._teams.values()})
-        ]
+        agents = split_again(comparison.agents, {*self._teams, *self._teams.values()})
+        players += [self._agent(name, text, registry, game) for name, text in agents]
         players += [Player(printable(file.name), self.sides, file=os.path.realpath(file)) for file in files]
         self.players = _distinctly_named(list(dict.fromkeys(players)))
         require(

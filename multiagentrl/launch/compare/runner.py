@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.compare.cross_play import play_cross
 from multiagentrl.launch.compare.csv_files import csv_files
-from multiagentrl.launch.compare.entries import Comparison, list_entries
+from multiagentrl.launch.compare.entries import Comparison, Entry, list_entries
 from multiagentrl.launch.compare.executors import dask_cluster, local_processes
 from multiagentrl.launch.compare.experiments import EntryJobs, Experiments, learning_budget
 from multiagentrl.launch.compare.faults import ENTRY
@@ -37,41 +38,50 @@ def compare(
     require(comparison.settings.test_games != 0, "a comparison needs test games")
     executor = local_processes(jobs) if cluster is None else dask_cluster(cluster)
     content: dict[str, Any]
+    varied: list[str] = []  # the options that differ between rankings
     if comparison.is_cross_play:
         pairings = Pairings(comparison)
-        shared, seeds, varied = pairings.settings, pairings.seeds, []
+        shared = pairings.settings
         folder = _prepared(out, shared)
         with executor as play_all:
-            played = play_cross(
-                pairings,
-                folder,
-                time_limit,
-                lambda group: Experiments([group], folder, play_all, on_progress).play(),
-            )
-        content, lines = {"rankings": [], "cross_play": played}, played["pairings"]
+
+            def play(entries: list[EntryJobs]) -> None:
+                Experiments([entries], folder, play_all, on_progress).play()
+
+            played = play_cross(pairings, folder, time_limit, play)
+        content = {"rankings": [], "cross_play": played}
+        lines = played["pairings"]
     else:
         team, entries = list_entries(comparison)
-        shared, varied = entries[0].experiments[0], list(entries[0].conditions)
-        seeds, folder = [settings.seed or 0 for settings in entries[0].experiments], _prepared(out, shared)
-        inputs, groups = InputFiles(), dict[tuple[tuple[str, str], ...], list[EntryJobs]]()
-        for entry in entries:
-            group = groups.setdefault(tuple(entry.conditions.items()), [])
-            group.append(EntryJobs.of(entry, team, inputs, time_limit))
+        shared = entries[0].experiments[0]
+        varied += entries[0].conditions
+        folder = _prepared(out, shared)
+        groups = _jobs_by_conditions(entries, team, time_limit)
         with executor as play_all:
             Experiments(list(groups.values()), folder, play_all, on_progress).play()
         rankings = [_ranking(dict(conditions), group, folder, team) for conditions, group in groups.items()]
-        content, lines = {"team": team, "rankings": rankings}, [e for own in rankings for e in own["entries"]]
+        content = {"team": team, "rankings": rankings}
+        lines = [entry for ranking in rankings for entry in ranking["entries"]]
 
     runs = [RunFolder(folder / run) for line in lines for run in line["runs"]]
     options = read_settings(runs[0].settings).options if runs else shared.options
     heading = {
         "simulator": shared.simulator,
         "options": {name: value for name, value in options.items() if name not in varied},
-        "seeds": seeds,
+        "seeds": comparison.distinct_seeds(shared),
         "test_games": runs[0].read_summary()["test"]["games"] if runs else 0,
     }
     _save(heading | content, folder)
     return folder, heading | content
+
+
+def _jobs_by_conditions(
+    entries: list[Entry], team: str, time_limit: float | None
+) -> dict[tuple[tuple[str, str], ...], list[EntryJobs]]:
+    inputs, groups = InputFiles(), defaultdict(list)
+    for entry in entries:
+        groups[tuple(entry.conditions.items())].append(EntryJobs.of(entry, team, inputs, time_limit))
+    return groups
 
 
 def _prepared(out: Path | None, settings: Settings) -> Path:

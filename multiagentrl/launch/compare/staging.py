@@ -7,6 +7,7 @@ from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from multiagentrl.common.settings import Settings
+from multiagentrl.launch.experiment_file import with_opponent_moved
 from multiagentrl.launch.simulators import with_file_moved
 
 
@@ -59,12 +60,6 @@ class StagedFiles:
         return self.with_user_paths(
             toml.decode(), lambda path: json.dumps(path, ensure_ascii=False)[1:-1]
         ).encode()
-
-
-def with_opponent_moved(text: str, move: Callable[[str], str]) -> str:
-    """`move` is given what may be the run folder in `[TEAM=]AGENT_OR_RUN_FOLDER`."""
-    team, equals, name = text.rpartition("=")
-    return team + equals + move(name)
 
 
 def _parse(text: str) -> PurePath:

@@ -27,10 +27,8 @@ class Opening:
     def answer(self, request: bytes, messages: list[Any]) -> list[bytes] | None:
         """The reply's messages, or None if the request needs a worker: for games, or for a policy."""
         kinds = [fields.get("type") if type(fields) is dict else None for fields in messages]
-        first_ask = next(
-            (at for at, kind in enumerate(kinds) if type(kind) is str and kind in ("NextGames", "Policy")),
-            None,
-        )
+        asks = (at for at, kind in enumerate(kinds) if type(kind) is str and kind in ("NextGames", "Policy"))
+        first_ask = next(asks, None)
         declarations = messages[:first_ask]
         replies = self._session.encode(self._session.answer(declarations))
         if self.has_ended:
