@@ -42,11 +42,7 @@ def choose_policies(settings: Settings, simulator: Any) -> list[Offer]:
 
 def choose_opponents(settings: Settings, simulator: Any) -> dict[str, Path | None]:
     """Each opponent's text for the controller, with its policy's file if it is a saved one."""
-    teams = team_names(
-        simulator,
-        [*settings.agents, *settings.frozen, *teams_named(settings.policies.items())],
-        settings.regroup,
-    )
+    teams = _teams_in(settings, simulator)
     chosen: dict[str, Path | None] = {}
     for text in settings.opponents:
         team, folder = split_team(text, teams)
@@ -60,12 +56,14 @@ def choose_opponents(settings: Settings, simulator: Any) -> dict[str, Path | Non
 
 def policy_offers(settings: Settings, simulator: Any, named: Sequence[str] = ()) -> list[Offer]:
     """At most one for each team: from the folder that was given to it, or else from the one for all."""
-    asked = settings.policies.items()
-    teams = team_names(
-        simulator, [*named, *settings.agents, *settings.frozen, *teams_named(asked)], settings.regroup
-    )
+    teams, asked = _teams_in(settings, simulator, named), settings.policies.items()
     offered = (offer for team, folder in sorted(asked) for offer in offers(team, folder, teams))
     return list({offer.team: offer for offer in offered}.values())
+
+
+def _teams_in(settings: Settings, simulator: Any, named: Sequence[str] = ()) -> dict[str, str]:
+    named = [*named, *settings.agents, *settings.frozen, *teams_named(settings.policies.items())]
+    return team_names(simulator, named, settings.regroup)
 
 
 def team_names(simulator: Any, named: Sequence[str], regroup: Regroup) -> dict[str, str]:
@@ -110,6 +108,4 @@ def require_used(offered: list[Offer], used: Iterable[str]) -> None:
 
 
 def _files(folder: str) -> dict[str, Path]:
-    files = RunFolder(Path(folder)).policy_files()
-    require(files, f"{folder} holds no saved policy: give the folder of a run in which an agent learned")
-    return files
+    return RunFolder(Path(folder)).required_policy_files()

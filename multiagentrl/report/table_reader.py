@@ -16,11 +16,10 @@ import numpy as np
 
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import Array
+from multiagentrl.storage.tables import FLOAT_COLUMNS
 
 _CHUNK_BYTES = 2**20
-_TEXT_COLUMNS = ("phase", "agent_id", "team", "outcome", "figure")
-_FLOAT_COLUMNS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating")
-# A blank in those is NaN. All other columns hold whole numbers.
+_TEXT_COLUMNS = ("phase", "agent_id", "team", "outcome", "figure")  # the rest hold numbers
 _FORMULA_GUARD = re.compile(r"^'(?=\s*[=+@-])")  # see `storage.tables.cell`
 
 
@@ -104,11 +103,11 @@ class TableReader:
             name: defaultdict(itertools.count().__next__) for name in self._columns if name in _TEXT_COLUMNS
         }
         converters: dict[str, Callable[[str], Any]] = {name: codes[name].__getitem__ for name in codes}
-        converters |= dict.fromkeys(_FLOAT_COLUMNS, lambda field: float(field or "nan"))
+        converters |= dict.fromkeys(FLOAT_COLUMNS, lambda field: float(field or "nan"))
         try:
             rows = np.loadtxt(
                 io.StringIO(text, newline=""),
-                dtype=[(name, float if name in _FLOAT_COLUMNS else np.int64) for name in self._columns],
+                dtype=[(name, float if name in FLOAT_COLUMNS else np.int64) for name in self._columns],
                 converters={
                     index: converters[name] for index, name in enumerate(self._columns) if name in converters
                 },

@@ -10,6 +10,7 @@ from multiagentrl.controller.hosted_agent import HostedAgent
 from multiagentrl.shipping.gym_form import gym_forms
 from multiagentrl.shipping.saved_run import SavedRun
 from multiagentrl.storage.files import naming, write_whole
+from multiagentrl.storage.run_folder import group_stem
 
 
 def export(run: SavedRun, out: Path, mask: bool | None = None) -> list[str]:
@@ -23,7 +24,7 @@ def export(run: SavedRun, out: Path, mask: bool | None = None) -> list[str]:
     make_model, models = load("multiagentrl.shipping.onnx.model:make_model"), {}
     for team, saved in run.teams.items():
         for number, hosted in enumerate(run.players(team).hosted if saved.is_neural else ()):
-            path = out / f"{saved.file.stem}{f'.{number}' * (number > 0)}.onnx"
+            path = out / f"{group_stem(saved.file.stem, number)}.onnx"
             try:
                 models[path] = make_model(hosted, _needs_mask(hosted) if mask is None else mask)
             except MultiagentError as error:
@@ -32,9 +33,8 @@ def export(run: SavedRun, out: Path, mask: bool | None = None) -> list[str]:
         out.mkdir(parents=True, exist_ok=True)
     for path, model in models.items():
         write_whole(path, model)
-    return [f"Wrote {path}, which acts as the policy does." for path in models] + [
-        f"Left out: {own}." for own in others
-    ]
+    written = [f"Wrote {path}, which acts as the policy does." for path in models]
+    return written + [f"Left out: {own}." for own in others]
 
 
 def _needs_mask(hosted: HostedAgent) -> bool:

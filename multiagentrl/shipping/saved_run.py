@@ -58,12 +58,12 @@ class SavedRun:
         `own_options` replace the saved ones of the neural agents, where `given` does not.
         """
         require(folder.is_dir(), f"there is no folder {folder}")
-        files = RunFolder(folder).policy_files()
-        require(files, f"{folder} holds no saved policy: give the folder of a run in which an agent learned")
+        files = RunFolder(folder).required_policy_files()
         for team in (*teams, *given.agents.keys() - {""}):
             require(team in files, f"{folder} holds no such policy: {unknown('team', team, files)}")
         given.check_bounds()
-        self.folder, self._given, self.seed, self.game = folder, given, given.seed or 0, ""
+        self.folder, self._given, self.seed = folder, given, given.seed or 0
+        self.game = ""  # the built-in one, once an agent turns out to be its own
         # The best policy's folder is inside its run's, and has no settings of its own.
         self._root = folder.resolve().parent if folder.resolve().name == "best" else folder
         self._root = self._root if RunFolder(self._root).settings.is_file() else folder

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from multiagentrl.common.errors import MultiagentError, UsageError
+from multiagentrl.common.errors import MultiagentError, UsageError, require
 from multiagentrl.messages.codec import decode, encode
 from multiagentrl.storage.files import DRAFT_SUFFIX, dump, load, naming, replacing, write_whole
 from multiagentrl.storage.policies import SavedPolicy
@@ -79,12 +79,8 @@ class RunFolder:
         return lock
 
     def remove_working_files(self) -> None:
-        for file in (
-            self.latest_save,
-            self.checkpoint,
-            self.path / _LOCK,
-            *self.path.rglob(f"*{DRAFT_SUFFIX}"),
-        ):
+        drafts = list(self.path.rglob(f"*{DRAFT_SUFFIX}"))
+        for file in (self.latest_save, self.checkpoint, self.path / _LOCK, *drafts):
             file.unlink(missing_ok=True)
 
     def write_status(self, status: RunStatus) -> None:
@@ -98,9 +94,8 @@ class RunFolder:
             status = RunStatus("stopped", updated=self.settings.stat().st_mtime)
         if self.summary.exists():
             return replace(status, state="finished", reason="")
-        return (
-            replace(status, state="killed") if status.state == "running" and not self._is_locked() else status
-        )
+        is_killed = status.state == "running" and not self._is_locked()
+        return replace(status, state="killed") if is_killed else status
 
     def record_failure(self, reason: str) -> None:
         """For a run whose own process has died without a word."""
@@ -133,6 +128,12 @@ class RunFolder:
             str(read_policy(file).team) if "+" in file.stem else unquote(file.stem): file for file in files
         }
 
+    def required_policy_files(self) -> dict[str, Path]:
+        files = self.policy_files()
+        hint = "give the folder of a run in which an agent learned"
+        require(files, f"{self.path} holds no saved policy: {hint}")
+        return files
+
     def write_policy(self, team: str, saved: SavedPolicy) -> None:
         stem = quote(team, safe="").replace(".", "%2E")
         if len(stem) > _LONGEST_STEM:
@@ -142,9 +143,7 @@ class RunFolder:
         _write("policy", self.path / "policies" / f"{stem}.msgpack", saved.plain())
         for number, group in enumerate(saved.groups):
             if isinstance(group.policy, dict) and isinstance(weights := group.policy.get(WEIGHTS_KEY), bytes):
-                write_whole(
-                    self.path / "policies" / f"{stem}{f'.{number}' * (number > 0)}.safetensors", weights
-                )
+                write_whole(self.path / "policies" / f"{group_stem(stem, number)}.safetensors", weights)
 
     def read_checkpoint(self, exact: bool = False) -> dict[str, Any]:
         """The newest save, or with `exact` the one at the last block's end."""
@@ -178,6 +177,11 @@ class RunFolder:
 
     def _replay(self, game: int) -> Path:
         return self.path / "replays" / f"{game}.msgpack"
+
+
+def group_stem(team_stem: str, group: int) -> str:
+    """For a file that holds one group's network. The first group's has its team's name."""
+    return f"{team_stem}.{group}" if group else team_stem
 
 
 def read_policy(path: Path) -> SavedPolicy:

@@ -14,9 +14,8 @@ FIGURES_HEADER = "phase,game,agent_id,team,figure,value\n"
 PROGRESS_HEADER = "phase,games,steps,seconds\n"
 EVALUATIONS_HEADER = "steps,games,seconds,team,mean,ci95,win_rate\n"
 RATINGS_HEADER = "steps,team,rating\n"
-_NUMBERS = dict.fromkeys(("game", "games", "steps", "illegal"), int) | dict.fromkeys(
-    ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating"), float
-)
+FLOAT_COLUMNS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating")  # a blank is NaN
+_NUMBERS = dict.fromkeys(("game", "games", "steps", "illegal"), int) | dict.fromkeys(FLOAT_COLUMNS, float)
 
 
 def as_text(value: object) -> str:
