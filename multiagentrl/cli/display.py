@@ -10,8 +10,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from multiagentrl.adapters.driver import Result, Watcher
-from multiagentrl.cli.tables import counted, percent, print_table, with_interval
+from multiagentrl.cli.tables import percent, print_table, with_interval
 from multiagentrl.cli.trace import Tracer
+from multiagentrl.common.plurals import counted
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 
 _PLAIN_LINE_SECONDS = 10.0  # between lines, where there is no terminal to redraw

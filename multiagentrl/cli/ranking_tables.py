@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from multiagentrl.cli.tables import counted, percent, print_table, with_interval
+from multiagentrl.cli.tables import percent, print_table, with_interval
+from multiagentrl.common.plurals import counted
 from multiagentrl.report.cross_play import cross_play_notes, matrix, score_text
 from multiagentrl.report.ranking import figure_names, ranking_title, returns_cancel
 from multiagentrl.report.verdicts import failure_of, gaps_in, notes_on
@@ -32,9 +33,8 @@ def print_comparison(content: dict[str, Any]) -> None:
 
 
 def _print_notes(notes: list[str], entries: list[dict[str, Any]]) -> None:
-    for note in notes + [
-        f"{entry['agent']} {failure[0]}" for entry in entries if (failure := failure_of(entry))
-    ]:
+    failures = [f"{entry['agent']} {failure[0]}" for entry in entries if (failure := failure_of(entry))]
+    for note in notes + failures:
         print(note)
 
 
@@ -58,7 +58,6 @@ def _print_cross_play(played: dict[str, Any]) -> None:
 
 
 def _print_figures(ranking: dict[str, Any]) -> None:
-
     names, entries = figure_names(ranking), [entry for entry in ranking["entries"] if entry["figures"]]
     if names:
         more = f" (the first {_MAX_FIGURES}; ranking.csv has all)" * (len(names) > _MAX_FIGURES)

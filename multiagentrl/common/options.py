@@ -140,10 +140,8 @@ def check_options(owner: str, constructor: Callable[..., Any], options: Mapping[
             checked[name] = _OTHER_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
         else:
             ours = [own for own, usual in _USUAL_NAMES.items() if own in named and name in usual.split()]
-            raise UsageError(
-                f"{owner}: "
-                + (f"{name} is called {ours[0]} here" if ours else unknown("option", name, named))
-            )
+            problem = f"{name} is called {ours[0]} here" if ours else unknown("option", name, named)
+            raise UsageError(f"{owner}: {problem}")
     for name, parameter in named.items():
         require(
             name in checked or parameter.default is not parameter.empty, f"{owner} needs the option {name}"
@@ -170,9 +168,8 @@ def _convert(label: str, annotation: Any, value: Any) -> Any:
     kinds = _alternatives(annotation)
     words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and value == value
-    if (words and isinstance(value, str | int) and value in words) or (
-        type(value) in kinds and type(value) is not float
-    ):
+    is_listed = isinstance(value, str | int) and value in words
+    if is_listed or (type(value) in kinds and type(value) is not float):
         return value
     if is_number and int in kinds and value % 1 == 0:
         return int(value)

@@ -57,7 +57,6 @@ def to_unit(bits: Array) -> Array:
 def uniform(keys: Array, steps: Array, stream: int) -> Array:
     """A number in [0, 1) for each key, step and stream below 256."""
     if len(keys) == 1:  # ten times quicker without arrays
-        return np.array(
-            [(_split_mix(keys.item(), steps.item() * 256 + stream, _64_BITS.__and__) >> 11) * 2.0**-53]
-        )
+        bits = _split_mix(keys.item(), steps.item() * 256 + stream, _64_BITS.__and__)
+        return np.array([(bits >> 11) * 2.0**-53])
     return to_unit(scramble(keys, steps * 256 + stream))

@@ -173,9 +173,8 @@ class RunAggregates:
         for (phase,), rows in chunk.groups("phase"):
             # Games may finish out of order, but the rows of one are always together.
             games = rows.rows["game"]
-            self.games[phase] += int(
-                np.count_nonzero(np.diff(games, prepend=self._last_games.get(phase, -1)))
-            )
+            changes = np.diff(games, prepend=self._last_games.get(phase, -1))
+            self.games[phase] += int(np.count_nonzero(changes))
             self._last_games[phase] = int(games[-1])
             if phase == Phase.LEARN:
                 self.learn_steps.add(games, rows.rows["steps"])
@@ -185,10 +184,8 @@ class RunAggregates:
     def _add_figures(self, chunk: Chunk) -> None:
         for (phase, team, name), rows in chunk.groups("phase", "team", "figure"):
             if (team, name) not in self.figures:
-                if (
-                    sum((other == SIMULATOR) == (team == SIMULATOR) for other, _ in self.figures)
-                    == MAX_FIGURES
-                ):
+                of_same_kind = sum((other == SIMULATOR) == (team == SIMULATOR) for other, _ in self.figures)
+                if of_same_kind == MAX_FIGURES:
                     self.has_more_figures = True
                     continue
                 self.figures[team, name] = Figure()

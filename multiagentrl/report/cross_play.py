@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from multiagentrl.common.plurals import counted
 from multiagentrl.report.charts import Axis, interval_bar
-from multiagentrl.report.markup import Content, Html, card, counted, estimate, section, series, share, tag
+from multiagentrl.report.markup import Content, Html, card, estimate, section, series, share, tag
 from multiagentrl.report.ranking_cells import failure_cell, run_link, run_links
 from multiagentrl.report.verdicts import budget_note, interval_note
 

@@ -64,10 +64,6 @@ def facts(values: Mapping[str, Any]) -> Html:
     return tag("dl.facts", (tag("div", tag("dt", name), tag("dd", str(v))) for name, v in values.items()))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def number(value: float | None, beside: float | None = None) -> str:
     """With as many decimals as suit its size, or that of the figure that it stands `beside`."""
     if value is None:

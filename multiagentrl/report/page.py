@@ -34,12 +34,10 @@ def write_report(folder: Path) -> Path:
         tag("style", Html(THEME.read_text(encoding="utf-8"))),
     )
     heading = (tag("h1", content.title), tag("p", content.about), tag("span.brand", "multiagentrl"))
-    is_entry = (home := folder.resolve().parent).name == ENTRIES_FOLDER and home.with_name(
-        RANKING_FILE
-    ).exists()
+    home = folder.resolve().parent
+    is_entry = home.name == ENTRIES_FOLDER and home.with_name(RANKING_FILE).exists()
     back = tag("nav", tag("a", "← Ranking", href="../../report.html")) if is_entry else None
     body = tag("body.narrow", tag("header.masthead", back, heading), tag("main.sections", content.sections))
-    write_whole(
-        run.report, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode(errors="replace")
-    )
+    page = tag("html", head, body, lang="en")
+    write_whole(run.report, f"<!doctype html>\n{page}\n".encode(errors="replace"))
     return run.report

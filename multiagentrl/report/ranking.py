@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from multiagentrl.common.plurals import counted
 from multiagentrl.report.aggregates import MAX_FIGURES
 from multiagentrl.report.charts import Axis, interval_bar
 from multiagentrl.report.compared_curves import MAX_ENTRIES, curve_cards
@@ -15,7 +16,6 @@ from multiagentrl.report.markup import (
     Document,
     Html,
     card,
-    counted,
     estimate,
     join,
     number,

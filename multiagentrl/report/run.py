@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import require
+from multiagentrl.common.plurals import counted
 from multiagentrl.common.terms import PHASES, Phase
 from multiagentrl.report.aggregates import MAX_FIGURES, SIMULATOR, Curve, Figure, RunAggregates, Scores
 from multiagentrl.report.charts import histogram_chart, outcome_bar
@@ -14,7 +15,6 @@ from multiagentrl.report.markup import (
     Document,
     Html,
     card,
-    counted,
     estimate,
     join,
     reading,

@@ -9,7 +9,8 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from multiagentrl.common.options import parse_agent
-from multiagentrl.report.markup import Html, card, counted, facts, tag
+from multiagentrl.common.plurals import counted
+from multiagentrl.report.markup import Html, card, facts, tag
 from multiagentrl.storage.run_folder import RunFolder, RunStatus
 
 MAX_TEAMS = 12  # every team gets a result, and this many get charts

@@ -22,10 +22,8 @@ class SelfPlayDetector:
             return
         codes = np.flatnonzero(np.bincount(chunk.rows["agent_id"]))
         self._seats.update(chunk.labels["agent_id"][code] for code in codes)
-        games, returns = (
-            np.unique(chunk.rows["game"], return_inverse=True)[1],
-            np.nan_to_num(chunk.rows["return"]),
-        )
+        games = np.unique(chunk.rows["game"], return_inverse=True)[1]
+        returns = np.nan_to_num(chunk.rows["return"])
         won, lost = (chunk.matches("outcome", outcome) for outcome in (Outcome.WON, Outcome.LOST))
         phase = chunk.labels["phase"][chunk.rows["phase"][0]]
         self._returns[phase].add(np.bincount(games, returns), np.bincount(games))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from multiagentrl.report.markup import counted, estimate_text
+from multiagentrl.common.plurals import counted
+from multiagentrl.report.markup import estimate_text
 
 
 def gaps_in(ranking: dict[str, Any]) -> list[str]:

@@ -126,11 +126,9 @@ class Policy:
         births = None if is_declared else team.birth_group
         if births is not None or (is_declared and agent_id not in self._departed):
             slot = self._slots[team] = self._slots.get(team) or team.start_game(self._game)
-            if (
-                seat := slot.seat(*team.places[agent_id])
-                if births is None
-                else slot.give_birth(births, agent_id)
-            ):
+            if births is None:
+                return slot.seat(*team.places[agent_id])
+            if seat := slot.give_birth(births, agent_id):
                 return seat
         # In a game of its own it has a fresh memory, and other random draws than the rest.
         self._newcomers += 1
