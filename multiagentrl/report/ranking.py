@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.plurals import counted
+from multiagentrl.common.self_play import ROUNDING
 from multiagentrl.report.aggregates import MAX_FIGURES
 from multiagentrl.report.charts import Axis, interval_bar
 from multiagentrl.report.compared_curves import MAX_ENTRIES, curve_cards
@@ -145,7 +146,7 @@ def _figure_cards(ranking: dict[str, Any], colors: dict[str, str]) -> list[Html]
 
 def returns_cancel(entry: dict[str, Any]) -> bool:
     """Whether only the entry's seats have figures worth showing, as in a zero-sum game against itself."""
-    return bool(entry.get("seats")) and abs(entry["mean"]) + (entry["ci95"] or 0) < 1e-9
+    return bool(entry.get("seats")) and abs(entry["mean"]) + (entry["ci95"] or 0) < ROUNDING
 
 
 def _results(entry: dict[str, Any], axis: Axis, columns: list[str]) -> Content:
