@@ -18,9 +18,9 @@ class Pruner(core.Watcher):
 
 def objective(trial):
     agent = ("q-learning", {"rate": trial.suggest_float("rate", 1e-4, 1.0, log=True), "discount": 0.95})
-    settings = {"learn_steps": 6000, "eval_every": 2000, "eval_games": 20}
+    settings = {"learn_games": 600, "eval_every": 1500, "eval_games": 50, "record": 0}
     try:
-        result = multiagentrl.run("gym:Taxi-v4", agent, watcher=Pruner(trial), **settings)
+        result = multiagentrl.run("gym:FrozenLake-v1", agent, watcher=Pruner(trial), **settings)
     except core.StoppedError:
         raise optuna.TrialPruned from None
     return result.summary["test"]["teams"]["agent"]["mean"]

@@ -4,8 +4,9 @@ from collections import defaultdict
 from typing import Any
 
 from multiagentrl.adapters.loop import Loop
+from multiagentrl.adapters.row_messages import states_message
 from multiagentrl.adapters.step_events import NONE, GameInFlight, Rows, StepEvents
-from multiagentrl.adapters.tick import Games, Tick, states_message
+from multiagentrl.adapters.tick import Games, Tick
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.pictures import Picture
 from multiagentrl.messages.spaces import write_actions
@@ -57,8 +58,8 @@ class SimulatorGames(Games):
             for row, action in zip(rows, chosen):
                 row[_GAME].actions[row[_AGENT_ID]] = action
         self._due.clear()
-        for game in list(self._games.values()):
-            chosen, game.actions = game.actions, {}
+        for game in self._games_to_step():
+            chosen = game.actions
             try:
                 step = game.simulator.step(chosen)
             except Exception as error:
@@ -69,6 +70,10 @@ class SimulatorGames(Games):
             self._read(game, step)
         events, self._events = self._events, None
         return None if events is None else events.packed()
+
+    def _games_to_step(self) -> list[GameInFlight]:
+        """Each has its actions by now."""
+        return list(self._games.values())
 
     def _read(self, game: GameInFlight, step: Step) -> None:
         if type(step) is not Step:
@@ -87,7 +92,9 @@ class SimulatorGames(Games):
             states = (self._events or self._new_events()).read(game, step)
             if game.is_over:
                 del self._games[game.slot]
+        game.actions = {}
         for agent_id, state in states.items():
+            game.actions[agent_id] = None  # so that the order is the states', whichever games run beside it
             group, member = playing[agent_id]
             listed = write_actions(legal[agent_id]) if agent_id in legal else None
             self._due[group].append(

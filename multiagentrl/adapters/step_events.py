@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from multiagentrl.adapters.roster import Group, Place, Roster
-from multiagentrl.adapters.tick import Tick, rewards_message, states_message
+from multiagentrl.adapters.row_messages import rewards_message, states_message
+from multiagentrl.adapters.tick import Tick
 from multiagentrl.common.errors import SimulatorError, unknown
 from multiagentrl.common.terms import OUTCOMES, AgentId, Outcome
 from multiagentrl.messages.requests import FinishAgentsMessage, InfosMessage, RewardMessage, StartGameMessage

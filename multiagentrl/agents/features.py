@@ -6,9 +6,9 @@ import numpy as np
 
 from multiagentrl.agents.batch import BatchAgent, Decisions
 from multiagentrl.agents.linear_optimisers import NaturalGradient
-from multiagentrl.agents.vectors import vectors
+from multiagentrl.agents.vectors import check_keys, vectors
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.terms import Array, Box
+from multiagentrl.common.terms import Array, Box, Phase
 
 MAX_FEATURES = 1024  # an update takes time in proportion to the cube
 # OpenBLAS can raise this flag in a product of finite numbers, whose result is right.
@@ -24,6 +24,8 @@ class FeatureLearner(BatchAgent):
 
     feature_names: tuple[str, ...] = ()  # a subclass's own, saved to tell its policies from others
     _optimiser: NaturalGradient | None = None  # made when the first state shows the number of features
+    _keys: list[str] | None = None  # of the states that it has learned from
+    _is_loaded = False
 
     def prepare(self) -> None:
         name = type(self).__name__
@@ -31,6 +33,8 @@ class FeatureLearner(BatchAgent):
         require(self.actions, f"{name} needs a simulator that lists its `actions`; q-learning does not")
 
     def perceive(self, decisions: Decisions) -> Array:
+        is_new = self.phase is Phase.LEARN and not self._is_loaded
+        self._keys = check_keys(self._keys, decisions.states, is_learning=is_new)
         numbers = vectors(decisions.states)
         return np.column_stack([numbers, np.ones(len(numbers))])
 
@@ -57,11 +61,12 @@ class FeatureLearner(BatchAgent):
 
     def get_policy(self) -> Any:
         weights = None if self._optimiser is None else self._optimiser.weights.copy()
-        return {"features": list(self.feature_names), "weights": weights}
+        keys = {"keys": self._keys} if self._keys else {}
+        return {"features": list(self.feature_names), "weights": weights} | keys
 
     def set_policy(self, policy: Any) -> None:
         foreign = f"this policy was not learned by {type(self).__name__}"
-        require(isinstance(policy, dict) and policy.keys() == {"features", "weights"}, foreign)
+        require(isinstance(policy, dict) and policy.keys() - {"keys"} == {"features", "weights"}, foreign)
         require(policy["features"] == list(self.feature_names), f"{foreign}, or not with the same features")
         weights = policy["weights"]
         if weights is not None:
@@ -74,12 +79,14 @@ class FeatureLearner(BatchAgent):
                 len(weights) == wanted, f"the policy has weights for {len(weights)} features, not {wanted}"
             )
         self._optimiser = None if weights is None else NaturalGradient.of(np.array(weights, float))
+        self._keys, self._is_loaded = policy.get("keys"), True
 
     def get_checkpoint(self) -> Any:
-        return {"fit": self._optimiser and self._optimiser.save()}
+        return {"fit": self._optimiser and self._optimiser.save(), "keys": self._keys}
 
     def set_checkpoint(self, checkpoint: Any) -> None:
         self._optimiser = checkpoint["fit"] and NaturalGradient.restore(checkpoint["fit"])
+        self._keys = checkpoint.get("keys")
 
 
 @ignore_invalid

@@ -144,11 +144,8 @@ class Sarsa(QLearning):
 
     def learn(self, transitions: Transitions) -> None:
         rows, seats = transitions.states, transitions.seats
-        actions, rewards, discounts = (
-            transitions.actions,
-            transitions.rewards,
-            transitions.discounts(self.discount),
-        )
+        actions, rewards = transitions.actions, transitions.rewards
+        discounts = transitions.discounts(self.discount)
         follows = self._is_held[seats]
         held = self._held[seats[follows]]
         next_values = self._values[rows[follows], actions[follows]]

@@ -19,6 +19,35 @@ def vectors(states: Array) -> Array:
     return rows
 
 
+def check_keys(known: list[str] | None, states: Array, is_learning: bool) -> list[str] | None:
+    """A dict's columns follow its sorted keys, so a misspelt key would silently move them.
+
+    Returns the new `known`: the keys that every state had while learning, which later states must have too.
+    It is None before any learning, and empty if they differed or there were none.
+    """
+    if known == [] or (known is None and not is_learning):
+        return known
+    for keys in map(_keys, states):
+        if is_learning:
+            known = keys if known in (None, keys) else []
+        elif known and keys != known:
+            raise UsageError(
+                f"its policy was learned from states with the keys {', '.join(known):.300}, "
+                f"but this one has {', '.join(keys) or 'none':.300}"
+            )
+    return known
+
+
+def _keys(state: Any) -> list[str]:
+    """Those of a dict within a dict are joined by dots."""
+    if type(state) is not dict:
+        return []
+    keys = []
+    for key, value in state.items():
+        keys += [f"{key}.{own}" for own in _keys(value)] if type(value) is dict else [str(key)]
+    return sorted(keys)
+
+
 def _from_array(states: Array) -> Array:
     if states.dtype.names:
         return np.hstack([_from_array(states[name]) for name in states.dtype.names])

@@ -69,7 +69,7 @@ def _list_options(name: str, sources: list[str]) -> None:
     for team, agent in players + [("any", agent) for agent in general]:
         try:
             agent_class = registry.find(game, team, agent)
-            summary = (inspect.getdoc(agent_class) or "").partition("\n")[0]
+            summary = inspect.cleandoc(agent_class.__doc__ or "").partition("\n")[0]
             about = f"{summary}\n{_options(defaults(agent_class))}"
         except UsageError as missing_extra:
             about = str(missing_extra)

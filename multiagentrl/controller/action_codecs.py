@@ -131,7 +131,8 @@ class ActionTable(ActionCodec):
             raise ProtocolError(f"legal actions must be a list, not {reprlib.repr(legal)}")
         if legal and type(legal[0]) in _FLAG_TYPES and self._is_mask(legal):
             raise ProtocolError(
-                f"legal actions must be the actions themselves, not the flags {reprlib.repr(legal)}"
+                f"legal actions must be the actions themselves, not the flags {reprlib.repr(legal)}. "
+                "A mask must be an array of booleans"
             )
         return legal
 

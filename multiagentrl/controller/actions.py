@@ -31,14 +31,14 @@ class ActionStore(ABC):
         self, space: Actions | None, codec: ActionCodec, seat_count: int, replies_in_rows: bool
     ) -> None:
         """States that come as records are answered by rows of numbers, and not by the actions themselves."""
-        self.space, self.codec, self._seat_count, self._replies_in_rows = (
-            space,
-            codec,
-            seat_count,
-            replies_in_rows,
-        )
+        self.space, self.codec = space, codec
+        self._seat_count, self._replies_in_rows = seat_count, replies_in_rows
         # Until it does, every action that the codec knows is legal in every seat.
         self.varies = space is None or (isinstance(space, Sequence) and len(space) < codec.width)
+        self._allocate()
+
+    @abstractmethod
+    def _allocate(self) -> None: ...
 
     def set_legal(self, seats: Any, legal: Any) -> None:
         """For one seat, its legal actions. For many, a list of those or a row of flags each. None is all."""
@@ -105,14 +105,12 @@ class ActionStore(ABC):
 class ActionValues(ActionStore):
     """For ordinary agents, one seat at a time: the actions themselves, in the simulator's own order."""
 
-    def __init__(
-        self, space: Actions | None, codec: ActionCodec, seat_count: int, replies_in_rows: bool
-    ) -> None:
-        super().__init__(space, codec, seat_count, replies_in_rows)
-        self.legal, self.last_legal, self.last_actions = ([space or []] * seat_count for _ in range(3))
+    def _allocate(self) -> None:
+        codec, seat_count = self.codec, self._seat_count
+        self.legal, self.last_legal, self.last_actions = ([self.space or []] * seat_count for _ in range(3))
         self._flags: list[Array | None] = [None] * seat_count  # of actions with parts
         self._replies_as_given = isinstance(codec, ActionTable) and not (
-            replies_in_rows or isinstance(codec, CombinationTable)
+            self._replies_in_rows or isinstance(codec, CombinationTable)
         )
 
     def _set_listed(self, seat: int, legal: Any) -> None:
@@ -166,10 +164,8 @@ class ActionValues(ActionStore):
 class ActionColumns(ActionStore):
     """For a BatchAgent: the legal actions as rows of flags, and the chosen ones as rows of numbers."""
 
-    def __init__(
-        self, space: Actions | None, codec: ActionCodec, seat_count: int, replies_in_rows: bool
-    ) -> None:
-        super().__init__(space, codec, seat_count, replies_in_rows)
+    def _allocate(self) -> None:
+        codec, seat_count = self.codec, self._seat_count
         self.legal, self.last_legal = (SeatTable(seat_count, (bool, (1,))) for _ in range(2))
         self.last_actions = np.zeros((seat_count, *codec.shape), codec.dtype)
         self.fit_width()

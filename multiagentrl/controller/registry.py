@@ -58,6 +58,11 @@ class Registry:
             **self._hosted,
         }
 
+    def own_choices(self, game: str, team: str) -> list[str]:
+        """The game's agents and the user's, without those that play any game."""
+        general = Registry().choices("", "")
+        return [name for name, found in self.choices(game, team).items() if general.get(name) != found]
+
     def find(self, game: str, team: str, name: str) -> type[Agent]:
         choices = self.choices(game, team)
         if name not in choices:

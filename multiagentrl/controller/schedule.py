@@ -149,11 +149,8 @@ class Schedule:
         """A checkpoint from within a block opens that block again, without its `finished_games`."""
         while self.stretch.phase != saved["phase"]:
             self.next_stretch()
-        self.first, self._step_offset, self._steps_per_game = (
-            saved["first"],
-            saved["steps"],
-            saved["steps_per_game"],
-        )
+        self.first, self._step_offset = saved["first"], saved["steps"]
+        self._steps_per_game = saved["steps_per_game"]
         if size := saved.get("size"):
             self.size, self._steps_before_block, self.finished = size, saved["before"], len(finished_games)
             self._waiting = np.setdiff1d(np.arange(self.first, self.first + size), finished_games)

@@ -19,6 +19,8 @@ from multiagentrl.controller.stand_in import Lineup, ReplaceableBuilder
 from multiagentrl.controller.transitions import TransitionBuilder
 from multiagentrl.storage.policies import Experience, SavedPolicy
 
+_LEAST_WEIGHT = 0.25  # of the next decision, below which a clock's unit is probably too small
+
 NewBuilder = Callable[[HostedAgent, Slots], TransitionBuilder]
 
 
@@ -177,7 +179,7 @@ class Teams:
                         "A reward teaches only after a State that wants one. "
                         "In the tutorial's loop, call receive_action()."
                     )
-                notices += [f"{hosted.plan.label} {notice}"] * bool(notice)
+                notices += [f"{hosted.plan.label} {own}" for own in (notice, _clock_notice(builder)) if own]
         return list(dict.fromkeys(notices))
 
     def locate(self, team: str, members: Array) -> tuple[TransitionBuilder, Array]:
@@ -218,3 +220,14 @@ class Teams:
             None if member is None else self.locate(team, np.array([min(max(member, -1), 2**31)]))[1].item()
         )
         self._with_births[team].give_birth(slot, agent_id, place)
+
+
+def _clock_notice(builder: TransitionBuilder) -> str:
+    discount = builder.hosted.plan.distinct[0].all_options.get("discount")
+    count, total = builder.durations
+    if type(discount) is not float or total <= count or discount ** (total / count - 1) >= _LEAST_WEIGHT:
+        return ""
+    return (
+        f"has hardly valued the future: discount={discount} is for one unit of the simulator's time, and "
+        f"its decisions were {total / count:.3g} units apart. Raise discount, or give time in a larger unit."
+    )

@@ -55,6 +55,7 @@ class TransitionBuilder:
         self._previews = type(self._agent).perceive_waiting is not BatchAgent.perceive_waiting
         self.is_learning = self._explores = self.was_paid = False
         self.steps_taken = 0
+        self.durations = np.zeros(2)  # the count and the sum, of transitions that had a clock
         self.inspect: Callable[[Decisions], None] | None = None  # is shown what the agent is about to act on
 
     def start_block(self, phase: Phase, first_game: int, is_learning: bool, explores: bool) -> None:
@@ -182,9 +183,12 @@ class TransitionBuilder:
         return Finished(*self.accounts.close(slots), figures)
 
     def _decisions(self, seats: Any) -> Decisions:
-        slots, members = (
-            divmod(seats, self.size) if type(seats) is int else (self._slot_of[seats], self._member_of[seats])
-        )
+        slots: Any
+        members: Any
+        if type(seats) is int:
+            slots, members = divmod(seats, self.size)
+        else:
+            slots, members = self._slot_of[seats], self._member_of[seats]
         games, steps = self._slots.games[slots], self.accounts.steps[seats]
         states, legal = self.states[seats], self._actions.legal[seats]
         now = Decisions(games, slots, members, seats, steps, states, legal, self._keys[seats])
@@ -240,6 +244,7 @@ class TransitionBuilder:
             started = np.nan_to_num(self._decided_at[seats])  # before its first time, a clock is 0
             elapsed = np.maximum(times[slots] - started, 0.0)
             transitions.durations = np.nan_to_num(elapsed, nan=1.0)  # NaN: it has no time yet
+            self.durations += np.size(elapsed), np.sum(transitions.durations)
         self._unlearned[seats] = 0.0
         self._agent.learn(transitions)
         return now

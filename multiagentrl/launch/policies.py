@@ -104,7 +104,9 @@ def require_used(offered: list[Offer], used: Iterable[str]) -> None:
     if unused := {offer.folder for offer in offered} - set(used):
         folder = min(unused)
         held = ", ".join(f"{offer.agent} as {offer.team}" for offer in offered if offer.folder == folder)
-        raise UsageError(f"no agent here can use {folder}, which was learned by {held}")
+        raise UsageError(
+            f"no agent here can use {folder}, which was learned by {held}: name that agent with --agent too"
+        )
 
 
 def _files(folder: str) -> dict[str, Path]:

@@ -130,8 +130,9 @@ class RunFolder:
 
     def required_policy_files(self) -> dict[str, Path]:
         files = self.policy_files()
+        problem = "is a file" if self.path.is_file() else "holds no saved policy"
         hint = "give the folder of a run in which an agent learned"
-        require(files, f"{self.path} holds no saved policy: {hint}")
+        require(files, f"{self.path} {problem}: {hint}")
         return files
 
     def write_policy(self, team: str, saved: SavedPolicy) -> None:

@@ -111,8 +111,7 @@ class PanelPlanner:
     def _own_agents(self, team: str) -> dict[str, list[str]]:
         if self.game not in catalog.GAMES:
             return {}
-        general, choices = Registry().choices("", ""), self.registry.choices(self.game, team)
-        own = [name for name in choices if general.get(name) != choices[name]]
+        general, own = Registry().choices("", ""), self.registry.own_choices(self.game, team)
         usual = self.simulator.default_agents.get(team)
         return {team: sorted(own, key=lambda name: (name != usual, name in general))} if own else {}
 

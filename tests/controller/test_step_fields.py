@@ -414,3 +414,36 @@ def test_progress_rises_through_learning_and_is_1_in_tests(run, form, budget):
     run(Curriculum, "q-learning", test_games=2, parallel=1, **budget)
     assert shown["learn"][:8] == [number / 8 for number in range(8)]
     assert shown["test"] == [1, 1]
+
+
+@pytest.mark.parametrize(("unit", "is_noticed"), [(1, False), (20, False), (600, True)])
+def test_a_clock_whose_unit_is_too_small_for_the_discount_is_noticed(run, caplog, unit, is_noticed):
+    class Slow(core.Simulator):
+        actions = (0, 1)
+
+        def reset(self, game):
+            self.steps = -1
+            return self.step({})
+
+        def step(self, actions):
+            self.steps += 1
+            return Step({0: self.steps}, {0: 1}, terminated=self.steps == 3, time=self.steps * unit)
+
+    run(Slow, "q-learning", learn_games=4, test_games=0)
+    assert (f"{unit} units apart" in caplog.text) == is_noticed
+
+
+def test_actions_come_in_the_order_of_their_states_whatever_plays_beside_them(run):
+    class Queue(core.Simulator):
+        teams, actions = {"a": "x", "b": "y", "c": "x"}, (0,)
+
+        def reset(self, game):
+            self.rng, self.order, self.steps = game.rng, [], 0
+            return self.step({})
+
+        def step(self, actions):
+            assert list(actions) == self.order
+            self.order, self.steps = self.rng.permutation(list(self.teams))[:2].tolist(), self.steps + 1
+            return Step(dict.fromkeys(self.order, 0), terminated=self.steps == 6)
+
+    assert run(Queue, "random", test_games=8, parallel=8).summary["test"]["steps"] == 8 * 5 * 2

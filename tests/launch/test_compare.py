@@ -161,6 +161,18 @@ def test_an_edit_to_ones_own_environment_is_played_again(tmp_path, name):
         assert rankings(tmp_path / "ranked")[0]["entries"][0]["mean"] == prize
 
 
+def test_an_edit_to_a_file_that_the_simulator_reads_is_played_again(tmp_path):
+    reading = "PRIZE = int(open('prize.txt').read()); open('log.txt', 'a').close(); open('log.txt').close()"
+    (tmp_path / "paying.py").write_text(PAYING.replace("from prize import PRIZE", reading))
+    command = ("compare", "gym:paying:Paying-v0", "--agent=random", "--out=ranked")
+    for prize in (1, 100):
+        (tmp_path / "prize.txt").write_text(str(prize))
+        cli(*command, cwd=tmp_path)
+        assert rankings(tmp_path / "ranked")[0]["entries"][0]["mean"] == prize
+    (tmp_path / "log.txt").write_text("its own output is no input")
+    assert "played already" in cli(*command, cwd=tmp_path).stderr
+
+
 def test_an_environments_file_is_compared_and_its_run_repeats_from_another_folder(tmp_path):
     (tmp_path / "game.py").write_text("from pettingzoo.classic.tictactoe.tictactoe import env")
     cli("compare", "pettingzoo:game.py", "--agent=random", "--test-games=5", "--out=ranked", cwd=tmp_path)

@@ -161,3 +161,16 @@ def test_a_folder_without_a_policy_is_refused(tmp_path):
         load_policy(tmp_path)
     with pytest.raises(UsageError, match="there is no folder"):
         load_policy(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn", "linear-q", "policy-gradient"])
+def test_a_state_with_a_misspelt_key_is_refused_unless_the_keys_varied_in_learning(run, agent):
+    def learned(show):
+        return load_policy(run(world(show), agent, learn_games=2, test_games=0).folder)
+
+    policy = learned(lambda rng, is_far: {"cost": 1.0, "price": {"now": rng.random()}})
+    for state in ({"cost": 1, "Price": {"now": 2}}, {"cost": 1, "price": {"then": 2}}, [1, 2]):
+        with pytest.raises(UsageError, match=r"the keys cost, price\.now, but this one has"):
+            policy.act(state)
+    assert policy.act({"price": {"now": 2}, "cost": 1}) in MOVES
+    assert learned(lambda rng, is_far: {"me": 1.0, str(rng.integers(9)): 2.0}).act({"me": 1, "z": 2}) in MOVES

@@ -11,7 +11,8 @@ from multiagentrl.adapters.farama.bridge import Bridge
 from multiagentrl.adapters.farama.infos import figures_in, outcome_in
 from multiagentrl.adapters.farama.observations import plain
 from multiagentrl.adapters.loop import Loop
-from multiagentrl.adapters.tick import Games, Tick, rewards_message, states_message
+from multiagentrl.adapters.row_messages import rewards_message, states_message
+from multiagentrl.adapters.tick import Games, Tick
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.pictures import Picture
 from multiagentrl.messages.requests import InfosMessage
@@ -32,11 +33,8 @@ class GymGames(Games):
 
     def __init__(self, loop: Loop[Bridge], capacity: int) -> None:
         self._loop, self._group, rules = loop, loop.roster.places[0][0], loop.rules
-        self._convert, self._legal_in, self._is_nested = (
-            rules.converters[0],
-            rules.mask_readers[0],
-            rules.is_nested,
-        )
+        self._convert, self._legal_in = rules.converters[0], rules.mask_readers[0]
+        self._is_nested = rules.is_nested
         self._bridges: dict[int, Bridge] = {}  # by slot
         self._columns: list[list[Any]] = [[] for _ in range(6)]
         self._slots, self._games, self._envs, self._states, self._rewards, self._infos = self._columns

@@ -18,7 +18,7 @@ from multiagentrl.agents.deep.state_parts import (
     mentions,
     shrink,
 )
-from multiagentrl.agents.vectors import vectors
+from multiagentrl.agents.vectors import check_keys, vectors
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array
 
@@ -35,6 +35,7 @@ class StateEncoder:
         self.vocabulary, self.splits_text = vocabulary, splits_text
         self.words: dict[str | None, int] = {}
         self.takes_new_words = False  # only while learning
+        self._keys: list[str] | None = None
         self.size = 0  # how many numbers a state gives, once that is known
         self._set_layout(space, [])
         self._other_spaces: list[Space] = []
@@ -83,6 +84,8 @@ class StateEncoder:
         """Rows as `rows.make_rows` gives them."""
         if self._other_spaces:
             self._choose_space(states)
+        if self._keys != []:
+            self._keys = check_keys(self._keys, states, self.takes_new_words)
         if (
             len(states) == 1
             and self._takes_arrays
@@ -92,7 +95,8 @@ class StateEncoder:
         numbers, wholes = self._encode(states)
         if numbers.shape[1] != self.size:
             raise UsageError(
-                f"its network takes states of {self.size} numbers, but this one has {numbers.shape[1]}. "
+                f"its network takes states of {self.size} numbers, but this one has {numbers.shape[1]}, "
+                "counting a flag for each value of a word or a discrete part. "
                 "For a list that varies in length, declare a sequence in the state's space"
             )
         return make_rows(numbers, wholes)
@@ -186,10 +190,11 @@ class StateEncoder:
     def frozen_copy(self) -> Self:
         encoder = copy.copy(self)
         encoder.words, encoder.takes_new_words = dict(self.words), False
+        encoder._keys = []  # the check of an export makes up states without their keys
         return encoder
 
     def save(self) -> dict[str, Any]:
-        saved = {"state_size": self.size, "words": list(self.words)}
+        saved = {"state_size": self.size, "words": list(self.words), "keys": self._keys}
         layout = {"space": self.space, "parts": msgspec.to_builtins(self.parts), "room": self.vocabulary}
         return saved | layout if self.splits_text else saved
 
@@ -205,6 +210,7 @@ class StateEncoder:
             teams_space = [{**declared, "count": saved["state_size"]}] * (declared["kind"] == "discrete")
             encoder._other_spaces = [UNKNOWN, *teams_space]
         encoder.size, encoder.words = saved["state_size"], {w: i for i, w in enumerate(saved["words"])}
+        encoder._keys = saved.get("keys")
         return encoder
 
     def _choose_space(self, states: Array) -> None:

@@ -222,10 +222,8 @@ class OffPolicyLearner(NeuralLearner[Batch]):
 
     def _batch(self, steps: Steps, indices: Array, returns: Returns, states: Any, next_states: Any) -> Batch:
         # Values are learned in units of a typical reward, so that one `rate` suits rewards of any size.
-        reward_scale, tensor = (
-            math.sqrt(self._counts.reward_squares / self._buffer.added) or 1.0,
-            self._tensor,
-        )
+        reward_scale = math.sqrt(self._counts.reward_squares / self._buffer.added) or 1.0
+        tensor = self._tensor
         return Batch(
             states=states,
             actions=tensor(by_agent(steps.actions.take(indices, 0))),

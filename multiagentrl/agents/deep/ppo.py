@@ -236,10 +236,8 @@ class PPO(NeuralLearner[Batch]):
         count = max(1, round(size / self.batch))
         if self.recurrent or self._encoder.states.whole_parts:
             for rows, sequences in self._shuffled_rows(rollout, count):
-                states, own = (
-                    self._both_states(rollout.states[rows], rollout.context[rows], sequences),
-                    self._tensor(rows),
-                )
+                states = self._both_states(rollout.states[rows], rollout.context[rows], sequences)
+                own = self._tensor(rows)
                 yield Batch(*states, *(column[own] for column in targets))
             return
         columns = *self._both_states(rollout.states, rollout.context), *targets  # quicker scaled all at once

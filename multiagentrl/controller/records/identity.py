@@ -25,10 +25,8 @@ def identify(declared: Declarations, plan: Plan) -> Identity:
         identity[name] = sorted(value) if isinstance(value := getattr(settings, name), list) else value
     identity |= {f"option {name}": value for name, value in settings.options.items()}
     for team in plan.teams.values():
-        identity[f"agent of {team.name}"], identity[f"agent ids of {team.name}"] = (
-            team.label,
-            tuple(team.choices),
-        )
+        identity[f"agent of {team.name}"] = team.label
+        identity[f"agent ids of {team.name}"] = tuple(team.choices)
         for choice in team.distinct:
             options = {
                 name: value

@@ -100,10 +100,8 @@ class Results:
         """Cut the tables back to the block that begins with game `first`, and take up that block's games."""
         self._totals = msgspec.convert(saved["totals"], dict[Phase, PhaseTotals])
         next_games = {Phase.LEARN.value: limits.GAMES} | {phase.value: first}
-        rows, expected = (
-            self._games_table.rows_before(next_games),
-            sum(own.rows for own in self._totals.values()),
-        )
+        rows = self._games_table.rows_before(next_games)
+        expected = sum(own.rows for own in self._totals.values())
         require(
             len(rows) == expected,
             f"{self._folder.games} is damaged: it has {len(rows):,} of the checkpoint's {expected:,} rows",

@@ -156,6 +156,5 @@ def _ranked_team(agents: Sequence[tuple[str, str]], teams: list[str], registry: 
 
 def _default_entries(registry: Registry, game: str, team: str) -> list[str]:
     """The game's own agents and the user's, and `random` as the baseline."""
-    general = Registry().choices("", "")
-    own = [name for name, found in registry.choices(game, team).items() if general.get(name) != found]
+    own = registry.own_choices(game, team)
     return list(dict.fromkeys([*own, "random"])) if own else []

@@ -21,6 +21,7 @@ from multiagentrl.launch.compare.entries import Entry
 from multiagentrl.launch.compare.executors import PlayAll
 from multiagentrl.launch.compare.faults import ENTRY, Fault, without_folders
 from multiagentrl.launch.compare.job import Job, Plan
+from multiagentrl.launch.compare.opened_files import has_changed_files
 from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.report.ranking import ENTRIES_FOLDER
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming
@@ -84,6 +85,8 @@ class Experiments:
         self._rankings, self._out, self._play_all, self._on_progress = rankings, out, play_all, on_progress
         self._entries = [entry for ranking in rankings for entry in ranking]
         self._done = 0
+        runs = (f"{ENTRIES_FOLDER}/{folder.name}" for folder in (out / ENTRIES_FOLDER).iterdir())
+        self._outdated = {run for run in runs if has_changed_files(out / run)}
 
     def play(self) -> None:
         self._play(self._entries, first_seed_only=True)
@@ -101,7 +104,7 @@ class Experiments:
             run: entry
             for entry in entries
             for run in entry.jobs
-            if not (entry.faults or RunFolder(self._out / run).summary.exists())
+            if not entry.faults and (run in self._outdated or not RunFolder(self._out / run).summary.exists())
         }
 
     def _play(self, entries: list[EntryJobs], first_seed_only: bool) -> None:
@@ -116,6 +119,7 @@ class Experiments:
                 continue
             if result.fault is None:
                 _write_run_folder(result.files, self._out / run)
+                self._outdated.discard(run)
             else:
                 entry.faults[run] = result.fault
                 if first_seed_only:  # its other seeds will not be played

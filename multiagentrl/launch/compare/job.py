@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import tempfile
 import threading
 import time
@@ -15,6 +16,7 @@ from multiagentrl.common.errors import MultiagentError, StoppedError
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import Child, answer
 from multiagentrl.launch.compare.faults import ENTRY, Fault, fault_of, sample_time_use, without_folders
+from multiagentrl.launch.compare.opened_files import RECORD, note_opened_files
 from multiagentrl.launch.compare.staging import StagedFiles
 from multiagentrl.launch.experiment_file import sendable
 from multiagentrl.launch.running import Deployment, run_experiment
@@ -144,9 +146,11 @@ def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
             settings = settings.replace(agents=settings.agents | {own_team: name}, agents_from=sources)
     if task["has_time_limit"]:
         sample_time_use(team, lambda owner, seconds: answer({"owner": owner, "seconds": seconds}))
-    watcher = _PlanWatcher(task["stops_before_learning"])
+    watcher, out = _PlanWatcher(task["stops_before_learning"]), Path(task["out"])
+    opened = note_opened_files(scratch=out.parents[1])
     try:
-        run_experiment(settings, Deployment(in_process=True, out=Path(task["out"])), watcher)
+        run_experiment(settings, Deployment(in_process=True, out=out), watcher)
+        (out / RECORD).write_text(json.dumps(opened))
     except (Exception, SystemExit) as error:
         fault = fault_of(error, team, entry_file)
         reason = fault.reason

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from multiagentrl.adapters.simulator_games import SimulatorGames
-from multiagentrl.adapters.tick import Tick
+from multiagentrl.adapters.step_events import GameInFlight
 from multiagentrl.common.errors import UsageError, unknown
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.spaces import Spaces
@@ -23,14 +23,11 @@ T = TypeVar("T")
 class ExecGames(SimulatorGames):
     """Every program gets its actions before any answer is awaited, so that they all work at once."""
 
-    def step(self, actions: list[Any]) -> Tick | None:
-        for rows, chosen in zip(self._due.values(), actions, strict=False):
-            for (*_, game, agent_id), action in zip(rows, chosen, strict=True):
-                game.actions[agent_id] = action
+    def _games_to_step(self) -> list[GameInFlight]:
         for game in self._games.values():
             assert isinstance(game.simulator, ExecSimulator)
             game.simulator.begin_step(game.actions)
-        return super().step([])
+        return super()._games_to_step()
 
 
 class ExecSimulator(Simulator):
