@@ -3,7 +3,7 @@
 python -m benchmarks.learning [--seeds N ...] [--in-process] [WORD ...]
 
 With WORDs, only the tasks whose names hold one. A controller in this process gives the same scores.
-LunarLander needs the package `box2d`, and RepeatPrevious needs `popgym`.
+LunarLander needs the package `box2d`, RepeatPrevious needs `popgym`, and Foraging needs `lbforaging`.
 """
 
 import argparse
@@ -18,7 +18,6 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import multiagentrl
-from multiagentrl.launch.experiment_file import read_settings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SPREAD = EXAMPLES / "spread_mappo.toml"
@@ -68,7 +67,6 @@ TASKS = {
     "acrobot-dqn": Task(EXAMPLES / "acrobot_dqn.toml", -80),
     "foraging-qmix": Task(EXAMPLES / "foraging_qmix.toml", 0.95, sum_of_two, seed_count=1),
     "spread-mappo": Task(SPREAD),
-    "spread-ppo": Task(SPREAD, settings={"agents": read_settings(SPREAD).agents["agent"].removeprefix("ma")}),
     "spread-random": Task(SPREAD, settings={"agents": "random", "learn_steps": 0}),
     "untuned-ppo": Task("gym:CartPole-v1", 475, settings={"agents": "ppo", "learn_games": 1500}),
     "untuned-dqn": Task("gym:Acrobot-v1", -100, settings={"agents": "dqn", "learn_games": 800}),

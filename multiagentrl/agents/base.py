@@ -28,6 +28,7 @@ class GroupInfo:
     has_births: bool = False  # if so, some of the ids only stand for places that newborns take
     phase: Phase = Phase.LEARN
     progress: float = 0.0
+    first_progress: float = 0.0  # above 0 if this run began from a saved policy
 
 
 class _FromGroupInfo(Generic[T]):

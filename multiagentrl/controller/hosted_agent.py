@@ -140,8 +140,9 @@ class HostedAgent:
         self._info.phase = phase
         self.agent.rng = seeds.generator(self._info.seed, phase, first_game, *self._stream)
 
-    def set_progress(self, progress: float) -> None:
-        self._info.progress = progress
+    def set_progress(self, share: float, first: float = 0.0) -> None:
+        """This `share` of the run's learning is over, which began at the progress `first`."""
+        self._info.progress, self._info.first_progress = first + (1 - first) * share, first
 
     def snapshot(self, for_resuming: bool) -> GroupPolicy:
         method = self.agent.get_checkpoint if for_resuming else self.agent.get_policy

@@ -161,7 +161,7 @@ class Teams:
 
     def set_progress(self, progress: float) -> None:
         for hosted, start in self._learners:
-            hosted.set_progress(start + (1 - start) * progress)
+            hosted.set_progress(progress, start)
 
     def stop_learning(self) -> None:
         for builder in self.builders:

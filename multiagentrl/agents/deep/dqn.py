@@ -52,6 +52,7 @@ class DQN(OffPolicyLearner):
     _network_name = "q"
 
     is_epsilon_greedy = True
+    _earlier_events = 0  # of the policy that it began from
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,7 +105,7 @@ class DQN(OffPolicyLearner):
     def _add(self, streams: Array, steps: Steps, done: Array) -> None:
         counts = self._counts
         if not self._buffer.added:
-            counts.first_reward, counts.events = float(steps.rewards[0]), 0
+            counts.first_reward, counts.events = float(steps.rewards[0]), self._earlier_events
         if counts.events is not None and counts.events < _CURIOUS_EVENTS:
             is_event = (steps.rewards != counts.first_reward) | ~steps.next_active.any(axis=1)
             counts.events += int(np.count_nonzero(is_event))
@@ -120,6 +121,16 @@ class DQN(OffPolicyLearner):
             return batch
         bonus = self.curiosity * (1 - events / _CURIOUS_EVENTS) * self._distances(batch.next_states).log1p()
         return batch._replace(rewards=batch.rewards + bonus * (batch.discounts > 0))
+
+    def get_policy(self) -> dict[str, Any] | None:
+        """With its count of events, or a policy that no longer fails would be curious all over again."""
+        has_counted = self._is_learning and len(self._buffer)
+        policy, events = super().get_policy(), self._counts.events if has_counted else self._earlier_events
+        return policy and policy | {"events": _CURIOUS_EVENTS if events is None else events}
+
+    def set_policy(self, policy: dict[str, Any]) -> None:
+        super().set_policy(policy)
+        self._earlier_events = policy.get("events", _CURIOUS_EVENTS)
 
     def _distances(self, states: Any) -> Tensor:
         return summarise(states).square().mean(1)

@@ -110,8 +110,9 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
 
     @property
     def _decay_progress(self) -> float:
-        """How far the rate has fallen."""
-        return self.progress
+        """How far the rate has fallen. Unlike exploring, it starts afresh from a saved policy."""
+        first = self.group_info.first_progress
+        return (self.progress - first) / (1 - first)
 
     def _optimise(self, batches: Iterable[BatchT]) -> None:
         """One update: a gradient step for each batch."""

@@ -26,6 +26,10 @@ class MAPPO(PPO, TeamLearner):
     reveal that action, and a baseline that knows the action leaves it no advantage to learn from.
     """
 
+    # A critic that sees the team can be trusted sooner, which leaves out the noise of allies' later moves.
+    discount: float = 0.99
+    trace: float = 0.7
+
     def make_critic(self, inputs: int) -> nn.Module:
         """The built-in network, since a module written for one state would not fit a team's."""
         return NeuralAgent.make_network(self, inputs, 1)

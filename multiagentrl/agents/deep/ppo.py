@@ -87,7 +87,8 @@ class PPO(NeuralLearner[Batch]):
 
     @property
     def _decay_progress(self) -> float:
-        return max(0.0, 1 - (1 - self.progress) / self.cooldown) if self.cooldown else self.progress
+        progress = super()._decay_progress
+        return max(0.0, 1 - (1 - progress) / self.cooldown) if self.cooldown else progress
 
     @property
     def _entropy_weight(self) -> float:

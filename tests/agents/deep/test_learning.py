@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from multiagentrl import core
+from multiagentrl.agents.deep.dqn import DQN
+from multiagentrl.agents.deep.optimiser import FlatAdam
 from tests.agents.deep.games import LEARNERS, Aim, Recall, cue_game, quick, score
 
 FORMS = {
@@ -258,3 +260,14 @@ def test_dqn_is_paid_for_unusual_states_only_while_every_step_pays_the_same(run,
     taken = []
     run(Fork, quick("dqn", final_epsilon=1, discount=0.1), learn_games=600, test_games=1)
     assert any(taken) == (not prize)
+
+
+def test_from_a_saved_policy_the_rate_starts_afresh_but_exploring_and_curiosity_do_not(run, monkeypatch):
+    first = run(cue_game(), quick("dqn"), learn_games=400, test_games=0).folder
+    rates, bonuses = [], []
+    monkeypatch.setattr(FlatAdam, "step", lambda self, rate: rates.append(rate))
+    monkeypatch.setattr(DQN, "_distances", lambda self, states: bonuses.append(states))
+    again = run(cue_game(), "dqn:warm_up=8", policies=first, learn_games=400, test_games=0)
+    with (again.folder / "figures.csv").open() as file:
+        epsilons = [float(row["value"]) for row in csv.DictReader(file) if row["figure"] == "epsilon"]
+    assert (max(rates), max(epsilons), bonuses) == (pytest.approx(0.01, rel=0.1), pytest.approx(0.02), [])
