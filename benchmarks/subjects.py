@@ -25,6 +25,39 @@ class Count(core.Simulator):
         return core.Step(dict.fromkeys(self.teams, state), self.rewards, None, self.steps == LENGTH)
 
 
+class Unlike(Count):
+    """Each teammate has a state of another size, and so a group of its own."""
+
+    def spaces_of(self, agent_id):
+        return core.Spaces(core.ArraySpace((2 + agent_id,)), self.actions)
+
+    def step(self, actions):
+        self.steps += 1
+        states = {own: np.full(2 + own, self.steps / LENGTH) for own in self.teams}
+        return core.Step(states, self.rewards, None, self.steps == LENGTH)
+
+
+class Births(core.Simulator):
+    """In each step one agent is born, and the oldest leaves."""
+
+    teams, actions = {}, (0, 1)
+
+    def __init__(self, agents: int = 10):
+        self.max_agents = agents
+
+    def team_of(self, agent_id):
+        return "agent"
+
+    def reset(self, game):
+        self.steps = 0
+        return core.Step(dict.fromkeys(range(self.max_agents), (0, 0)))
+
+    def step(self, actions):
+        self.steps += 1
+        states = dict.fromkeys(range(self.steps, self.steps + self.max_agents), (self.steps, 0))
+        return core.Step(states, dict.fromkeys(actions, 1.0), None, self.steps == LENGTH or [self.steps - 1])
+
+
 class Tally(core.BaseControllerAgent):
     total = 0.0
 

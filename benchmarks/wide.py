@@ -13,10 +13,13 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import multiagentrl
+from benchmarks.league.kuhn import KuhnPoker
 from benchmarks.ours import SUBJECTS, command, rate
-from benchmarks.subjects import Count, TutorialLoop
+from benchmarks.subjects import Births, Count, TutorialLoop, Unlike
 from multiagentrl.transport.keys import create_key
 from tests.support.processes import ControllerProcess
+
+PROGRAM = Path(multiagentrl.__file__).parent / "cli/template/exec/game.py"
 
 
 def separate(simulator, agent, keyed, **settings):
@@ -81,6 +84,33 @@ RATES = {
         )
         for agent, games in (("q-learning", 8000), ("Tally", 1000))
         for agents in (1, 10, 1000)
+    },
+    **{
+        f"features: {name}, {agents} agents, ppo": partial(
+            rate, simulator, "ppo", "learn", options={"agents": agents}, learn_steps=100_000, parallel=16
+        )
+        for name, simulator, sizes in (
+            ("alike", Count, (10, 100)),
+            ("births", Births, (10, 100)),
+            ("unlike teammates", Unlike, (2, 10)),
+        )
+        for agents in sizes
+    },
+    **{
+        f"features: exec, {parallel} at once": partial(
+            rate, f"exec:{sys.executable} {PROGRAM}", "random", test_games=400 * parallel, parallel=parallel
+        )
+        for parallel in (1, 8)
+    },
+    **{
+        f"features: Kuhn poker, {name}": partial(
+            rate, KuhnPoker, "ppo:epochs=2", "learn", learn_steps=40_000, **settings
+        )
+        for name, settings in (
+            ("plain", {}),
+            ("evaluated", {"eval_every": 4000}),
+            ("in a league", {"league": True}),
+        )
     },
     "states of 84x84x4 bytes": partial(
         rate, Count, "random", options={"state_bytes": 84 * 84 * 4}, test_games=512
