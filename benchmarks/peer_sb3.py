@@ -104,7 +104,7 @@ def _ppo(agent, games, seed):
 def _dqn(agent, games, seed):
     return DQN(
         **_common(agent, games, seed),
-        buffer_size=agent.replay,
+        buffer_size=agent.replay or 100_000,  # None stands for this, where states are small
         learning_starts=agent.warm_up,
         train_freq=agent.update_every // games.num_envs,
         gradient_steps=agent.updates,

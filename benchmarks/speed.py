@@ -164,6 +164,9 @@ def main():
     asked = parser.parse_args()
     targets = [t for t in TARGETS if any(word.lower() in t.measure.lower() for word in asked.words or [""])]
     readings = {target: [] for target in targets}
+    if any("Pac-Man" in target.measure for target in targets):  # so that no round includes compiling
+        for noise in (0, 2):
+            ours.rate("pacman", None, "learn", learn_games=64, options={"noise": noise})
     for _ in range(asked.rounds):
         for target, rounds in readings.items():  # the machine's speed drifts, so a peer runs just before us
             rounds.append([MEASURES[name]() for name in (target.peer, target.measure) if name])

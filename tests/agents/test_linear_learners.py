@@ -57,7 +57,7 @@ def test_a_loaded_policy_acts_the_same_and_one_for_other_states_is_refused(run, 
 
     class Wider(Errand):
         def look(self):
-            return {0: (1, 2, 3, 4)}
+            return {0: {"goal": (1, 2), "place": (3, 4)}}
 
     with pytest.raises(core.MultiagentError, match=r"shape \(3, 2\), but .* need \(5, 2\)"):
         run(Wider, agent, learn_games=0, policies=learned.folder)
