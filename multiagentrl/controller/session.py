@@ -43,7 +43,7 @@ class Session:
         try:
             if self.experiment is not None and self.experiment.failure is not None:
                 raise self.experiment.failure
-            for fields in messages:
+            for number, fields in enumerate(messages, 1):
                 message = None
                 try:
                     message = fields if isinstance(fields, Message) else read_message(fields, REQUESTS)
@@ -54,7 +54,6 @@ class Session:
                     else:
                         answers += _HANDLERS[kind](self, message) or ()
                 except ProtocolError as error:
-                    number = 1 + list(map(id, messages)).index(id(fields))
                     name = "" if message is None else f" ({name_of(message)})"
                     raise ProtocolError(
                         f"message {number}{name} of request {self.requests_answered}: {error}"

@@ -83,13 +83,17 @@ class NeuralAgent(BatchAgent):
         count = int(np.dot(sizes[1:], sizes[:-1]))
         require(count <= MAX_WEIGHTS, f"a network of {count:,} weights is over the limit of {MAX_WEIGHTS:,}")
         network, encoder = MLP(sizes, self.activation), self._encoder
-        is_read_as_is = self.filters and type(self).make_encoder is NeuralAgent.make_encoder
+        is_read_as_is = self.filters and not self._has_own_encoder
         boards = find_boards(encoder.states.parts, inputs - encoder.size) if is_read_as_is else []
         return WithBoards(network, boards, self.filters, outputs) if boards else network
 
     def make_encoder(self, shapes: dict[str, tuple[int, ...]]) -> nn.Module | None:
         """Override this to read a state's parts with your own module, from a dict of them to (rows, any)."""
         return None
+
+    @property
+    def _has_own_encoder(self) -> bool:
+        return type(self).make_encoder is not NeuralAgent.make_encoder
 
     @abstractmethod
     def _make_head(self) -> ActionHead: ...
@@ -184,8 +188,7 @@ class NeuralAgent(BatchAgent):
             encoder.takes_new_words = self.phase is Phase.LEARN
             # A user's network of flat rows reads any picture in them itself.
             is_built_in = type(self).make_network is NeuralAgent.make_network
-            has_own_encoder = type(self).make_encoder is not NeuralAgent.make_encoder
-            encoder.fit(states, finds_pictures=is_built_in or has_own_encoder)
+            encoder.fit(states, finds_pictures=is_built_in or self._has_own_encoder)
             count = len(self.agent_ids)
             are_anonymous = self.shared and (count > LARGE_TEAM or self.group_info.has_births)
             self._build_policy(encoder, self.agent_ids, has_flags=count > 1 and not are_anonymous)

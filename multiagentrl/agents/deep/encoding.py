@@ -84,8 +84,7 @@ class StateEncoder:
         """Rows as `rows.make_rows` gives them."""
         if self._other_spaces:
             self._choose_space(states)
-        if self._keys != []:
-            self._keys = check_keys(self._keys, states, self.takes_new_words)
+        self._keys = check_keys(self._keys, states, self.takes_new_words)
         if (
             len(states) == 1
             and self._takes_arrays

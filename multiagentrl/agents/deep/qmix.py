@@ -18,12 +18,12 @@ from multiagentrl.agents.deep.replay import Steps
 from multiagentrl.agents.deep.team import TeamLearner
 from multiagentrl.agents.deep.tensors import States, summarise, summary_size
 from multiagentrl.common.errors import UsageError
+from multiagentrl.common.self_play import ROUNDING
 from multiagentrl.common.terms import Array
 
 _MOST_ROWS = 8192  # agents' steps in one gradient, by default
 MAX_MIXER_WIDTH = 1024
 MAX_ZERO_SUM_STEPS = 30  # paid steps whose rewards cancel, before any whose rewards do not
-_ROUNDING = 1e-6  # rewards cancel if their sum is below this share of their size
 _OPPONENTS = (
     "qmix learns from the sum of the team's rewards, but they have always cancelled. "
     "Its agents are opponents: give each side a team of its own, or use ppo or dqn"
@@ -177,7 +177,7 @@ class QMIX(DQN, TeamLearner):
         if self._counts.reward_squares:
             return sums
         sizes = np.abs(rewards).sum(axis=1)
-        if (np.abs(sums) > _ROUNDING * sizes).any():
+        if (np.abs(sums) > ROUNDING * sizes).any():
             return sums
         self._zero_sum_steps += int(np.count_nonzero(sizes))
         if self._zero_sum_steps >= MAX_ZERO_SUM_STEPS:
