@@ -115,14 +115,17 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         return (self.progress - first) / (1 - first)
 
     def _optimise(self, batches: Iterable[BatchT]) -> None:
-        """One update: a gradient step for each batch."""
-        learning_rate = anneal(self.rate, 0.0, self._decay_progress) if self.rate_falls else self.rate
+        """One update, or the rest of one."""
+        self._take_gradient_steps(batches)
+        self._figures = {name: sum(values) / len(values) for name, values in self._logged.items()}
         self._logged.clear()
+
+    def _take_gradient_steps(self, batches: Iterable[BatchT]) -> None:
+        learning_rate = anneal(self.rate, 0.0, self._decay_progress) if self.rate_falls else self.rate
         with torch.enable_grad(), np.errstate(all="ignore"):  # the optimiser reports an overflow
             for batch in batches:
                 self.loss(batch).backward()  # type: ignore[no-untyped-call]
                 self._optimiser.step(learning_rate)
-        self._figures = {name: sum(values) / len(values) for name, values in self._logged.items()}
 
     def _tensor(self, array: Array) -> Tensor:
         tensor = torch.from_numpy(array)

@@ -1,7 +1,8 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,20 @@ class Batch(NamedTuple):
 
 
 @dataclass
+class _Update:
+    """One that has begun."""
+
+    rollout: Rollout
+    batches: Iterator[Batch]
+    length: int  # in gradient steps, like the next
+    done: int = 0
+
+    def batches_until(self, share: float) -> Iterator[Batch]:
+        before, self.done = self.done, int(share * self.length)
+        return islice(self.batches, self.done - before)
+
+
+@dataclass
 class PPO(NeuralLearner[Batch]):
     """Proximal policy optimisation, for discrete or continuous actions, or actions of several parts."""
 
@@ -52,6 +67,7 @@ class PPO(NeuralLearner[Batch]):
     entropy_weight: float = 0.0
     cooldown: float | None = None  # this last share of learning takes the rate and the entropy bonus to zero
     kl_weight: float = 0.0  # of a penalty for straying from a slow copy of the policy
+    overlap: bool = False  # spread each update over the next rollout, so that the simulator need not wait
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
 
     parallel = 32
@@ -139,14 +155,27 @@ class PPO(NeuralLearner[Batch]):
         self._last_outputs = np.zeros((self.seat_count, self._head.output_size), np.float32)
         self._last_choices = self._head.blank_choices(self.seat_count)
         self._last_context: Array = np.zeros((self.seat_count, 0), np.float32)
+        self._slots_in_game: set[int] = set()
+        self._update: _Update | None = None
 
     def _start_experience(self) -> None:
         self._anchor = Anchor(self.policy.network, self.progress) if self.kl_weight else None
+        self._update = None
         self._start_rollout()
 
     def _start_rollout(self) -> None:
         self._pieces: list[Rollout] = []
         self._steps_gathered = 0
+
+    def start_games(self, slots: Array) -> None:
+        super().start_games(slots)
+        self._slots_in_game.update(slots.tolist())
+
+    def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
+        self._slots_in_game.difference_update(slots.tolist())
+        if not self._slots_in_game and self.phase is Phase.LEARN:  # so a block ends with no update open
+            self._finish_update()
+        return super().finish_games(slots)
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         head, seats = self._head, decisions.seats
@@ -170,15 +199,31 @@ class PPO(NeuralLearner[Batch]):
         contexts = self._last_context.take(seats, 0), self._context(seats)
         self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts))
         if self._steps_gathered >= self._rollout:
-            self._update(Rollout.join(self._pieces))
+            self._finish_update()
+            self._begin_update(Rollout.join(self._pieces))
             self._start_rollout()
+        if (update := self._update) is None:
+            return
+        # While these games wait for their answer, the adapter steps the others, if there are any.
+        if self.overlap and len(self._slots_in_game) > 1:
+            self._take_gradient_steps(update.batches_until(self._steps_gathered / self._rollout))
+        else:
+            self._finish_update()
 
     def _gather(self, piece: Rollout) -> None:
         self._pieces.append(piece)
         self._steps_gathered += len(piece.seats)
 
-    def _update(self, rollout: Rollout) -> None:
-        self._optimise(self._minibatches(rollout, self._targets(rollout)))
+    def _begin_update(self, rollout: Rollout) -> None:
+        count = max(1, round(len(rollout.seats) / self.batch))  # a rollout may run a few steps over
+        batches = self._minibatches(rollout, self._targets(rollout), count)
+        self._update = _Update(rollout, batches, self.epochs * count)
+
+    def _finish_update(self) -> None:
+        if self._update is None:
+            return
+        rollout, batches, self._update = self._update.rollout, self._update.batches, None
+        self._optimise(batches)
         with torch.no_grad(), np.errstate(all="ignore"):
             states, mask = self.policy.states(rollout.states[-self.batch :]), rollout.mask[-self.batch :]
             entropy = self.policy.distribution(states, self._tensor(mask)).entropy()
@@ -231,10 +276,8 @@ class PPO(NeuralLearner[Batch]):
         is_same = self._critic_normaliser is self.policy.normaliser
         return states, states if is_same else self._critic_states(rows, context)
 
-    def _minibatches(self, rollout: Rollout, targets: tuple[Tensor, ...]) -> Iterator[Batch]:
-        """Of even size, since a rollout may run a few steps over."""
-        size = len(rollout.seats)
-        count = max(1, round(size / self.batch))
+    def _minibatches(self, rollout: Rollout, targets: tuple[Tensor, ...], count: int) -> Iterator[Batch]:
+        """`count` of even size for each epoch."""
         if self.recurrent or self._encoder.states.whole_parts:
             for rows, sequences in self._shuffled_rows(rollout, count):
                 states = self._both_states(rollout.states[rows], rollout.context[rows], sequences)
@@ -246,7 +289,7 @@ class PPO(NeuralLearner[Batch]):
             if count == 1:
                 yield Batch(*columns)
             else:
-                order = self._tensor(self.rng.permutation(size))
+                order = self._tensor(self.rng.permutation(len(rollout.seats)))
                 yield from map(
                     Batch, *(column.index_select(0, order).tensor_split(count) for column in columns)
                 )
@@ -261,7 +304,9 @@ class PPO(NeuralLearner[Batch]):
                 yield rows, Sequences(np.arange(len(rows)), np.isin(rows, [first for first, *_ in own]))
 
     def _get_experience(self) -> dict[str, Any]:
-        pieces = [pack(list(Rollout.join(self._pieces)))] if self._pieces else []
+        """An update that has begun is made again."""
+        unlearned = [self._update.rollout, *self._pieces] if self._update else self._pieces
+        pieces = [pack(list(Rollout.join(unlearned)))] if unlearned else []
         return {"pieces": pieces, "anchor": self._anchor and self._anchor.get_checkpoint()}
 
     def _set_experience(self, checkpoint: dict[str, Any]) -> None:

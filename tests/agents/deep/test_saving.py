@@ -42,6 +42,8 @@ def products(result):
         (cue_game(picture), quick("ppo", rollout=50, epochs=1, history=1)),
         (Unlike, quick("qmix", warm_up=16, update_every=16, updates=1, recurrent=True)),
         (Unlike, quick("mappo", rollout=25)),
+        (Corridor, quick("ppo", rollout=100, batch=30, overlap=True)),
+        (Recall, quick("mappo", recurrent=True, rollout=50, batch=10, overlap=True)),
     ],
 )
 def test_a_resumed_run_ends_with_the_same_weights_as_an_unbroken_one(run, tmp_path, simulator, agent):
