@@ -161,8 +161,17 @@ def test_an_edit_to_ones_own_environment_is_played_again(tmp_path, name):
         assert rankings(tmp_path / "ranked")[0]["entries"][0]["mean"] == prize
 
 
-def test_an_edit_to_a_file_that_the_simulator_reads_is_played_again(tmp_path):
-    reading = "PRIZE = int(open('prize.txt').read()); open('log.txt', 'a').close(); open('log.txt').close()"
+@pytest.mark.parametrize(
+    "text",
+    [
+        "open('prize.txt').read()",
+        "subprocess.check_output(['dd', 'if=prize.txt'])",
+        "subprocess.check_output('cat \"../prize.txt\"', shell=True, cwd='data')",
+    ],
+)
+def test_an_edit_to_a_file_that_the_simulator_reads_is_played_again(tmp_path, text):
+    reading = f"import subprocess; PRIZE = int({text}); open('log.txt', 'a').close(); open('log.txt').close()"
+    (tmp_path / "data").mkdir()
     (tmp_path / "paying.py").write_text(PAYING.replace("from prize import PRIZE", reading))
     command = ("compare", "gym:paying:Paying-v0", "--agent=random", "--out=ranked")
     for prize in (1, 100):
@@ -171,6 +180,23 @@ def test_an_edit_to_a_file_that_the_simulator_reads_is_played_again(tmp_path):
         assert rankings(tmp_path / "ranked")[0]["entries"][0]["mean"] == prize
     (tmp_path / "log.txt").write_text("its own output is no input")
     assert "played already" in cli(*command, cwd=tmp_path).stderr
+
+
+def test_a_rerun_watches_databases_and_files_in_system_folders_but_not_libraries(tmp_path):
+    wanted = ["/usr/src/app/a.csv", "/etc/plant/a.csv", f"{sys.prefix}/a.csv"]
+    script = f"""
+import pathlib, sqlite3, contextlib
+from multiagentrl.launch.compare.opened_files import note_opened_files
+opened = note_opened_files(pathlib.Path("/no/scratch"))
+import fractions, psutil
+sqlite3.connect("prices.db").close()
+for path in {wanted}:
+    with contextlib.suppress(OSError):
+        open(path)
+print(*opened, sep="\\n")
+"""
+    opened = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
+    assert opened == [str(tmp_path / "prices.db"), *wanted]
 
 
 def test_an_environments_file_is_compared_and_its_run_repeats_from_another_folder(tmp_path):
