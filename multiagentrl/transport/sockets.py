@@ -1,6 +1,7 @@
 """What the sockets of both sides have in common."""
 
 import ipaddress
+import math
 import os
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 import zmq
 
 from multiagentrl.common import limits
+from multiagentrl.common.cores import usable_cores
 from multiagentrl.common.errors import UsageError
 
 POLL_SLICE_MS = 250  # Windows delays Ctrl-C until a poll returns
@@ -40,7 +42,8 @@ class Lookout:
 
     def __init__(self, has_come: Callable[[], object]) -> None:
         self._has_come = has_come
-        self._rest = self._next_rest = 0
+        self._rest = 0 if usable_cores() > 1 else math.inf  # the peer may need the only core
+        self._next_rest = 0
 
     def sees_message(self) -> bool:
         if self._rest:

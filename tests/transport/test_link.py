@@ -1,5 +1,6 @@
 """No hangs, and safe by default."""
 
+import os
 import signal
 import socket
 import threading
@@ -15,6 +16,7 @@ from multiagentrl.launch.hosting import PrivateController, controller_config
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.transport.keys import create_key, read_key
 from multiagentrl.transport.listener import Listener
+from multiagentrl.transport.sockets import Lookout
 from tests.support.corridor import Corridor
 from tests.support.processes import CORRIDOR, cli, start, wait_until
 from tests.support.spies import scripted
@@ -184,3 +186,9 @@ def test_status_shows_running_experiments_and_the_log_has_a_line_for_each_event(
         "started experiment",
         "finished",
     ]
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_side_watches_its_socket_only_if_the_peer_can_run_meanwhile(monkeypatch, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    assert Lookout(lambda: True).sees_message() is (cores > 1)

@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from multiagentrl import __version__
+from multiagentrl.common.cores import usable_cores
 from multiagentrl.common.errors import LinkError, UsageError
 from multiagentrl.common.loading import load
 from multiagentrl.launch.compare.job import Job, JobResult, play
@@ -22,7 +22,7 @@ PlayAll = Callable[[Mapping[str, Job]], Iterator[tuple[str, JobResult]]]
 @contextlib.contextmanager
 def local_processes(count: int | None) -> Iterator[PlayAll]:
     cancelled = threading.Event()
-    pool = ThreadPoolExecutor(count or os.cpu_count())  # each thread waits on a process
+    pool = ThreadPoolExecutor(count or usable_cores())  # each thread waits on a process
 
     def play_all(jobs: Mapping[str, Job]) -> Iterator[tuple[str, JobResult]]:
         names = {pool.submit(play, job, cancelled): name for name, job in jobs.items()}
