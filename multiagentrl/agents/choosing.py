@@ -27,10 +27,17 @@ def draw_one(weights: list[float], uniform: Array) -> Array:
     return np.array([bisect_right(running, uniform.item() * running[-1]) % len(running)])
 
 
+def row_maxima(values: Array) -> Array:
+    """As a column. NumPy is slow along many short rows, so those are turned first."""
+    if len(values) > _FEW_COLUMNS >= values.shape[1]:
+        return np.asarray(np.maximum.reduce(values.T.copy())[:, None])
+    return np.asarray(np.maximum.reduce(values, 1, keepdims=True))
+
+
 def best(values: Array, legal: Array) -> Array:
     """Flags for the legal actions of highest value."""
     masked = np.where(legal, values, -np.inf)
-    return np.asarray(legal & (masked == masked.max(axis=1, keepdims=True)))
+    return np.asarray(legal & (masked == row_maxima(masked)))
 
 
 def max_legal(values: Array, legal: Array) -> Array:

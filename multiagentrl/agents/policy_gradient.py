@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.agents.batch import Decisions, Transitions
-from multiagentrl.agents.choosing import anneal, best, draw
+from multiagentrl.agents.choosing import anneal, best, draw, row_maxima
 from multiagentrl.agents.features import (
     FeatureLearner,
     combined_features,
@@ -66,7 +66,7 @@ class PolicyGradient(FeatureLearner):
     def act(self, decisions: Decisions, explore: bool) -> Array:
         actions = decisions.legal.argmax(axis=1)
         rows = np.flatnonzero(has_choice(decisions.legal))
-        features, legal = decisions.states[rows], decisions.legal[rows]
+        features, legal = decisions.states.take(rows, 0), decisions.legal.take(rows, 0)
         if self.deterministic and not explore:
             weights = best(self.scores(features, legal.shape[1]), legal)
         else:
@@ -83,7 +83,7 @@ class PolicyGradient(FeatureLearner):
     def probabilities(self, features: Array, legal: Array) -> Array:
         """[row, action]: the softmax of the legal actions' scores."""
         logits = np.where(legal, self.scores(features, legal.shape[1]), np.float64(-np.inf))
-        exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))
+        exponentials = np.exp(logits - row_maxima(logits))
         return np.asarray(exponentials / exponentials.sum(axis=1, keepdims=True))
 
     def learn(self, transitions: Transitions) -> None:
@@ -98,10 +98,11 @@ class PolicyGradient(FeatureLearner):
         traces.discounts[seats] *= transitions.discounts(self.discount)
 
         rows = np.flatnonzero(over | has_choice(transitions.next_legal))
-        next_features = _critic_features(transitions.next_states[rows], transitions.next_legal[rows])
+        next_states, next_legal = transitions.next_states.take(rows, 0), transitions.next_legal.take(rows, 0)
+        next_features = _critic_features(next_states, next_legal)
         due, next_values = seats[rows], next_features @ critic.weights[:, 0]
         td_errors = traces.partial_td_errors[due] + traces.discounts[due] * next_values
-        gradient = np.tensordot(td_errors, traces.eligibility[due], 1)
+        gradient = np.tensordot(td_errors, traces.eligibility.take(due, 0), 1)
         actor.gradient += gradient[:, :-1]
         critic.gradient += gradient[:, -1:]
         traces.eligibility[seats[over]] = 0
@@ -117,19 +118,23 @@ class PolicyGradient(FeatureLearner):
     ) -> None:
         """Extend the traces by each real choice, and begin its TD error."""
         rows = np.flatnonzero(has_choice(transitions.legal))
-        features, legal, seats = transitions.states[rows], transitions.legal[rows], transitions.seats[rows]
-        actions, critic_features = transitions.actions[rows], _critic_features(features, legal)
+        columns = transitions.states, transitions.legal, transitions.seats, transitions.actions
+        features, legal, seats, actions = (column.take(rows, 0) for column in columns)
+        uniform = _uniform(legal)
+        critic_features = combined_features(features, uniform)
         if features.ndim == 3:  # a feature that is alike for all actions then has a gradient of exactly 0
-            features = features - features[np.arange(len(rows)), actions, None]
+            features -= features[np.arange(len(rows)), actions, None]
         taken, probabilities = np.eye(legal.shape[1])[actions], self.probabilities(features, legal)
-        smoothed = (1 - _FISHER_SMOOTHING) * probabilities + _FISHER_SMOOTHING * _uniform(legal)
+        smoothed = (1 - _FISHER_SMOOTHING) * probabilities + _FISHER_SMOOTHING * uniform
         actor.add_samples(combined_features(features, taken - smoothed))
         critic.add_samples(critic_features)
 
         log_prob_gradients = score_gradients(features, taken - probabilities)
-        decay = (self.trace * traces.discounts[seats])[:, None, None]
-        newest = np.dstack([log_prob_gradients, critic_features])
-        traces.eligibility[seats] = decay * traces.eligibility[seats] + newest
+        eligibility = traces.eligibility.take(seats, 0)
+        eligibility *= (self.trace * traces.discounts[seats])[:, None, None]
+        eligibility[..., :-1] += log_prob_gradients
+        eligibility[..., -1] += critic_features
+        traces.eligibility[seats] = eligibility
         traces.partial_td_errors[seats] = -critic_features @ critic.weights[:, 0]
         traces.discounts[seats] = 1.0
 
@@ -146,13 +151,17 @@ class PolicyGradient(FeatureLearner):
 
 
 @ignore_invalid
+def _counts(legal: Array) -> Array:
+    return np.asarray(legal.dot(np.ones(legal.shape[1])))  # far quicker than sum on short rows
+
+
 def has_choice(legal: Array) -> Array:
     """Flags for the rows with more than one legal action."""
-    return np.asarray(legal @ np.ones(legal.shape[1], np.float32) > 1)  # far quicker than sum on short rows
+    return np.asarray(_counts(legal) > 1)
 
 
 def _uniform(legal: Array) -> Array:
-    return np.asarray(legal / np.maximum(1, legal.sum(axis=1, keepdims=True)))
+    return np.asarray(legal / np.maximum(1, _counts(legal))[:, None])
 
 
 def _critic_features(features: Array, legal: Array) -> Array:

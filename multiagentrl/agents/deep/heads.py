@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal
 from torch.nn.functional import softplus
 
-from multiagentrl.agents.choosing import draw, draw_one
+from multiagentrl.agents.choosing import draw, draw_one, row_maxima
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array, Box
 
@@ -128,7 +128,7 @@ def masked_argmax(scores: Array, mask: Array) -> Array:
 
 def _softmax_numerators(logits: Array, mask: Array) -> Array:
     logits = np.where(mask, logits, -math.inf)
-    return np.asarray(np.exp(logits - logits.max(axis=1, keepdims=True)))
+    return np.asarray(np.exp(logits - row_maxima(logits)))
 
 
 class GaussianHead(ActionHead):
