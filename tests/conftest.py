@@ -1,5 +1,7 @@
+import compileall
 import itertools
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +16,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile the package again."""
+    compileall.compile_dir(multiagentrl.__path__[0], quiet=1, rx=re.compile("template"))
 
 
 @pytest.fixture

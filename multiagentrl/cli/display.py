@@ -83,6 +83,9 @@ class Display(Watcher):
         counts = f"{learning}, {counted(plan.test_games, 'test game')}, {plan.parallel:,} at a time."
         print(f"{players}. {counts}", *plan.notices, sep="\n", file=sys.stderr)
 
+    def was_told(self, notice: str) -> bool:
+        return self.plan is not None and any(notice in own for own in self.plan.notices)
+
     def on_deal(self, deal: GamesMessage) -> None:
         assert self.plan is not None
         if deal.is_evaluation:
@@ -144,4 +147,3 @@ def print_result(result: Result) -> None:
     )
     if seconds:
         print(f"{counted(steps, 'step')} in {seconds:.1f} s ({steps / seconds:,.0f} a second).")
-    print(f"Run folder: {result.folder}")

@@ -78,7 +78,7 @@ def _traced(settings: Settings, trace: bool) -> Settings:
 
 def _show(play: Callable[["Watcher"], "Result"], trace: bool = False, is_local: bool = True) -> None:
     from multiagentrl.cli.display import Display, print_result
-    from multiagentrl.messages.replies import UNSAVED_NOTICE
+    from multiagentrl.messages.replies import SERVED_NOTICE, UNSAVED_NOTICE
 
     with Display(trace) as display:
         try:
@@ -86,9 +86,13 @@ def _show(play: Callable[["Watcher"], "Result"], trace: bool = False, is_local: 
         except (KeyboardInterrupt, StoppedError) as stop:
             if display.plan is None:
                 raise StoppedError(str(stop) or "stopped before the experiment began") from None
-            if any(UNSAVED_NOTICE in notice for notice in display.plan.notices):
+            if display.was_told(SERVED_NOTICE):
+                raise StoppedError("stopped") from None
+            if display.was_told(UNSAVED_NOTICE):
                 raise StoppedError(f"stopped. The games so far are in {display.plan.folder}") from None
             folder = Path(display.plan.folder)
             way = f"`multiagentrl resume {folder}`" if is_local else f"this command and --name {folder.name}"
             raise StoppedError(f"stopped. Go on with {way}") from None
     print_result(result)
+    if not display.was_told(SERVED_NOTICE):
+        print(f"Run folder: {result.folder}")

@@ -58,15 +58,9 @@ def _list_options(name: str, sources: list[str]) -> None:
         game, usual = getattr(simulator, "game", ""), getattr(simulator, "default_agents", {})
         teams = dict.fromkeys(getattr(simulator, "teams", {}).values())
     print(f"{name}: --set {_options(found.options) or 'has no options'}")
-    general = registry.choices("", "")
-    players = [
-        (team, agent)
-        for team in teams
-        for agent, path in registry.choices(game, team).items()
-        if general.get(agent) != path
-    ]
+    players = [(team, agent) for team in teams for agent in registry.own_choices(game, team)]
     rows = []
-    for team, agent in players + [("any", agent) for agent in general]:
+    for team, agent in players + [("any", agent) for agent in Registry().choices("", "")]:
         try:
             agent_class = registry.find(game, team, agent)
             summary = inspect.cleandoc(agent_class.__doc__ or "").partition("\n")[0]

@@ -24,7 +24,7 @@ class GameMessages:
     """Actions are chosen at a request's end, so that each agent answers all its states at once."""
 
     def __init__(self, experiment: Dealer, assignment: Assignment) -> None:
-        self._experiment, self.assignment = experiment, assignment
+        self.experiment, self.assignment = experiment, assignment
         self._teams, self._recorder = experiment.teams, experiment.recorder
         self.asks: list[_Ask] = []
 
@@ -33,7 +33,7 @@ class GameMessages:
         if message.agent_id is None:
             return self._start_games(requests.StartGamesMessage([game]))
         if game not in self.assignment.in_flight:
-            self._experiment.start_games(self.assignment, np.array([game]))
+            self.experiment.start_games(self.assignment, np.array([game]))
         if message.agent_id not in self._teams.places:
             slot = self.assignment.in_flight[game]
             return self._teams.give_birth(slot, message.agent_id, message.agent_team, message.member)
@@ -45,7 +45,7 @@ class GameMessages:
         return builder.join(np.array([seat]))
 
     def _start_games(self, message: requests.StartGamesMessage) -> None:
-        slots = self._experiment.start_games(self.assignment, column("games", message.games, np.intp))
+        slots = self.experiment.start_games(self.assignment, column("games", message.games, np.intp))
         for builder in self._teams.builders:
             builder.join(builder.declared_seats_by_slot[slots].ravel())
 
@@ -115,7 +115,7 @@ class GameMessages:
         self.decide()
         if message.agent_id is None:
             games = np.array([self.assignment.meant_game(message.game)])
-            self._experiment.finish_games(self.assignment, games, *ending)
+            self.experiment.finish_games(self.assignment, games, *ending)
         else:
             builder, seat, _ = self._seat(message.game, message.agent_id)
             builder.leave(np.array([seat]), *ending)
@@ -129,7 +129,7 @@ class GameMessages:
     def _finish_games(self, message: requests.FinishGamesMessage) -> None:
         self.decide()
         games = column("games", message.games, np.intp)
-        self._experiment.finish_games(self.assignment, games, *read.endings(message, len(games)))
+        self.experiment.finish_games(self.assignment, games, *read.endings(message, len(games)))
 
     def decide(self) -> None:
         """Fill in the replies to the states that want an action."""

@@ -14,6 +14,7 @@ from multiagentrl.common.errors import (
     UsageError,
 )
 from multiagentrl.controller.dealer import Dealer
+from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.game_messages import GAME_HANDLERS, GameMessages
 from multiagentrl.controller.manager import ExperimentManager
 from multiagentrl.messages import replies, requests
@@ -29,20 +30,28 @@ class Session:
     def __init__(self, manager: ExperimentManager, encoder: Encoder) -> None:
         self._manager, self._encode = manager, encoder.encode
         self.requests_answered = 0
-        self.experiment: Any = None  # while it plays in one, like the next
-        self._games: Any = None
-        self._declared: Any = None  # between Open and the first NextGames
+        self._games: GameMessages | None = None  # while it plays in an experiment
+        self._declarations: Declarations | None = None  # between Open and the first NextGames
         self.failure: MultiagentError | None = None
         self._results: replies.ResultsMessage | None = None  # of an experiment that it came too late for
         self.stage, self._allowed = Stage.NEW, STAGES[Stage.NEW]
+
+    @property
+    def experiment(self) -> Dealer | None:
+        return None if self._games is None else self._games.experiment
+
+    @property
+    def _declared(self) -> Declarations:
+        assert self._declarations is not None  # the stages see to that
+        return self._declarations
 
     def answer(self, messages: list[Any]) -> list[Any]:
         """A message is a map of its fields, unless it was made in this process."""
         answers: list[Any] = []
         self.requests_answered += 1
         try:
-            if self.experiment is not None and self.experiment.failure is not None:
-                raise self.experiment.failure
+            if self._games is not None and (failure := self._games.experiment.failure) is not None:
+                raise failure
             for number, fields in enumerate(messages, 1):
                 message = None
                 try:
@@ -58,14 +67,15 @@ class Session:
                     raise ProtocolError(
                         f"message {number}{name} of request {self.requests_answered}: {error}"
                     ) from None
-            if (experiment := self.experiment) is not None:
-                self._games.decide()
+            if (games := self._games) is not None:
+                games.decide()
+                experiment = games.experiment
                 if time.monotonic() >= experiment.next_update:
                     experiment.update()
                 if frames := experiment.recorder.live_frames:
                     answers += frames
                     frames.clear()
-                elif experiment.is_out_of_steps and self._games.assignment.in_flight:
+                elif experiment.is_out_of_steps and games.assignment.in_flight:
                     answers.append(replies.EnoughMessage())
         except Exception as error:
             return [self._fail(error)]
@@ -97,17 +107,16 @@ class Session:
         return replies.ErrorMessage.of(error)
 
     def close(self, failure: str | None = None) -> None:
-        experiment, games, self.experiment, self._games = self.experiment, self._games, None, None
-        self._declared = None  # it may be large
+        games, self._games, self._declarations = self._games, None, None
         self._enter(Stage.CLOSED)
-        if experiment is not None:
-            self._manager.leave(experiment, games.assignment, failure)
+        if games is not None:
+            self._manager.leave(games.experiment, games.assignment, failure)
 
     def _status(self, message: requests.StatusMessage) -> list[Any]:
         return [self._manager.activity()]
 
     def _open(self, message: requests.OpenMessage) -> None:
-        self._declared = self._manager.admit(message)
+        self._declarations = self._manager.admit(message)
 
     def _policy(self, message: requests.PolicyMessage) -> None:
         self._declared.add_policy_piece(message.team, message.data)
@@ -116,16 +125,17 @@ class Session:
         self._declared.add_agent(message)
 
     def _next_games(self, message: requests.NextGamesMessage) -> list[Any]:
-        if self.experiment is not None:
-            return [self.experiment.deal(self._games.assignment)]
-        declared, settings, self._declared = self._declared, self._declared.settings, None
+        if self._games is not None:
+            return [self._games.experiment.deal(self._games.assignment)]
+        declared, self._declarations = self._declared, None  # it may be large
+        settings = declared.settings
         joined = self._manager.join(declared)
         if not isinstance(joined, Dealer):
             plan, self._results = joined
             self._enter(Stage.TOO_LATE)
             return [plan, replies.GamesMessage(None, [], [], 0, 0, 1.0)]
         assignment = joined.add_adapter(settings.wants_figures)
-        self.experiment, self._games = joined, GameMessages(joined, assignment)
+        self._games = GameMessages(joined, assignment)
         answers: list[Any] = [joined.plan.describe(str(joined.folder.path), joined.first_notices)]
         if settings.has_global_state:
             answers.append(replies.NeedsMessage(joined.plan.uses_global_state))
@@ -134,7 +144,8 @@ class Session:
     def _finish_experiment(self, message: requests.FinishExperimentMessage) -> list[Any]:
         if message.agent_id is not None:  # one agent's goodbye
             return []
-        if (experiment := self.experiment) is not None:
+        experiment = self.experiment
+        if self._games is not None:
             self._games.decide()
         self.close(message.failure)
         if experiment is None:

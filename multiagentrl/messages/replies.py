@@ -6,6 +6,7 @@ from multiagentrl.common.errors import MultiagentError
 from multiagentrl.common.terms import AgentId
 from multiagentrl.messages.message import Column, Message
 
+SERVED_NOTICE = "Nothing is learned or written."
 UNSAVED_NOTICE = "has no get_policy, so its learning will not be saved."
 
 

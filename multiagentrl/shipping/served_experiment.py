@@ -18,6 +18,7 @@ from multiagentrl.controller.records.totals import PhaseTotals
 from multiagentrl.controller.schedule import Schedule, Stretch
 from multiagentrl.controller.stand_in import Lineup
 from multiagentrl.controller.teams import Teams
+from multiagentrl.messages.replies import SERVED_NOTICE
 from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.shipping.checked_builder import checked_builder
 from multiagentrl.shipping.saved_run import SavedRun
@@ -35,7 +36,7 @@ class ServedExperiment(Dealer):
         self.folder, stretch = folder, Stretch(Phase.TEST, self.settings.test_games)
         self.schedule = Schedule([stretch], plan.parallel, self.teams.count_steps)
         self.recorder = Recorder(folder, self.teams.builders, 0, self.settings.live)
-        self.first_notices = [f"The saved policies of {folder.path} play. Nothing is learned or written."]
+        self.first_notices = [f"The saved policies of {folder.path} play. {SERVED_NOTICE}"]
         self._rows, self._totals = BlockRows(plan, self.teams.groups), PhaseTotals()
         self._started = time.monotonic()
         self._open_block()

@@ -50,9 +50,13 @@ def play(
     _let_seed_pick_world(simulator, settings.seed or 0)
     if type(limit := getattr(simulator, "max_steps", None)) is int:
         observer.on_step_limit(limit)
-    # A frame is sent once everyone has acted, which is too late for a person.
-    human = _human_agent(observer, lambda: link.experiment.recorder.frame_so_far(slot=0))
-    hosted = {HUMAN: human, **(classes or {})}
+
+    def frame_so_far() -> dict[str, Any]:
+        """A frame is sent once everyone has acted, which is too late for a person."""
+        assert link.experiment is not None
+        return link.experiment.recorder.frame_so_far(slot=0)
+
+    hosted = {HUMAN: _human_agent(observer, frame_so_far), **(classes or {})}
     with (
         tempfile.TemporaryDirectory(dir=scratch) as out,
         adapter_for(simulator, found, lambda cls: hosted.update({cls.__name__: cls})) as adapter,

@@ -240,3 +240,10 @@ def test_serve_has_the_controllers_refusals_and_exit_codes(trained, start_server
         wire.socket.send(b"\xc1")
         assert "cannot decode" in msgpack.unpackb(wire.socket.recv())["messages"][0]["text"]
         assert actions(wire.ask(state([0, 1])))[0] in MOVES
+
+
+def test_an_adapter_that_is_served_names_no_run_folder(run, serve):
+    folder = run("gym:Taxi-v4", "q-learning", learn_games=2, test_games=0).folder
+    done = cli("adapter", "gym:Taxi-v4", "--test-games=1", "--connect", serve(folder))
+    assert "q-learning" in done.stdout
+    assert "Run folder" not in done.stdout
