@@ -35,7 +35,7 @@ class StateEncoder:
         self.vocabulary, self.splits_text = vocabulary, splits_text
         self.words: dict[str | None, int] = {}
         self.takes_new_words = False  # only while learning
-        self._keys: list[str] | None = None
+        self.keys: list[str] | None = None  # as `check_keys` knows them
         self.size = 0  # how many numbers a state gives, once that is known
         self._set_layout(space, [])
         self._other_spaces: list[Space] = []
@@ -84,7 +84,7 @@ class StateEncoder:
         """Rows as `rows.make_rows` gives them."""
         if self._other_spaces:
             self._choose_space(states)
-        self._keys = check_keys(self._keys, states, self.takes_new_words)
+        self.keys = check_keys(self.keys, states, self.takes_new_words)
         if (
             len(states) == 1
             and self._takes_arrays
@@ -189,11 +189,10 @@ class StateEncoder:
     def frozen_copy(self) -> Self:
         encoder = copy.copy(self)
         encoder.words, encoder.takes_new_words = dict(self.words), False
-        encoder._keys = []  # the check of an export makes up states without their keys
         return encoder
 
     def save(self) -> dict[str, Any]:
-        saved = {"state_size": self.size, "words": list(self.words), "keys": self._keys}
+        saved = {"state_size": self.size, "words": list(self.words), "keys": self.keys}
         layout = {"space": self.space, "parts": msgspec.to_builtins(self.parts), "room": self.vocabulary}
         return saved | layout if self.splits_text else saved
 
@@ -209,7 +208,7 @@ class StateEncoder:
             teams_space = [{**declared, "count": saved["state_size"]}] * (declared["kind"] == "discrete")
             encoder._other_spaces = [UNKNOWN, *teams_space]
         encoder.size, encoder.words = saved["state_size"], {w: i for i, w in enumerate(saved["words"])}
-        encoder._keys = saved.get("keys")
+        encoder.keys = saved.get("keys")
         return encoder
 
     def _choose_space(self, states: Array) -> None:

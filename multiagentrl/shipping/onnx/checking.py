@@ -58,6 +58,7 @@ def check(model: bytes, policy: NeuralPolicy, layout: StateLayout, graph: Policy
     rng, surplus, variance = np.random.default_rng(0), 0.0, 0.0
     for count in _GAMES:
         reference, memory = policy.snapshot(count), dict[str, Array]()
+        reference.encoder.states.keys = None  # the states that are made up here are lists of values
         for _ in range(_STEPS):
             inputs = random_inputs(policy, layout, graph, count, rng) | memory
             try:

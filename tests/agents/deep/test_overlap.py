@@ -48,11 +48,11 @@ def test_an_update_is_spread_out_only_if_other_games_can_go_on(run, overlap, par
 
 def test_an_update_that_an_error_interrupts_is_made_again(run, tmp_path, monkeypatch):
     agent, counts = counting_gradients()
-    with monkeypatch.context() as patch, pytest.raises(AssertionError):
-        patch.setattr(Long, "failing_step", 12)
+    monkeypatch.setattr(Long, "failing_step", 12)
+    with pytest.raises(AssertionError):
         run(Long, (agent, OPTIONS | {"overlap": True}), learn_games=8, parallel=8, out=tmp_path / "broken")
     assert 0 < sum(counts) < 16
-    counts[:] = [0]
+    counts[:], Long.failing_step = [0], None
     multiagentrl.resume(tmp_path / "broken", Long, [agent])
     assert sum(counts) > 4 * 16  # its games are played again, for four updates of their own
 
