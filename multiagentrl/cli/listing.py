@@ -58,9 +58,15 @@ def _list_options(name: str, sources: list[str]) -> None:
         game, usual = getattr(simulator, "game", ""), getattr(simulator, "default_agents", {})
         teams = dict.fromkeys(getattr(simulator, "teams", {}).values())
     print(f"{name}: --set {_options(found.options) or 'has no options'}")
-    players = [(team, agent) for team in teams for agent in registry.own_choices(game, team)]
+    general = registry.choices("", "")
+    players = [
+        (team, agent)
+        for team in teams
+        for agent, path in registry.choices(game, team).items()
+        if general.get(agent) != path
+    ]
     rows = []
-    for team, agent in players + [("any", agent) for agent in Registry().choices("", "")]:
+    for team, agent in players + [("any", agent) for agent in general]:
         try:
             agent_class = registry.find(game, team, agent)
             summary = inspect.cleandoc(agent_class.__doc__ or "").partition("\n")[0]

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib import metadata
 
 import numpy as np
 import psutil
@@ -182,21 +183,41 @@ def test_an_edit_to_a_file_that_the_simulator_reads_is_played_again(tmp_path, te
     assert "played already" in cli(*command, cwd=tmp_path).stderr
 
 
-def test_a_rerun_watches_databases_and_files_in_system_folders_but_not_libraries(tmp_path):
-    wanted = ["/usr/src/app/a.csv", "/etc/plant/a.csv", f"{sys.prefix}/a.csv"]
+def test_an_upgraded_library_is_played_again(tmp_path):
+    (tmp_path / "paying.py").write_text(PAYING)
+    (tmp_path / "prize.py").write_text("PRIZE = 1")
+    command = ("compare", "gym:paying:Paying-v0", "--agent=random", "--out=ranked")
+    cli(*command, cwd=tmp_path)
+    [record] = tmp_path.glob("ranked/entries/*/opened.json")
+    versions = json.loads(record.read_text())["libraries"]
+    assert versions["gymnasium"] == metadata.version("gymnasium")
+    record.write_text(json.dumps({"files": {}, "libraries": versions | {"gymnasium": "0.1"}}))
+    assert "Played 1 of 1" in cli(*command, cwd=tmp_path).stderr
+
+
+def test_each_way_to_read_a_file_is_noted_wherever_it_lies_but_libraries_are_not(tmp_path):
+    elsewhere = ["/usr/src/app/a.csv", "/etc/plant/a.csv", f"{sys.prefix}/a.csv"]
+    for name in ("a b.txt", "c.txt", "d.txt"):
+        (tmp_path / name).touch()
     script = f"""
-import pathlib, sqlite3, contextlib
-from multiagentrl.launch.compare.opened_files import note_opened_files
-opened = note_opened_files(pathlib.Path("/no/scratch"))
+import contextlib, os, pathlib, sqlite3
+from multiagentrl.launch.compare.opened_files import OpenedFiles
+here = pathlib.Path.cwd()
+opened = OpenedFiles(pathlib.Path("/no/scratch"))
 import fractions, psutil
-sqlite3.connect("prices.db").close()
-for path in {wanted}:
+sqlite3.connect("file:my%20prices.db?mode=rwc", uri=True).close()
+os.system("cat 'a b.txt' <c.txt")
+open("d.txt", "r+").close()
+for path in {elsewhere}:
     with contextlib.suppress(OSError):
         open(path)
-print(*opened, sep="\\n")
+os.mkdir("gone"), os.chdir("gone"), os.rmdir(here / "gone")
+sqlite3.connect(":memory:").close()
+opened.write(here)
 """
-    opened = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
-    assert opened == [str(tmp_path / "prices.db"), *wanted]
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    own = [str(tmp_path / name) for name in ("my prices.db", "my prices.db-wal", "a b.txt", "c.txt", "d.txt")]
+    assert json.loads((tmp_path / "opened.json").read_text())["files"].keys() == {*own, *elsewhere}
 
 
 def test_an_environments_file_is_compared_and_its_run_repeats_from_another_folder(tmp_path):

@@ -21,7 +21,7 @@ from multiagentrl.launch.compare.entries import Entry
 from multiagentrl.launch.compare.executors import PlayAll
 from multiagentrl.launch.compare.faults import ENTRY, Fault, without_folders
 from multiagentrl.launch.compare.job import Job, Plan
-from multiagentrl.launch.compare.opened_files import has_changed_files
+from multiagentrl.launch.compare.opened_files import RECORD, has_changed_inputs, with_versions
 from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.report.ranking import ENTRIES_FOLDER
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming
@@ -86,7 +86,7 @@ class Experiments:
         self._entries = [entry for ranking in rankings for entry in ranking]
         self._done = 0
         runs = (f"{ENTRIES_FOLDER}/{folder.name}" for folder in (out / ENTRIES_FOLDER).iterdir())
-        self._outdated = {run for run in runs if has_changed_files(out / run)}
+        self._outdated = {run for run in runs if has_changed_inputs(out / run)}
 
     def play(self) -> None:
         self._play(self._entries, first_seed_only=True)
@@ -118,7 +118,8 @@ class Experiments:
                 entry.plan = result.plan
                 continue
             if result.fault is None:
-                _write_run_folder(result.files, self._out / run)
+                record = with_versions(result.files[RECORD])
+                _write_run_folder(result.files | {RECORD: record}, self._out / run)
                 self._outdated.discard(run)
             else:
                 entry.faults[run] = result.fault

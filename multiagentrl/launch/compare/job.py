@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import tempfile
 import threading
 import time
@@ -16,7 +15,7 @@ from multiagentrl.common.errors import MultiagentError, StoppedError
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import Child, answer
 from multiagentrl.launch.compare.faults import ENTRY, Fault, fault_of, sample_time_use, without_folders
-from multiagentrl.launch.compare.opened_files import RECORD, note_opened_files
+from multiagentrl.launch.compare.opened_files import OpenedFiles
 from multiagentrl.launch.compare.staging import StagedFiles
 from multiagentrl.launch.experiment_file import sendable
 from multiagentrl.launch.running import Deployment, run_experiment
@@ -147,10 +146,10 @@ def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
     if task["has_time_limit"]:
         sample_time_use(team, lambda owner, seconds: answer({"owner": owner, "seconds": seconds}))
     watcher, out = _PlanWatcher(task["stops_before_learning"]), Path(task["out"])
-    opened = note_opened_files(scratch=out.parents[1])
+    opened = OpenedFiles(scratch=out.parents[1])
     try:
         run_experiment(settings, Deployment(in_process=True, out=out), watcher)
-        (out / RECORD).write_text(json.dumps(opened))
+        opened.write(out)
     except (Exception, SystemExit) as error:
         fault = fault_of(error, team, entry_file)
         reason = fault.reason
