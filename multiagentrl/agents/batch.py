@@ -121,6 +121,9 @@ class BatchAgent(Agent, ABC):
         """
         return None
 
+    def finish_block(self) -> None:
+        """While learning: no game is in flight. An evaluation, the test or an exact checkpoint may follow."""
+
     # Asked for only when someone is watching or recording.
 
     def thought(self, seat: int) -> str:

@@ -80,7 +80,9 @@ class Blocks:
             self._evaluations.close_block()
             schedule.close_block()
             return [self._conclude_evaluation()] if schedule.is_stretch_over else []
-        if self._league is not None and schedule.stretch.phase is Phase.LEARN:
+        if is_learning := schedule.stretch.phase is Phase.LEARN:
+            self._teams.finish_learn_block()
+        if self._league is not None and is_learning:
             self.rows.gather()
             if self._league.close_block(self.rows, schedule.progress):
                 self.curves.add_ratings(schedule.steps, self._league.standings.ratings)

@@ -152,6 +152,10 @@ class Teams:
                     opponent.start_block(Phase.TEST, first_game, is_learning=False, explores=explores)
                     self._start_progress(opponent, stretch, explores)
 
+    def finish_learn_block(self) -> None:
+        for builder in self.builders:
+            builder.hosted.call("finish_block", builder.hosted.agent.finish_block)
+
     def _start_progress(self, builder: TransitionBuilder, stretch: Stretch, explores: bool) -> None:
         builder.hosted.set_progress(1.0)
         if explores:  # from a policy, learning goes on as if this were the end of a longer run

@@ -7,7 +7,7 @@ import pytest
 
 from multiagentrl import __version__
 from multiagentrl import cli as command_line
-from tests.support.processes import AGENTS, CORRIDOR, cli, games, games_bytes
+from tests.support.processes import AGENTS, CORRIDOR, ROOT, cli, games, games_bytes
 
 
 @pytest.fixture
@@ -135,6 +135,8 @@ def test_list_shows_simulators_agents_and_options():
     assert all(name in cli("list").stdout for name in ("wumpus", "cautious", "q-learning"))
     details = cli("list", "vacuum", "--agents-from", AGENTS).stdout
     assert all(words in details for words in ("dirt=0.5", "model-based (default)", "discount=0.99", "Bandit"))
+    own_loop = ROOT / "examples/north.py"
+    assert "Climber" in cli("list", own_loop, "--agents-from", own_loop).stdout
 
 
 def test_installed_packages_add_simulators_and_agents_through_entry_points(tmp_path):

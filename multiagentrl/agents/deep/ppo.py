@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -155,7 +155,6 @@ class PPO(NeuralLearner[Batch]):
         self._last_outputs = np.zeros((self.seat_count, self._head.output_size), np.float32)
         self._last_choices = self._head.blank_choices(self.seat_count)
         self._last_context: Array = np.zeros((self.seat_count, 0), np.float32)
-        self._slots_in_game: set[int] = set()
         self._update: _Update | None = None
 
     def _start_experience(self) -> None:
@@ -167,15 +166,8 @@ class PPO(NeuralLearner[Batch]):
         self._pieces: list[Rollout] = []
         self._steps_gathered = 0
 
-    def start_games(self, slots: Array) -> None:
-        super().start_games(slots)
-        self._slots_in_game.update(slots.tolist())
-
-    def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
-        self._slots_in_game.difference_update(slots.tolist())
-        if not self._slots_in_game and self.phase is Phase.LEARN:  # so a block ends with no update open
-            self._finish_update()
-        return super().finish_games(slots)
+    def finish_block(self) -> None:
+        self._finish_update()
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         head, seats = self._head, decisions.seats
@@ -205,7 +197,7 @@ class PPO(NeuralLearner[Batch]):
         if (update := self._update) is None:
             return
         # While these games wait for their answer, the adapter steps the others, if there are any.
-        if self.overlap and len(self._slots_in_game) > 1:
+        if self.overlap and self.slot_count > 1:
             self._take_gradient_steps(update.batches_until(self._steps_gathered / self._rollout))
         else:
             self._finish_update()

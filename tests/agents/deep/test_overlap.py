@@ -5,6 +5,7 @@ from multiagentrl import core
 from multiagentrl.agents.deep.ppo import PPO
 from tests.agents.deep.games import cue_game, quick, score
 from tests.support.processes import games_bytes
+from tests.support.wire import Wire, message, opening
 
 OPTIONS = {"width": 8, "rollout": 64, "batch": 16, "epochs": 4}  # 16 gradients an update
 
@@ -55,6 +56,31 @@ def test_an_update_that_an_error_interrupts_is_made_again(run, tmp_path, monkeyp
     counts[:], Long.failing_step = [0], None
     multiagentrl.resume(tmp_path / "broken", Long, [agent])
     assert sum(counts) > 4 * 16  # its games are played again, for four updates of their own
+
+
+def test_an_update_is_finished_although_a_worker_has_left_in_the_middle_of_a_game(controller):
+    settings = {
+        "name": "both",
+        "share": True,
+        "workers": 2,
+        "learn_steps": 100,
+        "test_games": 0,
+        "parallel": 4,
+    }
+    first = opening("ppo:rollout=80,batch=16,overlap=true", **settings)
+    state = message("State", agent_id=0, state=[0.0, 1.0], reward=1.0)
+    with Wire(controller.endpoint) as leaver, Wire(controller.endpoint) as stayer:
+        leaver.ask(*first)
+        leaver.ask(message("StartGame"), state)
+        stayer.ask(*first)
+        stayer.ask(message("StartGame"), state)
+        leaver.ask(message("FinishExperiment"))
+        while stayer.ask(state)[-1]["type"] != "Enough":
+            pass
+        stayer.ask(message("FinishGame", truncated=True), message("NextGames"))
+        [results] = stayer.ask(message("FinishExperiment"))
+    assert results["finished"]
+    assert not any("learned nothing" in notice for notice in results["notices"])
 
 
 @pytest.mark.parametrize("name", ["ppo", "mappo"])
