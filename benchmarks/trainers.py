@@ -29,7 +29,9 @@ def _learning_rate(model, steps, warm_up):
 def _games(name, count):
     from stable_baselines3.common.env_util import make_vec_env
 
-    return make_vec_env(name, count, seed=0)
+    # By default it asks for rendering, whose particles make LunarLander many times slower.
+    options = {"render_mode": None} if isinstance(name, str) else {}
+    return make_vec_env(name, count, seed=0, env_kwargs=options)
 
 
 def sbx_cartpole():
