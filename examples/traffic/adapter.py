@@ -69,8 +69,8 @@ class Traffic(core.Simulator):
 
     def __init__(self, network: str | Path = "cologne3", seconds: int = 3600, fixed_plan: bool = False):
         self.seconds, self.fixed_plan = seconds, fixed_plan
-        # Vehicles in a jam stay there, and those that cannot enter the network keep waiting to.
-        self.options = ["-c", str(configuration_of(network)), "--time-to-teleport", "-1", "--no-warnings"]
+        # Turning vehicles can lock each other far from any light, so SUMO moves one on after five minutes.
+        self.options = ["-c", str(configuration_of(network)), "--time-to-teleport", "300", "--no-warnings"]
         self.options += ["--no-step-log"]
         sumo.start(["sumo", *self.options])
         self.junctions = {name: Junction(name) for name in sumo.trafficlight.getIDList()}
