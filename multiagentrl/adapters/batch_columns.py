@@ -42,9 +42,6 @@ class GroupColumns:
 
     def flagged(self, flags: Array) -> tuple[Array, Array]:
         """The row of each of this group's flags that is set, and its agent's place in the group."""
-        if len(self.agents) == 1:
-            rows = flags[:, self.agents.item()].nonzero()[0]
-            return rows, np.zeros(len(rows), np.intp)
         places = flags.take(self.agents, axis=1).ravel().nonzero()[0]  # quicker than in two dimensions
         rows = places // len(self.agents)
         return rows, places - rows * len(self.agents)

@@ -105,7 +105,7 @@ class BatchGames(Games):
         """`values` with a column for each agent."""
         values, shape = np.asarray(values), (len(self._live), self._agent_count)
         if values.shape == shape[:1]:
-            return values[:, None] if self._agent_count == 1 else values[:, None].repeat(shape[1], axis=1)
+            return values[:, None].repeat(self._agent_count, axis=1)
         if values.shape != shape:
             raise SimulatorError(f"{name} must have the shape {shape} or {shape[:1]}, not {values.shape}")
         return values

@@ -66,10 +66,7 @@ class SeatTable:
                 f"rows were {self.array.dtype} of shape {self.array.shape[1:]}, "
                 f"and are now {rows.dtype} of shape {rows.shape[1:]}"
             )
-        if self._rows is self.array or len(rows) == 1:
-            self.array[seats] = rows
-        else:
-            self._rows[seats] = whole_rows(np.ascontiguousarray(rows))
+        self._rows[seats] = rows if self._rows is self.array else whole_rows(np.ascontiguousarray(rows))
 
     def resize(self, width: int) -> None:
         kept = self.array[:, :width]
