@@ -99,7 +99,7 @@ class PolicyGradient(FeatureLearner):
 
         rows = np.flatnonzero(over | has_choice(transitions.next_legal))
         next_states, next_legal = transitions.next_states.take(rows, 0), transitions.next_legal.take(rows, 0)
-        next_features = _critic_features(next_states, next_legal)
+        next_features = combined_features(next_states, _uniform(next_legal))
         due, next_values = seats[rows], next_features @ critic.weights[:, 0]
         td_errors = traces.partial_td_errors[due] + traces.discounts[due] * next_values
         gradient = np.tensordot(td_errors, traces.eligibility.take(due, 0), 1)
@@ -121,7 +121,7 @@ class PolicyGradient(FeatureLearner):
         columns = transitions.states, transitions.legal, transitions.seats, transitions.actions
         features, legal, seats, actions = (column.take(rows, 0) for column in columns)
         uniform = _uniform(legal)
-        critic_features = combined_features(features, uniform)
+        critic_features = combined_features(features, uniform)  # the mean of the legal actions' own
         if features.ndim == 3:  # a feature that is alike for all actions then has a gradient of exactly 0
             features -= features[np.arange(len(rows)), actions, None]
         taken, probabilities = np.eye(legal.shape[1])[actions], self.probabilities(features, legal)
@@ -162,8 +162,3 @@ def has_choice(legal: Array) -> Array:
 
 def _uniform(legal: Array) -> Array:
     return np.asarray(legal / np.maximum(1, _counts(legal))[:, None])
-
-
-def _critic_features(features: Array, legal: Array) -> Array:
-    """The state's own features, or the mean of its legal actions' features."""
-    return combined_features(features, _uniform(legal))

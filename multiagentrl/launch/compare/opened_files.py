@@ -50,8 +50,11 @@ class OpenedFiles:
         if is_written:
             self._written.add(path)
             self._stamps.pop(path, None)
-        elif not (path in self._written or path.startswith(self._ignored) or "__pycache__" in path):
-            self._stamps.setdefault(path, _stamp(path))
+        elif not (path in self._stamps or path in self._written or self._is_ignored(path)):
+            self._stamps[path] = _stamp(path)
+
+    def _is_ignored(self, path: str) -> bool:
+        return path.startswith(self._ignored) or "__pycache__" in path
 
     def write(self, run: Path) -> None:
         modules = sorted({name.partition(".")[0] for name in list(sys.modules)} - sys.stdlib_module_names)
