@@ -82,8 +82,8 @@ def compare(
     from multiagentrl.cli.display import Notes
     from multiagentrl.cli.ranking_tables import print_comparison
     from multiagentrl.common.options import parse_option
-    from multiagentrl.launch.compare import runner
-    from multiagentrl.launch.compare.entries import Comparison
+    from multiagentrl.compare import runner
+    from multiagentrl.compare.entries import Comparison
     from multiagentrl.launch.signals import on_stop_signals
 
     entries, options = list(map(split_agent, agents or ())), list(map(parse_option, sets or ()))

@@ -16,7 +16,7 @@ from multiagentrl import core
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.spaces import ArraySpace, DiscreteSpace
-from multiagentrl.launch.compare.staging import StagedFiles
+from multiagentrl.compare.staging import StagedFiles
 from multiagentrl.launch.exec import program
 from multiagentrl.launch.input_files import InputFiles, digests
 from multiagentrl.launch.simulators import find

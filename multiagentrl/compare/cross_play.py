@@ -9,11 +9,11 @@ import numpy as np
 
 from multiagentrl.common.statistics import repeat_length, seeds_by_games_ci95
 from multiagentrl.common.terms import Array
-from multiagentrl.launch.compare.experiments import EntryJobs, learning_budget
-from multiagentrl.launch.compare.faults import ENTRY, opponent_in
-from multiagentrl.launch.compare.pairings import Pairings, Player
-from multiagentrl.launch.compare.ranking import GameResults, distinct_games
-from multiagentrl.launch.compare.ratings import elo_ratings
+from multiagentrl.compare.experiments import EntryJobs, learning_budget
+from multiagentrl.compare.faults import ENTRY, opponent_in
+from multiagentrl.compare.pairings import Pairings, Player
+from multiagentrl.compare.ranking import GameResults, distinct_games
+from multiagentrl.compare.ratings import elo_ratings
 from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.storage.run_folder import RunFolder
 

@@ -11,7 +11,7 @@ from multiagentrl import __version__
 from multiagentrl.common.cores import usable_cores
 from multiagentrl.common.errors import LinkError, UsageError
 from multiagentrl.common.loading import load
-from multiagentrl.launch.compare.job import Job, JobResult, play
+from multiagentrl.compare.job import Job, JobResult, play
 
 _CONNECT_SECONDS = 15
 
@@ -56,7 +56,7 @@ def dask_cluster(address: str) -> Iterator[PlayAll]:
 
             if multiagentrl.__version__ != version:
                 return f"has multiagentrl {multiagentrl.__version__}"
-            from multiagentrl.launch.compare import job
+            from multiagentrl.compare import job
         except (ImportError, AttributeError) as error:
             return f"cannot import multiagentrl ({error})"
         return pickle.dumps(job.play(pickle.loads(pickled_job)))

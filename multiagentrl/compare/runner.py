@@ -10,14 +10,14 @@ from typing import Any
 from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.settings import Settings
-from multiagentrl.launch.compare.cross_play import play_cross
-from multiagentrl.launch.compare.csv_files import csv_files
-from multiagentrl.launch.compare.entries import Comparison, Entry, list_entries
-from multiagentrl.launch.compare.executors import dask_cluster, local_processes
-from multiagentrl.launch.compare.experiments import EntryJobs, Experiments, learning_budget
-from multiagentrl.launch.compare.faults import ENTRY
-from multiagentrl.launch.compare.pairings import Pairings
-from multiagentrl.launch.compare.ranking import Standing, rank
+from multiagentrl.compare.cross_play import play_cross
+from multiagentrl.compare.csv_files import csv_files
+from multiagentrl.compare.entries import Comparison, Entry, list_entries
+from multiagentrl.compare.executors import dask_cluster, local_processes
+from multiagentrl.compare.experiments import EntryJobs, Experiments, learning_budget
+from multiagentrl.compare.faults import ENTRY
+from multiagentrl.compare.pairings import Pairings
+from multiagentrl.compare.ranking import Standing, rank
 from multiagentrl.launch.experiment_file import read_settings
 from multiagentrl.launch.hosting import DEFAULT_PARENT, write_report
 from multiagentrl.launch.input_files import InputFiles

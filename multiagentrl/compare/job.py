@@ -13,10 +13,10 @@ from typing import Any
 from multiagentrl.adapters.driver import Watcher
 from multiagentrl.common.errors import MultiagentError, StoppedError
 from multiagentrl.common.settings import Settings
+from multiagentrl.compare.faults import ENTRY, Fault, fault_of, sample_time_use, without_folders
+from multiagentrl.compare.opened_files import OpenedFiles
+from multiagentrl.compare.staging import StagedFiles
 from multiagentrl.launch.children import Child, answer
-from multiagentrl.launch.compare.faults import ENTRY, Fault, fault_of, sample_time_use, without_folders
-from multiagentrl.launch.compare.opened_files import OpenedFiles
-from multiagentrl.launch.compare.staging import StagedFiles
 from multiagentrl.launch.experiment_file import sendable
 from multiagentrl.launch.running import Deployment, run_experiment
 from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE

@@ -17,11 +17,11 @@ from msgspec.structs import asdict
 
 from multiagentrl import __version__
 from multiagentrl.common.errors import UsageError
-from multiagentrl.launch.compare.entries import Entry
-from multiagentrl.launch.compare.executors import PlayAll
-from multiagentrl.launch.compare.faults import ENTRY, Fault, without_folders
-from multiagentrl.launch.compare.job import Job, Plan
-from multiagentrl.launch.compare.opened_files import RECORD, has_changed_inputs, with_versions
+from multiagentrl.compare.entries import Entry
+from multiagentrl.compare.executors import PlayAll
+from multiagentrl.compare.faults import ENTRY, Fault, without_folders
+from multiagentrl.compare.job import Job, Plan
+from multiagentrl.compare.opened_files import RECORD, has_changed_inputs, with_versions
 from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.report.ranking import ENTRIES_FOLDER
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming

@@ -11,9 +11,9 @@ import tomllib
 import pytest
 
 from multiagentrl.common.settings import Settings
+from multiagentrl.compare import runner
+from multiagentrl.compare.entries import Comparison, list_entries
 from multiagentrl.launch import input_files
-from multiagentrl.launch.compare import runner
-from multiagentrl.launch.compare.entries import Comparison, list_entries
 from tests.support.processes import cli
 from tests.support.trials import rankings
 

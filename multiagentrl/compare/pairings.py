@@ -13,8 +13,8 @@ from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import check_options, parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.team_names import Regroup, split_again
+from multiagentrl.compare.entries import MAX_EXPERIMENTS, Comparison, Entry, printable, shared_settings
 from multiagentrl.controller.registry import Registry, unknown_agent
-from multiagentrl.launch.compare.entries import MAX_EXPERIMENTS, Comparison, Entry, printable, shared_settings
 from multiagentrl.launch.experiment_file import with_saved_regrouping
 from multiagentrl.launch.policies import offers, team_names
 from multiagentrl.launch.simulators import find

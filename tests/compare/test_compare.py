@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from multiagentrl.common.settings import Settings
-from multiagentrl.launch.compare import job
+from multiagentrl.compare import job
 from multiagentrl.launch.input_files import InputFiles
 from tests.report.test_report import Page
 from tests.support.processes import AGENTS, CORRIDOR, ROOT, cli, games, start, wait_until
@@ -201,7 +201,7 @@ def test_each_way_to_read_a_file_is_noted_wherever_it_lies_but_libraries_are_not
         (tmp_path / name).touch()
     script = f"""
 import contextlib, os, pathlib, sqlite3
-from multiagentrl.launch.compare.opened_files import OpenedFiles
+from multiagentrl.compare.opened_files import OpenedFiles
 here = pathlib.Path.cwd()
 opened = OpenedFiles(pathlib.Path("/no/scratch"))
 import fractions, psutil
