@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 import pytest
-from tests.launch.test_compare_fairness import write_agent
 
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.settings import Settings
 from multiagentrl.compare.entries import Comparison
 from multiagentrl.compare.pairings import Pairings
 from multiagentrl.compare.ratings import elo_ratings
+from tests.compare.test_fairness import write_agent
 from tests.support.processes import CORRIDOR, ROOT, cli, games
 
 NIM = str(ROOT / "examples/nim.py")
