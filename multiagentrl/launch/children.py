@@ -11,7 +11,6 @@ import json
 import logging
 import os
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +20,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from multiagentrl.common.errors import LinkError, MultiagentError, UsageError
+from multiagentrl.common.processes import describe_exit, kill_group
 from multiagentrl.launch.child_main import GRACE_SECONDS
 from multiagentrl.messages.codec import Encoder, decode
 
@@ -134,20 +134,6 @@ class Child:
 
 def _as_line(value: Any) -> str:
     return Encoder().encode(value).hex()  # JSON would turn tuples into lists
-
-
-def kill_group(leader: int) -> None:
-    if sys.platform != "win32":
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # it has ended already
-            os.killpg(leader, signal.SIGKILL)
-
-
-def describe_exit(code: int) -> str:
-    """Completes "the process ...". A negative code is a signal's number."""
-    if code >= 0:
-        return f"ended with exit code {code}"
-    names = {number.value: number.name for number in signal.Signals}
-    return f"was ended by {names.get(-code, f'signal {-code}')}"
 
 
 def _drop_lifelines() -> None:

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from multiagentrl import catalog
+from multiagentrl.adapters.exec.command import is_exec
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import is_file_name, load
 from multiagentrl.common.options import parse_agent, parse_value, plain
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.team_names import once_each, split_again
-from multiagentrl.launch.exec.command import is_exec
 from multiagentrl.launch.simulators import own_source, with_file_moved, with_paths_from
 from multiagentrl.messages.schema import whole
 from multiagentrl.storage.run_folder import RunFolder

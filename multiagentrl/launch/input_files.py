@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from multiagentrl.adapters.exec.command import is_exec, paths_in
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.settings import Settings
-from multiagentrl.launch.exec.command import is_exec, paths_in
 from multiagentrl.launch.simulators import adapter_file, own_source
 from multiagentrl.storage.run_folder import RunFolder
 

@@ -13,6 +13,8 @@ from typing import Any
 from multiagentrl import catalog
 from multiagentrl.adapters.batch_games import BatchGames
 from multiagentrl.adapters.driver import Adapter
+from multiagentrl.adapters.exec import command
+from multiagentrl.adapters.exec.command import is_exec
 from multiagentrl.adapters.loop import Loop
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.adapters.own_loop_channel import Channel
@@ -21,8 +23,6 @@ from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source, is_file_name, leaf_classes, load, plugins
 from multiagentrl.common.options import check_options, defaults, is_literal, parameters, plain, takes_path
 from multiagentrl.common.settings import Settings
-from multiagentrl.launch.exec import command
-from multiagentrl.launch.exec.command import is_exec
 from multiagentrl.simulators.base import Rules, Simulator
 from multiagentrl.simulators.batch import BatchSimulator
 from multiagentrl.storage.run_folder import RunFolder
@@ -122,7 +122,7 @@ def find(settings: Settings) -> Found:
 
 
 def _find_program(settings: Settings) -> Found:
-    from multiagentrl.launch.exec.simulator import ExecSimulator
+    from multiagentrl.adapters.exec.simulator import ExecSimulator
 
     label, given = command.with_paths_moved(settings.simulator), with_paths_from(Path(), settings).options
     recorded = dict(given)

@@ -21,8 +21,9 @@ import numpy as np
 from multiagentrl import catalog
 from multiagentrl.common.errors import require
 from multiagentrl.common.loading import load, plugins
+from multiagentrl.common.processes import describe_exit, kill_group
 from multiagentrl.launch.child_main import GRACE_SECONDS
-from multiagentrl.launch.children import Child, answer, describe_exit, kill_group
+from multiagentrl.launch.children import Child, answer
 from multiagentrl.launch.hosting import controller_config, log_to_stderr
 from multiagentrl.launch.standalone.worker import work
 

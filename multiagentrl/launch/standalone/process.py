@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolError, StoppedError
+from multiagentrl.common.processes import describe_exit
 from multiagentrl.controller.peers import Peer, error_reply
-from multiagentrl.launch.children import describe_exit
 from multiagentrl.launch.standalone.channel import Kind, RouterEnd
 from multiagentrl.launch.standalone.fork_server import ForkServer
 from multiagentrl.launch.standalone.opening import Opening

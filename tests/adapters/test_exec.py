@@ -13,11 +13,11 @@ import pytest
 
 import multiagentrl
 from multiagentrl import core
+from multiagentrl.adapters.exec import program
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.spaces import ArraySpace, DiscreteSpace
 from multiagentrl.compare.staging import StagedFiles
-from multiagentrl.launch.exec import program
 from multiagentrl.launch.input_files import InputFiles, digests
 from multiagentrl.launch.simulators import find
 from multiagentrl.viewer.panel_set import PanelSet

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
+from multiagentrl.adapters.exec.guard import GUARD
 from multiagentrl.common.errors import SimulatorError, UsageError
-from multiagentrl.launch.children import describe_exit, kill_group
-from multiagentrl.launch.exec.guard import GUARD
+from multiagentrl.common.processes import describe_exit, kill_group
 
 TIMEOUT_SECONDS = 60.0  # for the first line, and for each answer unless that line gives another
 OUTPUT_BYTES = 64 * 2**20  # of an answer, with all that is printed before it

@@ -4,15 +4,15 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from multiagentrl.adapters.exec import lines
+from multiagentrl.adapters.exec.lines import FirstLine, LineT, PictureLine, StepLine, by_agent, without_nulls
+from multiagentrl.adapters.exec.program import Program, excerpt
 from multiagentrl.adapters.simulator_games import SimulatorGames
 from multiagentrl.adapters.step_events import GameInFlight
 from multiagentrl.common.errors import UsageError, unknown
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.spaces import Spaces
 from multiagentrl.common.terms import Actions, AgentId, Parts
-from multiagentrl.launch.exec import lines
-from multiagentrl.launch.exec.lines import FirstLine, LineT, PictureLine, StepLine, by_agent, without_nulls
-from multiagentrl.launch.exec.program import Program, excerpt
 from multiagentrl.messages.spaces import read_actions
 from multiagentrl.simulators.base import Game, Simulator, Step
 
