@@ -5,11 +5,11 @@ from typing import Any, Protocol
 
 from multiagentrl.common import errors
 from multiagentrl.messages.codec import Encoder
-from multiagentrl.messages.replies import EnoughMessage, ErrorMessage, FrameMessage
+from multiagentrl.messages.replies import EnoughMessage, ErrorMessage, FrameMessage, PauseMessage
 from multiagentrl.messages.requests import FinishExperimentMessage
 
 _ERRORS = {kind.code: kind for kind in errors.MultiagentError.__subclasses__()}
-_NEWS = frozenset({ErrorMessage, EnoughMessage, FrameMessage})
+_NEWS = frozenset({ErrorMessage, EnoughMessage, PauseMessage, FrameMessage})
 _SECONDS_AFTER_STOP, _SECONDS_AFTER_FAILURE = 1.7, 60.0  # for a busy agent to answer, so that it can be saved
 
 
@@ -35,7 +35,8 @@ class Client:
         self.encode = Encoder().encode
         self.queued: list[bytes] = []  # encoded at once, so that a state cannot change on its way
         self.awaited = "the controller's first reply"  # for the error if it never comes
-        self.has_enough = False  # of the games that were dealt
+        self.is_paused = False  # no more of the games that were dealt may start
+        self.has_enough = False  # nor may those in flight go on
         self.needs_global_state = False
         self._is_open = False
 
@@ -61,8 +62,8 @@ class Client:
         if type(last) is ErrorMessage:
             self._is_open = False
             raise _ERRORS.get(last.code, errors.MultiagentError)(last.text)
-        if type(last) is EnoughMessage:
-            self.has_enough = True
+        if type(last) is not FrameMessage:
+            self.is_paused, self.has_enough = True, type(last) is EnoughMessage
             return replies[:-1]
         for reply in replies:
             if type(reply) is FrameMessage:

@@ -121,7 +121,7 @@ def drive(
     client, plan = Client(link, watcher.on_frame), None
     try:
         wants_figures = type(watcher).on_figures is not Watcher.on_figures
-        client.queue(settings.replace(wants_figures=wants_figures).fields())
+        client.queue(settings.replace(wants_figures=wants_figures, can_pause=True).fields())
         _send_policies(client, policies)
         adapter.declare(client, settings, watcher)
         plan, *needs, deal = client.exchange(NextGamesMessage())
@@ -139,7 +139,7 @@ def drive(
                 time.sleep(_WAIT_FOR_OTHERS_SECONDS)
             if watcher.wants_to_stop:
                 break
-            client.awaited, client.has_enough = "the next games", False
+            client.awaited, client.is_paused, client.has_enough = "the next games", False, False
             [deal] = client.exchange(NextGamesMessage())
         adapter.finish()
         on_saving()

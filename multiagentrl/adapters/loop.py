@@ -67,7 +67,7 @@ class Loop(Adapter, Generic[SimulatorT]):
 
     def next_games(self, count: int) -> tuple[list[int], list[int]]:
         """The numbers and seeds of up to `count` games that have not been started."""
-        taken = slice(self._dealt, 0 if self.client.has_enough else self._dealt + count)
+        taken = slice(self._dealt, 0 if self.client.is_paused else self._dealt + count)
         self._dealt += count
         return self._deal.games[taken], self._deal.seeds[taken]
 

@@ -74,7 +74,7 @@ class Channel(Adapter):
         self._pictures.watched, self._progress = deal.watched, Progress(plan, deal)
         self._max_steps = None if phase is Phase.LEARN else self._test_game_steps
         for number, seed in zip(deal.games, deal.seeds, strict=True):
-            if self._client.has_enough:
+            if self._client.is_paused:
                 return
             experiment.game, self._is_cut_off = Game(phase, number, seed, self._progress.at(number)), False
             self._steps.clear()

@@ -72,6 +72,10 @@ class EnoughMessage(Message):
     """The budget of steps is spent, so games in hand that have not started may be dropped."""
 
 
+class PauseMessage(Message):
+    """Something is due: the games in flight are played to their ends, and no more of this deal start."""
+
+
 class FrameMessage(Message):
     """One moment of a watched game, for an adapter that asked to follow it live."""
 

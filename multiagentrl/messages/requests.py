@@ -27,6 +27,7 @@ class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_un
     max_parallel: int | None = None
     digests: dict[str, str] = {}  # of the simulator's files, by their names
     has_global_state: bool = False  # if so, it is told whether any learner wants one
+    can_pause: bool = False  # if not, it is dealt no more games than it starts at once
     live: bool = False
     wants_figures: bool = False
     token: str = ""

@@ -14,7 +14,7 @@ from multiagentrl.common.errors import MultiagentError, ProtocolError, UsageErro
 from multiagentrl.messages.codec import decode, encode, encode_apart
 from multiagentrl.storage.migrations import migrate
 
-FORMAT = 2
+FORMAT = 3
 DRAFT_SUFFIX = ".draft"
 _INLINE_BYTES = 2**24  # a larger body follows the header, so that it is not copied into it
 

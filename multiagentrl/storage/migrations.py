@@ -2,14 +2,23 @@
 
 from typing import Any
 
+from multiagentrl.storage.learner_migrations import upgrade_learner
+
 # Format 1 held these facts as its Python adapters declared them, which is not how today's do.
 _DECLARED = ("actions of ", "constants of ")
 
 
 def migrate(kind: str, file_format: int, content: Any) -> Any:
-    if file_format == 1 and kind == "policy":
-        return _policy(content)
-    return _checkpoint(content) if file_format == 1 and kind == "checkpoint" else content
+    if file_format == 1 and kind != "replay":
+        content = _policy(content) if kind == "policy" else _checkpoint(content)
+    if file_format < 3 and kind != "replay":
+        for saved in [content] if kind == "policy" else content.get("teams", {}).values():
+            agent = saved["agent"]
+            for group in (saved, *saved.get("other_groups", ())):
+                saved["agent"], group["policy"] = upgrade_learner(
+                    file_format, agent, group["policy"], kind == "checkpoint"
+                )
+    return content
 
 
 def _policy(content: dict[str, Any]) -> dict[str, Any]:

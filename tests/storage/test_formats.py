@@ -1,4 +1,4 @@
-"""Files that a release wrote open in every later one. Never write the ones in format-1 again."""
+"""Files that a release wrote open in every later one. Never write the ones in format-1 or format-2 again."""
 
 import shutil
 import tomllib
@@ -12,12 +12,15 @@ from multiagentrl.storage.run_folder import RunFolder
 from tests.storage import worlds
 from tests.support.processes import games, games_bytes
 
-FORMAT_1 = Path(__file__).with_name("format-1")
+HERE = Path(__file__).parent
+FORMAT_1 = HERE / "format-1"
 NONE = {"literal": "None"}
-POLICIES = sorted(folder.name for folder in (FORMAT_1 / "policies").iterdir())
-CHECKPOINTS = sorted(file.stem for file in (FORMAT_1 / "checkpoints").glob("*.csv"))
+POLICIES = sorted(folder.relative_to(HERE).as_posix() for folder in HERE.glob("format-*/policies/*"))
+CHECKPOINTS = sorted(
+    file.relative_to(HERE).as_posix()[:-4] for file in HERE.glob("format-*/checkpoints/*.csv")
+)
 # The rest of these runs needs no learning, or only that of a learner whose arithmetic is the release's.
-EXACT = {"own-class", "policy-gradient-testing", "ppo-testing", "sarsa-padded-records"}
+EXACT = {"own-class", "policy-gradient-testing", "ppo-testing", "sarsa-padded-records", "q-learning-words"}
 
 
 @pytest.fixture
@@ -57,7 +60,7 @@ def assert_same_games(found, expected):
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_stored_policy_of_any_agent_gives_the_test_games_of_its_release(run, name):
-    folder = FORMAT_1 / "policies" / name
+    folder = HERE / name
     settings = settings_of(folder)
     same = {key: settings[key] for key in ("options", "agents_from", "test_games")}
     again = run(settings["simulator"], policies=folder, learn_games=0, record=0, **same)
@@ -66,10 +69,10 @@ def test_a_stored_policy_of_any_agent_gives_the_test_games_of_its_release(run, n
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_stored_checkpoint_of_any_agent_goes_on_from_where_it_stopped(tmp_path, name):
-    folder = shutil.copytree(FORMAT_1 / "checkpoints" / name, tmp_path / "stored")
+    folder = shutil.copytree(HERE / name, tmp_path / "stored")
     stored_rows, whole = games(folder), tmp_path / "whole"
     whole.mkdir()
-    shutil.copy(FORMAT_1 / "checkpoints" / f"{name}.csv", whole / "games.csv")
+    shutil.copy(HERE / f"{name}.csv", whole / "games.csv")
 
     multiagentrl.resume(folder, settings_of(folder)["simulator"])
 
@@ -78,5 +81,5 @@ def test_a_stored_checkpoint_of_any_agent_goes_on_from_where_it_stopped(tmp_path
     assert rows[: len(stored_rows)] == stored_rows
     # Any learner plays its next game before its next update, so lost weights or statistics show here.
     assert_same_games([dict(rows[len(stored_rows)])], [dict(release_rows[len(stored_rows)])])
-    if name in EXACT:
+    if Path(name).name in EXACT:
         assert rows == release_rows

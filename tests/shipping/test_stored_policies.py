@@ -9,7 +9,7 @@ from multiagentrl import core, load_policy
 from multiagentrl.common.errors import UsageError
 from multiagentrl.controller.transitions import TransitionBuilder
 from tests.shipping.worlds import assert_same_action
-from tests.storage.test_formats import FORMAT_1, POLICIES, settings_of
+from tests.storage.test_formats import FORMAT_1, HERE, POLICIES, settings_of
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def decisions(monkeypatch):
         is_innermost = (type(seats) is int) == builder.hosted.is_ordinary
         rows = [replies] if type(seats) is int else replies
         for row, seat in enumerate(np.ravel(seats).tolist()) if is_innermost else ():
-            legal = None if isinstance(store.space, core.Box) else list(store.listed(seat))
+            legal = None if isinstance(store.space, core.Box | core.Parts) else list(store.listed(seat))
             whose = games[seat // builder.size], builder.accounts.agent_id(seat)
             log.append((*whose, builder.states[np.array([seat])][0], legal, store.in_reply(rows, row)))
         return replies
@@ -34,7 +34,7 @@ def decisions(monkeypatch):
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_stored_policy_of_any_agent_loads_and_acts_as_in_test_games(run, decisions, monkeypatch, name):
-    folder = FORMAT_1 / "policies" / name
+    folder = HERE / name
     settings = settings_of(folder)
     same = {key: settings[key] for key in ("options", "agents_from")}
     run(settings["simulator"], policies=folder, learn_games=0, test_games=3, record=0, **same)
