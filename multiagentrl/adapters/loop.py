@@ -1,28 +1,181 @@
 """The ready-made loop around a simulator.
 
-It plays two batches of games, so that both processes work at once.
+Its games in flight are split into two batches, so that the simulator steps one while the agents answer the
+other. A tick is one step of every game in a batch: each form of simulator reports it, and this file sends it.
 """
 
 import contextlib
 import copy
 import math
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+from msgspec import Struct
 
 from multiagentrl.adapters.client import Client
 from multiagentrl.adapters.driver import Adapter, Progress, Watcher, log, phase_of
 from multiagentrl.adapters.pictures import PictureSender
 from multiagentrl.adapters.probe import Findings, Probe, library_conflict
 from multiagentrl.adapters.roster import Roster
-from multiagentrl.adapters.tick import GameBatch, Games
+from multiagentrl.common.errors import SimulatorError
+from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import Phase
-from multiagentrl.messages.replies import GamesMessage, PlanMessage
+from multiagentrl.messages import requests
+from multiagentrl.messages.message import Column
+from multiagentrl.messages.replies import ActionMessage, GamesMessage, PlanMessage
 from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.simulators.base import Game, Rules, Simulator
 
 SimulatorT = TypeVar("SimulatorT", bound=Rules)
 _PROBED_GAMES = 32
+
+
+class Tick(Struct):
+    """What has happened since the actions were chosen, in the order in which the controller is told."""
+
+    started: Column = None  # the games that begin with every agent in them
+    joined: list[requests.StartGameMessage] = []
+    infos: list[requests.InfosMessage] = []  # clocks, figures and global states
+    executed: list[requests.RewardMessage] = []  # the actions that the rules replaced
+    rewards: Sequence[requests.RewardsMessage] = ()  # those that do not come with a state that is due
+    final_states: Sequence[Any] = ()  # only learning needs them
+    left: Sequence[requests.FinishAgentsMessage] = ()
+    born: list[requests.StartGameMessage] = []  # after those that left, whose places they may take
+    ended: Column = ()  # the slots whose games are over. For the agents still in them:
+    truncated: Column = ()
+    outcomes: Column = None
+
+
+class Games(ABC):
+    """One form of simulator, playing a game in each of its slots."""
+
+    @abstractmethod
+    def reset(self, slots: list[int], games: list[int], seeds: list[int]) -> Tick: ...
+
+    @abstractmethod
+    def observe(self) -> list[Any]:
+        """A message with the states that want an action, for each group that has any."""
+
+    @abstractmethod
+    def step(self, actions: list[Column]) -> Tick | None:
+        """Execute the answers to those messages.
+
+        None if nothing has happened but what `observe` will tell.
+        """
+
+    @abstractmethod
+    def abandon(self, slots: list[int]) -> Tick:
+        """Cut these games off. Returns their rewards and figures that have not been told."""
+
+    @abstractmethod
+    def picture(self, slot: int) -> Picture | None: ...
+
+
+class GameBatch:
+    """Games that share one request a tick."""
+
+    def __init__(self, loop: "Loop[Any]", games: Games, capacity: int) -> None:
+        self._loop, self._form, self._client = loop, games, loop.client
+        self._numbers = np.zeros(capacity, np.int32)  # by slot, like the next
+        self._first_ticks = np.full(capacity, math.inf)
+        self._free: list[int] = []
+        self._watched: list[int] = []
+        self._ticks = self._in_flight = 0
+        self._next_check = math.inf  # the tick at which a game may reach its limit of steps
+
+    def start(self, size: int) -> bool:
+        self._free = list(range(size))
+        return self.advance(None)
+
+    def advance(self, replies: list[Any] | None) -> bool:
+        """Execute the actions, replace the games that end, and ask for the next.
+
+        False once no game is left.
+        """
+        client = self._client
+        if replies is not None:
+            actions, progress = [], self._loop.progress
+            for reply in replies:
+                own = [reply.action] if type(reply) is ActionMessage else getattr(reply, "actions", ())
+                actions.append(own)
+                progress.steps += len(own)
+            tick = self._form.step(actions)
+            self._ticks += 1
+            if tick is not None:
+                self._send(tick)
+            if self._ticks >= self._next_check or client.has_enough:
+                self._cut_off()
+        while self._free and self._refill():  # more than once only if games end before any action
+            pass
+        if not self._in_flight:
+            return False
+        for slot in self._watched:
+            self._send_picture(slot, final=False)
+        client.send(self._form.observe())
+        return True
+
+    def _send(self, tick: Tick) -> None:
+        queue = self._client.queue
+        if tick.started is not None and len(tick.started):
+            queue(requests.StartGamesMessage(tick.started))
+        final_states = tick.final_states if self._loop.phase is Phase.LEARN else ()
+        for message in (
+            *tick.joined,
+            *tick.infos,
+            *tick.executed,
+            *tick.rewards,
+            *final_states,
+            *tick.left,
+            *tick.born,
+        ):
+            queue(message)
+        if ended := tick.ended:
+            for slot in set(self._watched).intersection(ended) if self._watched else ():
+                self._send_picture(slot, final=True)
+                self._watched.remove(slot)
+            slots = np.array(ended)
+            queue(requests.FinishGamesMessage(self._numbers[slots], tick.truncated, tick.outcomes))
+            self._first_ticks[slots] = math.inf
+            self._free += ended
+            self._in_flight -= len(ended)
+            self._loop.watcher.on_games_finished(len(ended))
+
+    def _refill(self) -> bool:
+        games, seeds = self._loop.next_games(len(self._free))
+        slots, self._free = self._free[: len(games)], []  # if some stay empty, the deal has no more games
+        if games:
+            places = np.array(slots)
+            self._numbers[places], self._first_ticks[places] = games, self._ticks
+            self._next_check = min(self._next_check, self._ticks + self._loop.max_game_steps)
+            self._in_flight += len(games)
+            if games[0] < (watched := self._loop.pictures.watched):
+                self._watched += [slot for slot, game in zip(slots, games, strict=True) if game < watched]
+            self._send(self._form.reset(slots, games, seeds))
+        return bool(games)
+
+    def _cut_off(self) -> None:
+        """Truncate the games that the budget or the user's limit ends, and refuse any that seems endless."""
+        loop = self._loop
+        limit = 0 if self._client.has_enough else loop.max_game_steps
+        if slots := np.flatnonzero(self._ticks - self._first_ticks >= limit).tolist():
+            if limit and not loop.truncates_long_games:
+                raise SimulatorError(
+                    f"game {self._numbers[slots].min()} has not ended after {limit:,} steps. Give it a time "
+                    "limit with `truncated` (for Gymnasium, --set max_episode_steps=N), or raise the "
+                    "simulator's `max_game_steps`. A task that has no end needs "
+                    "--learn-steps and --test-game-steps"
+                )
+            tick = self._form.abandon(slots)
+            tick.ended, tick.truncated = slots, [True] * len(slots)
+            self._send(tick)
+        self._next_check = self._first_ticks.min() + loop.max_game_steps
+
+    def _send_picture(self, slot: int, final: bool) -> None:
+        self._loop.pictures.send(self._numbers.item(slot), partial(self._form.picture, slot), final)
 
 
 class Loop(Adapter, Generic[SimulatorT]):

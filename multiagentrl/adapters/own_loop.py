@@ -1,19 +1,31 @@
-"""For a simulator that owns its loop, and sends each agent's messages itself."""
+"""For a simulator that owns its loop, and sends each agent's messages itself.
 
+A channel carries them, and asks for a decision only when one is read.
+"""
+
+import contextlib
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, cast
 
-from multiagentrl.common.errors import SimulatorError
+from msgspec.structs import replace
+
+from multiagentrl.adapters.client import Client
+from multiagentrl.adapters.driver import Adapter, Progress, Watcher, phase_of
+from multiagentrl.adapters.pictures import PictureSender
+from multiagentrl.common.errors import ProtocolError, SimulatorError
 from multiagentrl.common.pictures import Picture
-from multiagentrl.common.terms import AgentId, Box, Parts
+from multiagentrl.common.team_names import regrouped
+from multiagentrl.common.terms import AgentId, Box, Parts, Phase
 from multiagentrl.messages import requests
+from multiagentrl.messages.replies import AckMessage, GamesMessage, PlanMessage
 from multiagentrl.messages.spaces import write_actions
 from multiagentrl.simulators.base import Game
 
-if TYPE_CHECKING:
-    from multiagentrl.adapters.own_loop_channel import Channel
+_MOST_QUEUED_BYTES = 2**24
+_TRUE = b"\xc3"  # in msgpack
+_ACK = AckMessage()
 
 
 class BaseAdapterAgent:
@@ -113,3 +125,174 @@ class OwnLoop:
 def declared_teams(experiment: OwnLoop) -> dict[AgentId, str]:
     """By agent id. Those that are born have none yet."""
     return {agent.agent_id: agent.agent_type for agent in experiment.agents if not agent.max_agents}
+
+
+class _CutOff(BaseException):
+    """Leaves the user's loop when the budget or the limit of steps ends its game."""
+
+
+class PendingAction:
+    """The reply to a State. The agent decides only if `action` is read."""
+
+    __slots__ = ("_action", "_channel", "agent_id", "encoded", "is_decided")
+
+    def __init__(self, channel: "Channel", agent_id: AgentId, encoded: bytes) -> None:
+        self._channel, self.agent_id, self.encoded, self.is_decided = channel, agent_id, encoded, False
+
+    @property
+    def action(self) -> Any:
+        if not self.is_decided:
+            self._action, self.is_decided = self._channel.decide(self), True
+        return self._action
+
+    def __repr__(self) -> str:
+        return (
+            f"<reply for agent {self.agent_id!r}: {repr(self._action) if self.is_decided else 'not decided'}>"
+        )
+
+
+class Channel(Adapter):
+    def __init__(self, experiment: OwnLoop, on_agent_class: Callable[[Any], None]) -> None:
+        """`on_agent_class` is shown each class that a StartExperiment names."""
+        self._experiment, self._on_agent_class = experiment, on_agent_class
+        self._latest: dict[AgentId, PendingAction] = {}
+        self._unsent_bytes = 0
+        self._is_in_game = self._is_cut_off = False
+        self._newborns: dict[Any, BaseAdapterAgent] = {}  # those that are alive
+        self._finished: set[AgentId] = set()  # those that have left this game
+        self._steps: dict[AgentId, int] = {}
+        self._awaiting_state: set[AgentId] = set()  # those that have sent no State since their last action
+
+    def declare(self, client: Client, settings: requests.OpenMessage, watcher: Watcher) -> None:
+        self._client, self._watcher, self._pictures = client, watcher, PictureSender(client, settings.live)
+        self._test_game_steps = settings.test_game_steps
+        self._teams = (
+            regrouped(declared_teams(self._experiment), settings.regroup) if settings.regroup else {}
+        )
+        for agent in self._experiment.agents:
+            agent.channel = self
+            agent.start_experiment()
+
+    def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
+        experiment, phase = self._experiment, phase_of(deal)
+        self._pictures.watched, self._progress = deal.watched, Progress(plan, deal)
+        self._max_steps = None if phase is Phase.LEARN else self._test_game_steps
+        for number, seed in zip(deal.games, deal.seeds, strict=True):
+            if self._client.is_paused:
+                return
+            experiment.game, self._is_cut_off = Game(phase, number, seed, self._progress.at(number)), False
+            self._steps.clear()
+            self._finished.clear()
+            players = [agent for agent in experiment.agents if not agent.max_agents]
+            if not players:
+                self.communicate(requests.StartGameMessage())
+            for agent in experiment.agents:
+                agent.is_learning = phase is Phase.LEARN
+            for agent in players:
+                agent.start_game()
+            with contextlib.suppress(_CutOff):
+                experiment.execute_game()
+            self._send_picture(final=True)
+            remaining = [agent for agent in players if agent.agent_id not in self._finished]
+            for agent in (*remaining, *self._newborns.values()):
+                agent.finish_game()
+            self._progress.steps += sum(self._steps.values())
+            if self._is_in_game:
+                self.communicate(requests.FinishGameMessage())
+            self._watcher.on_games_finished(1)
+
+    def add_newborn(self, agent: BaseAdapterAgent) -> None:
+        self._newborns[agent.agent_id] = agent
+        agent.start_game()
+
+    def finish(self) -> None:
+        for agent in self._experiment.agents:
+            agent.finish_experiment()
+
+    def communicate(self, message: Any, legal_actions: Any = None) -> Any:
+        """`legal_actions` are the sender's at this moment."""
+        client, kind = self._client, type(message)
+        if self._unsent_bytes > _MOST_QUEUED_BYTES:
+            self._exchange()
+        reply: Any = _ACK
+        if kind is requests.StateMessage:
+            if message.reward is not None:  # the state may be sent twice, and the reward must not be
+                client.queue(requests.RewardMessage(message.agent_id, reward=message.reward))
+            # Its last byte is `wants_action`, which `decide` flips.
+            snapshot = replace(
+                message, legal_actions=_listed(message.legal_actions), reward=None, wants_action=False
+            )
+            reply = self._latest[message.agent_id] = PendingAction(
+                self, message.agent_id, client.encode(snapshot)
+            )
+            client.queued.append(reply.encoded)
+            self._awaiting_state.discard(message.agent_id)
+        elif kind is requests.RewardMessage:
+            # Its state may turn out to be the last, whose legal actions a learner needs after a time limit.
+            if (
+                message.agent_id in self._awaiting_state
+                and message.state is not None
+                and message.legal_actions is None
+            ):
+                message = replace(message, legal_actions=_listed(legal_actions))
+            client.queue(message)
+        else:
+            client.queue(self._note(message))
+        self._unsent_bytes += len(client.queued[-1])
+        return reply
+
+    def _note(self, message: Any) -> Any:
+        if type(message) is requests.StartExperimentMessage and message.agent_id in self._teams:
+            message = replace(message, agent_team=self._teams[message.agent_id])
+        match message:
+            case requests.StartExperimentMessage(agent_class=type() as agent_class):
+                self._on_agent_class(agent_class)
+                return replace(message, agent_class=agent_class.__name__)
+            case requests.StartGameMessage(agent_id=agent_id):
+                self._is_in_game = True
+                self._finished -= {agent_id}
+                if agent_id in self._newborns:
+                    return replace(message, agent_team=self._newborns[agent_id].agent_type)
+            case requests.FinishGameMessage(agent_id=None):
+                self._is_in_game = False
+                self._latest.clear()
+                self._newborns.clear()
+            case requests.FinishGameMessage(agent_id=int() | str() as agent_id):
+                self._finished.add(agent_id)
+                self._latest.pop(agent_id, None)
+                self._newborns.pop(agent_id, None)
+        is_cut_off = self._is_cut_off and type(message) is requests.FinishGameMessage
+        return replace(message, truncated=True) if is_cut_off else message
+
+    def decide(self, pending: PendingAction) -> Any:
+        if self._latest.get(pending.agent_id) is not pending:
+            raise ProtocolError(
+                f"this reply is stale: agent {pending.agent_id!r} has sent a newer State or finished its game"
+            )
+        self._steps[pending.agent_id] = steps = self._steps.get(pending.agent_id, 0) + 1
+        if self._client.has_enough or (self._max_steps and steps > self._max_steps):
+            self._is_cut_off = True
+            raise _CutOff
+        self._awaiting_state.add(pending.agent_id)
+        queued = self._client.queued
+        if queued and queued[-1] is pending.encoded:
+            queued.pop()
+        self._send_picture()
+        queued.append(pending.encoded[:-1] + _TRUE)
+        return self._exchange()[0].action
+
+    def _exchange(self) -> list[Any]:
+        self._unsent_bytes = 0
+        return self._client.exchange()
+
+    def _send_picture(self, final: bool = False) -> None:
+        if (
+            self._pictures.watched
+            and self._is_in_game
+            and (game := self._experiment.game.number) < self._pictures.watched
+        ):
+            self._pictures.send(game, self._experiment.picture, final)
+
+
+def _listed(legal: Any) -> Any:
+    return None if isinstance(legal, Box) else write_actions(legal)

@@ -13,9 +13,8 @@ from multiagentrl.common.hashing import hashable
 from multiagentrl.common.spaces import Spaces, UnknownSpace
 from multiagentrl.common.team_names import Regroup, regrouped
 from multiagentrl.common.terms import AgentId, Phase
-from multiagentrl.messages.layout import describe_layout
 from multiagentrl.messages.requests import StartExperimentMessage
-from multiagentrl.messages.spaces import vacancy_id, write_actions
+from multiagentrl.messages.spaces import describe_layout, vacancy_id, write_actions
 from multiagentrl.simulators.base import Game, Rules, Simulator
 from multiagentrl.simulators.batch import BatchSimulator
 

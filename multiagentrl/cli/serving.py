@@ -40,7 +40,7 @@ def controller(
     from multiagentrl.launch.hosting import controller_config, log_to_stderr
     from multiagentrl.launch.simulators import agent_sources
     from multiagentrl.transport.keys import read_key
-    from multiagentrl.transport.selecting import SelectableListener
+    from multiagentrl.transport.listener import Listener
 
     log_to_stderr()
     config: dict[str, Any] = {
@@ -49,7 +49,7 @@ def controller(
         "single_run": False,
         "checkpoint_seconds": checkpoint_seconds,
     }
-    with contextlib.closing(SelectableListener(bind, None if key is None else read_key(key))) as listener:
+    with contextlib.closing(Listener(bind, None if key is None else read_key(key))) as listener:
         out.mkdir(parents=True, exist_ok=True)  # so that an unusable folder is refused now
         serve: Callable[[threading.Event], None]
         if sys.platform == "win32":  # it cannot fork, so its experiments share this process

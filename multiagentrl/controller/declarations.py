@@ -17,9 +17,8 @@ from multiagentrl.common.hashing import hashable
 from multiagentrl.common.settings import DEFAULTS, EVAL_GAMES
 from multiagentrl.common.spaces import StateSpace, UnknownSpace
 from multiagentrl.common.terms import Actions, AgentId
-from multiagentrl.messages.layout import read_layout
 from multiagentrl.messages.requests import OpenMessage, StartExperimentMessage
-from multiagentrl.messages.spaces import read_actions, vacancy_id
+from multiagentrl.messages.spaces import read_actions, read_layout, vacancy_id
 
 _TEAM_FACTS = ("map_width", "map_height", "constants", "state_layout", "allow_illegal")
 _OWN_FACTS = ("actions", "state_space")  # teammates may differ in these

@@ -16,8 +16,7 @@ from multiagentrl.adapters.driver import Adapter
 from multiagentrl.adapters.exec import command
 from multiagentrl.adapters.exec.command import is_exec
 from multiagentrl.adapters.loop import Loop
-from multiagentrl.adapters.own_loop import OwnLoop
-from multiagentrl.adapters.own_loop_channel import Channel
+from multiagentrl.adapters.own_loop import Channel, OwnLoop
 from multiagentrl.adapters.simulator_games import SimulatorGames
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source, is_file_name, leaf_classes, load, plugins

@@ -11,7 +11,7 @@ from multiagentrl.common.spaces import ArraySpace, DictSpace, DiscreteSpace, Sta
 from multiagentrl.common.terms import AgentId
 from multiagentrl.controller.declarations import Group
 
-_FARAMA = "multiagentrl.adapters.farama"
+_SPACES = "multiagentrl.adapters.farama.spaces"
 
 
 class GymForm:
@@ -22,10 +22,10 @@ class GymForm:
         self._is_nested = not isinstance(state_space, ArraySpace | DiscreteSpace)
         self.to_action: Callable[[Any], Any] = lambda action: action
         if self._is_nested or action_space["kind"] != "Discrete":  # the commonest case needs no Gymnasium
-            space = load(f"{_FARAMA}.plain_spaces:from_plain")(action_space)
-            self.to_action = load(f"{_FARAMA}.actions:converter")(space)
-            self._read_mask = load(f"{_FARAMA}.masks:MaskReader")(space)
-            self._plain = load(f"{_FARAMA}.observations:plain")
+            space = load(f"{_SPACES}:from_plain")(action_space)
+            self.to_action = load(f"{_SPACES}:converter")(space)
+            self._read_mask = load(f"{_SPACES}:MaskReader")(space)
+            self._plain = load(f"{_SPACES}:plain")
 
     def read(self, observation: Any, legal: Any) -> tuple[Any, Any]:
         """The state and the legal actions. Those may be an `action_mask`, here or in the observation."""

@@ -1,6 +1,7 @@
 """The controller's end of the link."""
 
 import errno
+import selectors
 from functools import partial
 from typing import Any
 
@@ -116,6 +117,17 @@ class Listener:
         """Whether the peer is still connected. Nothing is sent, since a REQ socket takes only replies."""
         peer = self._peers.get(route[0])
         return peer is not None and peer.is_connected
+
+    def register(self, selector: selectors.BaseSelector) -> None:
+        """Make `selector` wake when a request may have come.
+
+        libzmq signals only changes, and any use of the socket may consume the signal. So ask
+        `has_request` last of all before each wait.
+        """
+        selector.register(self._socket.fileno(), selectors.EVENT_READ, lambda events: None)
+
+    def has_request(self) -> bool:
+        return has_message(self._socket)
 
     def close(self) -> None:
         if not self._socket.closed:

@@ -9,8 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from multiagentrl import core
-from multiagentrl.adapters.farama.actions import converter
-from multiagentrl.adapters.farama.masks import MaskReader
+from multiagentrl.adapters.farama.spaces import MaskReader, converter
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.simulators.base import Rules
 from tests.support.processes import games

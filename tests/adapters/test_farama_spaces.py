@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 from multiagentrl import core
-from multiagentrl.adapters.farama.observations import describe
+from multiagentrl.adapters.farama.spaces import describe
 from multiagentrl.common import spaces as ours
 from tests.support.spies import ordinary_spy
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from multiagentrl.launch.standalone.router import Router
-from multiagentrl.transport.selecting import SelectableListener
+from multiagentrl.transport.listener import Listener
 from tests.support.processes import AGENTS, ControllerProcess, cli, has_ended, wait_until
 from tests.support.wire import Wire, envelope, message, opening
 
@@ -103,7 +103,7 @@ def test_a_stuck_agent_holds_up_nobody_and_ends_with_its_controller(start_contro
 
 def test_a_stuck_experiment_ends_when_its_adapter_has_gone_and_its_name_is_free_again(tmp_path):
     config = {"out": str(tmp_path), "sources": [str(TROUBLE)], "single_run": False}
-    with contextlib.closing(SelectableListener("tcp://127.0.0.1:*")) as listener:
+    with contextlib.closing(Listener("tcp://127.0.0.1:*")) as listener:
         router, stop = Router(listener, config, 1, reconnect_seconds=0, save_seconds=0), threading.Event()
         thread = threading.Thread(target=router.serve, args=(stop,))
         thread.start()

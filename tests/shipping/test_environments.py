@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import multiagentrl
 from multiagentrl import load_policy
-from multiagentrl.adapters.farama.plain_spaces import from_plain, to_plain
+from multiagentrl.adapters.farama.spaces import from_plain, to_plain
 from multiagentrl.common.errors import UsageError
 from multiagentrl.simulators.pacman import PacMan
 from tests.support.processes import ROOT

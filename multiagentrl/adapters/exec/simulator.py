@@ -1,23 +1,152 @@
-"""A `Simulator` whose games are played by a program."""
+"""A `Simulator` whose games are played by a program, and the JSON lines that they exchange."""
 
+import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from multiagentrl.adapters.exec import lines
-from multiagentrl.adapters.exec.lines import FirstLine, LineT, PictureLine, StepLine, by_agent, without_nulls
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
 from multiagentrl.adapters.exec.program import Program, excerpt
-from multiagentrl.adapters.simulator_games import SimulatorGames
-from multiagentrl.adapters.step_events import GameInFlight
+from multiagentrl.adapters.simulator_games import GameInFlight, SimulatorGames
 from multiagentrl.common.errors import UsageError, unknown
-from multiagentrl.common.pictures import Picture
-from multiagentrl.common.spaces import Spaces
-from multiagentrl.common.terms import Actions, AgentId, Parts
+from multiagentrl.common.pictures import Grid, Layer, Picture
+from multiagentrl.common.spaces import Spaces, StateSpace, UnknownSpace
+from multiagentrl.common.terms import Actions, AgentId, Outcome, Parts
 from multiagentrl.messages.spaces import read_actions
 from multiagentrl.simulators.base import Game, Simulator, Step
 
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_Count = Annotated[int, Meta(ge=0)]
+_Positive = Annotated[int, Meta(ge=1)]
+_Actions = list[Any] | dict[str, Any] | None
+_Flags = bool | Annotated[int, Meta(ge=0, le=1)] | list[AgentId] | dict[str, bool | int]
+LineT = TypeVar("LineT", bound=Struct)
 OPTIONS_VARIABLE = "MULTIAGENTRL_OPTIONS"
 T = TypeVar("T")
+
+
+class OwnSpaces(Struct, forbid_unknown_fields=True):
+    state: StateSpace | None = None
+    actions: _Actions = None
+
+
+class FirstLine(Struct, forbid_unknown_fields=True):
+    teams: dict[str, str] = msgspec.field(default_factory=lambda: {"0": "agent"})
+    actions: _Actions = None
+    actions_of: dict[str, _Actions] = {}  # by team
+    spaces_of: dict[str, OwnSpaces] = {}  # by agent
+    birth_teams: list[str] = []
+    options: dict[str, Any] = {}  # with their defaults
+    pictures: bool = False
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    # The rest are a Simulator's attributes as they are. None leaves the default.
+    state_space: StateSpace = UnknownSpace()
+    max_agents: _Positive | None = None
+    allow_illegal: bool | None = None
+    constants: dict[str, Any] | None = None
+    map_width: _Count | None = None
+    map_height: _Count | None = None
+    notices: list[str] | None = None
+    game: str | None = None
+    default_agents: dict[str, str] | None = None
+    learn_games: _Count | None = None
+    test_games: _Count | None = None
+    max_test_games: _Count | None = None
+    parallel: _Positive | None = None
+    max_parallel: _Positive | None = None
+    max_game_steps: _Positive | None = None
+
+
+PLAIN_ATTRIBUTES = FirstLine.__struct_fields__[FirstLine.__struct_fields__.index("state_space") :]
+
+
+class StepLine(Struct, forbid_unknown_fields=True):
+    states: dict[str, Any] = {}
+    rewards: dict[str, float] = {}
+    legal_actions: dict[str, _Actions] = {}
+    terminated: _Flags = False
+    truncated: _Flags = False
+    outcomes: dict[str, Outcome] = {}
+    executed: dict[str, Any] = {}
+    absent: list[AgentId] = []
+    time: float | None = None
+    figures: dict[str, float | None] = {}
+    global_state: Any = None
+    teams: dict[str, str] = {}  # of the agents that are born
+
+
+class _LayerFields(Struct, forbid_unknown_fields=True):
+    name: str
+    cells: list[tuple[float, float]]
+    shape: str | None = None
+    color: str | None = None
+    glyph: str | None = None
+    size: float | None = None
+    heading: float | None = None
+    strengths: list[float] | None = None
+
+
+class _GridFields(Struct, forbid_unknown_fields=True):
+    width: _Positive
+    height: _Positive
+    layers: list[_LayerFields]
+    caption: str = ""
+
+
+class PictureLine(Struct, forbid_unknown_fields=True):
+    picture: str | _GridFields | list[list[list[Annotated[int, Meta(ge=0, le=255)]]]] | None = None
+
+    def read(self) -> Picture | None:
+        if not isinstance(grid := self.picture, _GridFields):
+            return np.array(grid, np.uint8) if isinstance(grid, list) else grid
+        layers = [Layer(**without_nulls(msgspec.structs.asdict(layer))) for layer in grid.layers]
+        return Grid(grid.width, grid.height, layers, grid.caption)
+
+
+def read_line(line: bytes, kind: type[LineT]) -> LineT:
+    """Raises ValueError. Where the meaning is plain, the forms that other languages write are taken."""
+    try:
+        return msgspec.json.decode(line, type=kind)
+    except msgspec.ValidationError:
+        fields = without_nulls(msgspec.json.decode(line))
+    for name, value in fields.items():
+        if name not in kind.__struct_fields__:
+            raise ValueError(unknown("field", name, kind.__struct_fields__))
+        if value == [] and name not in ("absent", "birth_teams", "notices", "actions"):
+            fields[name] = {}  # Lua and PHP write an empty map as an empty list
+    return msgspec.convert(fields, kind, strict=False)  # Godot writes 2 as 2.0, and Perl as "2"
+
+
+def write_line(request: Any) -> bytes:
+    return msgspec.json.encode(request, enc_hook=_listed)
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"JSON cannot hold {value!r:.100}")
+
+
+def agent_id(written: AgentId) -> AgentId:
+    """JSON's keys are always text, so "7" is the integer id 7."""
+    return int(written) if isinstance(written, str) and _WHOLE_NUMBER.fullmatch(written) else written
+
+
+def by_agent(values: dict[str, Any]) -> dict[AgentId, Any]:
+    return {agent_id(key): value for key, value in values.items()}
+
+
+def read_flags(flags: _Flags) -> Any:
+    if isinstance(flags, int):
+        return bool(flags)
+    return by_agent(flags) if isinstance(flags, dict) and flags else list(map(agent_id, flags))
+
+
+def without_nulls(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 class ExecGames(SimulatorGames):
@@ -37,7 +166,7 @@ class ExecSimulator(Simulator):
 
     def __init__(self, command: Sequence[str], options: Mapping[str, Any]) -> None:
         try:
-            variables = {OPTIONS_VARIABLE: lines.write_line(options).decode()}
+            variables = {OPTIONS_VARIABLE: write_line(options).decode()}
         except TypeError as error:
             raise UsageError(f"a program's options travel as JSON, and {error}") from None
         self._program = Program(command, variables)
@@ -51,7 +180,7 @@ class ExecSimulator(Simulator):
             raise UsageError(f"{problem} A program lists its `options` in its first line.")
 
     def _declare(self, first: FirstLine) -> None:
-        vars(self).update(without_nulls({name: getattr(first, name) for name in lines.PLAIN_ATTRIBUTES}))
+        vars(self).update(without_nulls({name: getattr(first, name) for name in PLAIN_ATTRIBUTES}))
         self._program.timeout = first.timeout or self._program.timeout
         self.default_options, self._has_pictures = first.options, first.pictures
         self.teams, self.actions = by_agent(first.teams), _action_space(first.actions)
@@ -109,11 +238,11 @@ class ExecSimulator(Simulator):
             by_agent(line.states),
             by_agent(line.rewards),
             {own: self._legal_parts(own, one) if type(one) is dict else one for own, one in legal.items()},
-            lines.read_flags(line.terminated),
-            lines.read_flags(line.truncated),
+            read_flags(line.terminated),
+            read_flags(line.truncated),
             by_agent(line.outcomes),
             by_agent(line.executed),
-            list(map(lines.agent_id, line.absent)),
+            list(map(agent_id, line.absent)),
             line.time,
             without_nulls(line.figures),
             line.global_state,
@@ -137,12 +266,12 @@ class ExecSimulator(Simulator):
         self._finalizer()
 
     def _send(self, request: dict[str, Any]) -> None:
-        self._program.send(lines.write_line(request))
+        self._program.send(write_line(request))
 
     def _receive(self, kind: type[LineT], read: Callable[[LineT], T]) -> T:
         line = self._program.receive()
         try:
-            return read(lines.read_line(line, kind))
+            return read(read_line(line, kind))
         except (ValueError, TypeError, RecursionError) as error:
             raise self._program.failure(f"wrote a bad line: {error}\n  {excerpt(line)}") from None
 

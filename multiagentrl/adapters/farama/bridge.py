@@ -1,24 +1,42 @@
-"""What the bridges to outside environments have in common."""
+"""What the bridges to outside environments have in common: making one, and reading its infos."""
 
+import ast
+import inspect
 import math
+import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from statistics import fmean
+from types import ModuleType
 from typing import Any
 
-from multiagentrl.adapters.farama.actions import Space, actions_in, converter
-from multiagentrl.adapters.farama.masks import MaskReader
-from multiagentrl.adapters.farama.observations import FLAT_SPACES, describe
-from multiagentrl.adapters.farama.plain_spaces import as_constants
+import gymnasium
+import numpy as np
+
+from multiagentrl.adapters.farama.spaces import (
+    FLAT_SPACES,
+    MaskReader,
+    Space,
+    actions_in,
+    as_constants,
+    converter,
+    describe,
+)
+from multiagentrl.adapters.loop import Games, Tick
 from multiagentrl.adapters.random_play import play_randomly
 from multiagentrl.adapters.simulator_games import SimulatorGames
-from multiagentrl.adapters.tick import Games, Tick
-from multiagentrl.common.errors import UsageError
+from multiagentrl.common import limits
+from multiagentrl.common.errors import UsageError, require, unknown
+from multiagentrl.common.loading import import_source
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.spaces import Spaces
-from multiagentrl.common.terms import AgentId, Phase
+from multiagentrl.common.terms import AgentId, Outcome, Phase
 from multiagentrl.simulators.base import Game, Simulator
 
 _TRIAL_STEPS = 2  # and one for each agent, which may take turns
+_Wrapper = Callable[[Any], Any]
 
 
 class BridgeGames(SimulatorGames):
@@ -97,3 +115,106 @@ class Bridge(Simulator):
 
     def close(self) -> None:
         self.env.close()
+
+
+def construct(name: str, make: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    """The environment, or one line that says why there is none."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", category=DeprecationWarning)
+            return make(**options)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
+        reason = inspect.cleandoc(str(error)).partition("\n")[0] or type(error).__name__
+        raise UsageError(f"cannot make {name}: {reason}") from error
+
+
+def function_in(modules: Sequence[ModuleType], name: str, kind: str) -> Callable[..., Any]:
+    for module in modules:
+        if callable(found := getattr(module, name, None)):
+            return found  # type: ignore[no-any-return]
+    known = {own for module in modules for own, value in vars(module).items() if callable(value)}
+    raise UsageError(unknown(kind, name, sorted(own for own in known if not own.startswith("_"))))
+
+
+class Maker:
+    """Makes one environment at each call."""
+
+    def __init__(
+        self, name: str, make: Callable[..., Any], options: Mapping[str, Any], modules: Sequence[ModuleType]
+    ) -> None:
+        """The option `wrappers` is ours. A wrapper with no module in its name is looked up in `modules`."""
+        self._name, self._make, self._options = name, make, dict(options)
+        listed = self._options.pop("wrappers", None) or []
+        texts = listed if isinstance(listed, list | tuple) else [listed]
+        self._wrappers = [wrapper for text in texts for wrapper in _wrappers_in(text, modules)]
+
+    def __call__(self, **more: Any) -> Any:
+        return construct(self._name, self._wrapped, self._options | more)
+
+    def _wrapped(self, /, **options: Any) -> Any:
+        env = self._make(**options)
+        for wrap in self._wrappers:
+            env = wrap(env)
+        return env
+
+
+def _wrappers_in(text: Any, modules: Sequence[ModuleType]) -> list[_Wrapper]:
+    """From text such as `ClipAction, my_module.Noisy(0.1, seed=3)`. A script may give a function."""
+    if callable(text):
+        return [text]
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+        return [_wrapper(node, modules) for node in getattr(tree, "elts", [tree])]
+    except UsageError:
+        raise
+    except (AttributeError, SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise UsageError(
+            f"wrappers are written `NAME, MODULE.NAME(value, key=value)` with plain values, not {text!r:.200}"
+        ) from None
+
+
+def _wrapper(node: ast.expr, modules: Sequence[ModuleType]) -> _Wrapper:
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    arguments = list(map(ast.literal_eval, call.args))
+    options = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    path = ast.unparse(call.func)
+    require(all(map(str.isidentifier, path.split("."))), f"{path!r:.100} is not the name of a wrapper")
+    source, _, name = path.rpartition(".")
+    wrap = function_in([import_source(source)] if source else modules, name, "wrapper")
+    return lambda env: wrap(env, *arguments, **options)
+
+
+def outcome_in(info: Mapping[str, Any] | None) -> Outcome:
+    return Outcome.WON if info and info.get("is_success") else Outcome.ENDED
+
+
+def is_figure_name(name: Any) -> bool:
+    return isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= limits.NAME_BYTES
+
+
+def figures_in(info: Any) -> dict[str, float]:
+    """Its plain numbers. An info may hold anything, so what cannot be a figure is left out."""
+    if not info or not isinstance(info, Mapping):
+        return {}
+    found = (
+        (name, float(value)) for name, value in info.items() if _is_number(value) and is_figure_name(name)
+    )
+    return dict(islice(found, limits.FIGURES))
+
+
+def mean_figures(infos: Iterable[Any]) -> dict[str, float]:
+    """From an info for each agent: each figure's mean over the agents that report it."""
+    values = defaultdict(list)
+    for info in infos:
+        for name, value in figures_in(info).items():
+            values[name].append(value)
+    return {
+        name: own[0] if len(set(own)) == 1 else fmean(own) if np.isfinite(own).all() else np.nan
+        for name, own in islice(values.items(), limits.FIGURES)
+    }
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.ndim == 0 and value.dtype.kind in "iuf"
+    return isinstance(value, float) or (type(value) is int and value.bit_length() < 1000)

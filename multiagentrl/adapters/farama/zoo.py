@@ -1,5 +1,8 @@
 """`pettingzoo:MODULE`: a PettingZoo environment, parallel or turn-based."""
 
+import importlib
+import importlib.util
+import os
 import re
 import sys
 import warnings
@@ -10,12 +13,10 @@ from types import ModuleType
 from typing import Any
 
 import pettingzoo
+from pettingzoo.utils import AgentSelector
 
-from multiagentrl.adapters.farama.bridge import Bridge
-from multiagentrl.adapters.farama.compatibility import prepare_for
-from multiagentrl.adapters.farama.infos import mean_figures
-from multiagentrl.adapters.farama.making import Maker, function_in
-from multiagentrl.adapters.farama.observations import plain
+from multiagentrl.adapters.farama.bridge import Bridge, Maker, function_in, mean_figures
+from multiagentrl.adapters.farama.spaces import plain
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source
 from multiagentrl.common.terms import AgentId, Outcome
@@ -167,3 +168,20 @@ class ZooTurns(_Zoo):
         ):
             step.outcomes = {name: Outcome.WON if self._returns[name] > 0 else Outcome.LOST for name in ended}
         return step
+
+
+class _SelectorModule(ModuleType):
+    def __call__(self, agents: list[Any]) -> Any:
+        return AgentSelector(agents)
+
+
+def prepare_for(source: str, options: Mapping[str, Any]) -> None:
+    """Call it before `source` is imported."""
+    # `pettingzoo.utils.agent_selector` was a class and is now a module. Older environments still call it.
+    importlib.import_module("pettingzoo.utils.agent_selector").__class__ = _SelectorModule
+    if source.partition(".")[0] == "sumo_rl":
+        if "SUMO_HOME" not in os.environ and importlib.util.find_spec("sumo"):
+            importlib.import_module("sumo")  # PyPI's eclipse-sumo sets the variable
+        # Otherwise each game starts a program, and each value is read through a socket. libsumo cannot draw.
+        if importlib.util.find_spec("libsumo") and not (options.get("use_gui") or options.get("render_mode")):
+            os.environ.setdefault("LIBSUMO_AS_TRACI", "quiet")

@@ -26,8 +26,7 @@ from multiagentrl.launch.standalone.process import SESSION_OVER, ExperimentProce
 from multiagentrl.messages.codec import Decoder, Encoder
 from multiagentrl.messages.envelope import MAX_OUTSTANDING, unseal
 from multiagentrl.messages.replies import ActivityMessage
-from multiagentrl.transport.listener import Route
-from multiagentrl.transport.selecting import SelectableListener
+from multiagentrl.transport.listener import Listener, Route
 from multiagentrl.transport.sockets import Lookout
 
 log = logging.getLogger("multiagentrl.controller")
@@ -53,7 +52,7 @@ class _Openings(ExperimentManager):
 class Router:
     def __init__(
         self,
-        listener: SelectableListener,
+        listener: Listener,
         config: dict[str, Any],
         max_experiments: int,
         reconnect_seconds: float = RECONNECT_SECONDS,
