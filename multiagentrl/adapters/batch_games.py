@@ -84,7 +84,7 @@ class BatchGames(Games):
         places = [*roster.places.values(), *vacancies]
         columns = {group.agent_ids[member]: column for column, (group, member) in enumerate(places)}
         groups = dict.fromkeys(group for group, _ in places)
-        self._groups = [GroupColumns(group, loop.rules, columns) for group in groups]
+        self._groups = [GroupColumns(group, loop.simulator, columns) for group in groups]
         self._births = BirthColumns(vacancies, capacity) if vacancies else None
         self._declared_count, self._agent_count = len(roster.places), len(places)
         self._games, self._in_use = np.zeros(capacity, np.int32), np.zeros(capacity, bool)  # by slot

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.adapters.client import Client, Link
-from multiagentrl.adapters.probe import Findings
 from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, require, unknown
 from multiagentrl.common.terms import Array, Phase
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
@@ -37,11 +36,6 @@ class Watcher:
 
     wants_frames = False  # of every test game, as it is played
     wants_to_stop = False  # set it, and the experiment is saved once the games that were dealt have finished
-    probe_seconds = 0.8  # for trying the simulator before its first game
-
-    def on_findings(self, findings: Findings) -> None:
-        for notice in findings.notices():
-            log.warning("%s", notice)
 
     def on_plan(self, plan: PlanMessage) -> None:
         pass

@@ -4,14 +4,13 @@ Its games in flight are split into two batches, so that the simulator steps one 
 other. A tick is one step of every game in a batch: each form of simulator reports it, and this file sends it.
 """
 
-import contextlib
 import copy
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -19,8 +18,8 @@ from msgspec import Struct
 from multiagentrl.adapters.client import Client
 from multiagentrl.adapters.driver import Adapter, Progress, Watcher, log, phase_of
 from multiagentrl.adapters.pictures import PictureSender
-from multiagentrl.adapters.probe import Findings, Probe, library_conflict
 from multiagentrl.adapters.roster import Roster
+from multiagentrl.adapters.trial import Verdict, hold_trial
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import Phase
@@ -28,10 +27,9 @@ from multiagentrl.messages import requests
 from multiagentrl.messages.message import Column
 from multiagentrl.messages.replies import ActionMessage, GamesMessage, PlanMessage
 from multiagentrl.messages.requests import OpenMessage
-from multiagentrl.simulators.base import Game, Rules, Simulator
+from multiagentrl.simulators.base import Rules, Simulator
 
 SimulatorT = TypeVar("SimulatorT", bound=Rules)
-_PROBED_GAMES = 32
 
 
 class Tick(Struct):
@@ -187,16 +185,25 @@ class Loop(Adapter, Generic[SimulatorT]):
         seconds_to_make: float,
     ) -> None:
         """`form` is given this loop and a number of slots."""
-        self.rules, self._make, self._form = first, make, form
+        self.simulator, self._make, self._form = first, make, form
         self._spare, self._made = [first], [first]
         self._batches: list[GameBatch] = []
-        self._seconds_to_make, self._findings = seconds_to_make, Findings()
-        self._needs_probe = isinstance(first, Simulator) and first.probed and not first.game
-        if self._needs_probe and first.max_parallel is None and (conflict := library_conflict()):
-            first.max_parallel, self._findings.conflict = 1, conflict
+        self._seconds_to_make = seconds_to_make
+
+    def hold_trial(self) -> Verdict | None:
+        """None where the simulator leaves no doubt. It may replace `simulator`."""
+        first = self.simulator
+        if not isinstance(first, Simulator) or not first.probed or first.game or first.max_parallel == 1:
+            return None
+        verdict = hold_trial(first, self._make_another, self._seconds_to_make)
+        if verdict.obstacle and len(self._made) > 1:  # either may have damaged the other
+            self.close()
+            self.simulator = self._make()
+            self._made, self._spare = [self.simulator], [self.simulator]
+        return verdict
 
     def _make_another(self) -> Any:
-        self._made.append(copy.copy(self.rules) if self.rules.copyable else self._make())
+        self._made.append(copy.copy(self.simulator) if self.simulator.copyable else self._make())
         self._spare.append(self._made[-1])
         return self._made[-1]
 
@@ -213,7 +220,7 @@ class Loop(Adapter, Generic[SimulatorT]):
         self.client, self.watcher, self._settings = client, watcher, settings
         self.pictures = PictureSender(client, settings.live)
         self.roster = Roster(
-            self.rules, {*settings.agents, *settings.policies, *settings.frozen}, settings.regroup
+            self.simulator, {*settings.agents, *settings.policies, *settings.frozen}, settings.regroup
         )
         for message in self.roster.messages:
             client.queue(message)
@@ -233,10 +240,8 @@ class Loop(Adapter, Generic[SimulatorT]):
         self.progress = Progress(plan, deal)
         # A budget of steps ends learn games, however long they are.
         limit = plan.learn_steps and math.inf if self.phase is Phase.LEARN else self._settings.test_game_steps
-        self.truncates_long_games, self.max_game_steps = bool(limit), limit or self.rules.max_game_steps
-        if not self._batches and self._needs_probe and (plan.parallel > 1 or not self.pictures.is_live):
-            self._probe(side_by_side=min(plan.parallel, self.rules.max_parallel or plan.parallel) > 1)
-        most = self.rules.max_parallel or plan.parallel
+        self.truncates_long_games, self.max_game_steps = bool(limit), limit or self.simulator.max_game_steps
+        most = 1 if self._settings.instances == "one" else self.simulator.max_parallel or plan.parallel
         if not self._batches:
             self._batches = [
                 GameBatch(self, self._form(self, size), size) for size in _halves(min(plan.parallel, most))
@@ -248,33 +253,21 @@ class Loop(Adapter, Generic[SimulatorT]):
             if batch.advance(self.client.receive()):
                 waiting.append(batch)
 
-    def _probe(self, side_by_side: bool) -> None:
-        """The plan stays as it is, so a run can resume whatever the probe finds the next time."""
-        dealt = zip(self._deal.games[:_PROBED_GAMES], self._deal.seeds, strict=False)
-        games = [Game(self.phase, number, seed, self.progress.at(number)) for number, seed in dealt]
-        probe = Probe(cast(Simulator, self.rules), games, self.watcher.probe_seconds, self._findings)
-        probe.try_alone()
-        if side_by_side:
-            probe.try_beside(self._make_another, self._seconds_to_make)
-        if self._findings.conflict:
-            self.rules.max_parallel = 1
-            if len(self._made) > 1:  # either may have damaged the other
-                for simulator in self._made:
-                    with contextlib.suppress(Exception):
-                        simulator.close()
-                self._made, self._spare = [], []
-                self._made, self._spare = [fresh := self._make()], [fresh]
-        self.watcher.on_findings(self._findings)
-
-    def finish(self) -> None:
-        if (error := self._findings.error) is not None:
-            log.warning(
-                "With random actions, in a trial before the first game, the simulator raised %.300r.", error
-            )
-
     def close(self) -> None:
-        for simulator in self._made:
+        made, self._made = self._made, []
+        close_all(made)
+
+
+def close_all(simulators: Iterable[Any]) -> None:
+    """A failure to close must hide neither a run's results nor its own error."""
+    failures = set()
+    for simulator in simulators:
+        try:
             simulator.close()
+        except Exception as error:
+            failures.add(f"{type(error).__name__}: {error!s:.300}")
+    if failures:
+        log.warning("The simulator's close() raised %s", min(failures))
 
 
 def _halves(count: int) -> list[int]:

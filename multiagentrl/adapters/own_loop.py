@@ -26,6 +26,7 @@ from multiagentrl.simulators.base import Game
 _MOST_QUEUED_BYTES = 2**24
 _TRUE = b"\xc3"  # in msgpack
 _ACK = AckMessage()
+_REPORTS = (requests.StateMessage, requests.RewardMessage, requests.FinishGameMessage)
 
 
 class BaseAdapterAgent:
@@ -100,6 +101,7 @@ class OwnLoop:
     agents: Sequence[BaseAdapterAgent] = ()
     learn_games: int | None = None
     test_games = 100
+    turn_based = False  # True if each action is a step of the simulator, even with nothing reported after it
     game: Game  # the one being played; seed the simulator from it
 
     def __init__(self, learn_games: int | None = None, test_games: int = 100) -> None:
@@ -154,34 +156,34 @@ class PendingAction:
 class Channel(Adapter):
     def __init__(self, experiment: OwnLoop, on_agent_class: Callable[[Any], None]) -> None:
         """`on_agent_class` is shown each class that a StartExperiment names."""
-        self._experiment, self._on_agent_class = experiment, on_agent_class
+        self.simulator, self._on_agent_class = experiment, on_agent_class
         self._latest: dict[AgentId, PendingAction] = {}
         self._unsent_bytes = 0
         self._is_in_game = self._is_cut_off = False
         self._newborns: dict[Any, BaseAdapterAgent] = {}  # those that are alive
         self._finished: set[AgentId] = set()  # those that have left this game
-        self._steps: dict[AgentId, int] = {}
+        self._steps = 0  # of the simulator, in this game
+        self._acted: set[AgentId] = set()  # in a step of which no result has been reported yet
         self._awaiting_state: set[AgentId] = set()  # those that have sent no State since their last action
 
     def declare(self, client: Client, settings: requests.OpenMessage, watcher: Watcher) -> None:
         self._client, self._watcher, self._pictures = client, watcher, PictureSender(client, settings.live)
         self._test_game_steps = settings.test_game_steps
-        self._teams = (
-            regrouped(declared_teams(self._experiment), settings.regroup) if settings.regroup else {}
-        )
-        for agent in self._experiment.agents:
+        self._teams = regrouped(declared_teams(self.simulator), settings.regroup) if settings.regroup else {}
+        for agent in self.simulator.agents:
             agent.channel = self
             agent.start_experiment()
 
     def play(self, plan: PlanMessage, deal: GamesMessage) -> None:
-        experiment, phase = self._experiment, phase_of(deal)
+        experiment, phase = self.simulator, phase_of(deal)
         self._pictures.watched, self._progress = deal.watched, Progress(plan, deal)
         self._max_steps = None if phase is Phase.LEARN else self._test_game_steps
         for number, seed in zip(deal.games, deal.seeds, strict=True):
             if self._client.is_paused:
                 return
             experiment.game, self._is_cut_off = Game(phase, number, seed, self._progress.at(number)), False
-            self._steps.clear()
+            self._steps = 0
+            self._acted.clear()
             self._finished.clear()
             players = [agent for agent in experiment.agents if not agent.max_agents]
             if not players:
@@ -196,7 +198,6 @@ class Channel(Adapter):
             remaining = [agent for agent in players if agent.agent_id not in self._finished]
             for agent in (*remaining, *self._newborns.values()):
                 agent.finish_game()
-            self._progress.steps += sum(self._steps.values())
             if self._is_in_game:
                 self.communicate(requests.FinishGameMessage())
             self._watcher.on_games_finished(1)
@@ -206,7 +207,7 @@ class Channel(Adapter):
         agent.start_game()
 
     def finish(self) -> None:
-        for agent in self._experiment.agents:
+        for agent in self.simulator.agents:
             agent.finish_experiment()
 
     def communicate(self, message: Any, legal_actions: Any = None) -> Any:
@@ -214,6 +215,8 @@ class Channel(Adapter):
         client, kind = self._client, type(message)
         if self._unsent_bytes > _MOST_QUEUED_BYTES:
             self._exchange()
+        if kind is requests.InfoMessage or (kind in _REPORTS and message.agent_id in self._acted):
+            self._acted.clear()  # the simulator has taken its step
         reply: Any = _ACK
         if kind is requests.StateMessage:
             if message.reward is not None:  # the state may be sent twice, and the reward must not be
@@ -269,10 +272,12 @@ class Channel(Adapter):
             raise ProtocolError(
                 f"this reply is stale: agent {pending.agent_id!r} has sent a newer State or finished its game"
             )
-        self._steps[pending.agent_id] = steps = self._steps.get(pending.agent_id, 0) + 1
-        if self._client.has_enough or (self._max_steps and steps > self._max_steps):
+        self._steps += self.simulator.turn_based or not self._acted
+        if self._client.has_enough or (self._max_steps and self._steps > self._max_steps):
             self._is_cut_off = True
             raise _CutOff
+        self._progress.steps += 1
+        self._acted.add(pending.agent_id)
         self._awaiting_state.add(pending.agent_id)
         queued = self._client.queued
         if queued and queued[-1] is pending.encoded:
@@ -289,9 +294,9 @@ class Channel(Adapter):
         if (
             self._pictures.watched
             and self._is_in_game
-            and (game := self._experiment.game.number) < self._pictures.watched
+            and (game := self.simulator.game.number) < self._pictures.watched
         ):
-            self._pictures.send(game, self._experiment.picture, final)
+            self._pictures.send(game, self.simulator.picture, final)
 
 
 def _listed(legal: Any) -> Any:

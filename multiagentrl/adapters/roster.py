@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from multiagentrl.adapters.random_play import play_randomly
+from multiagentrl.adapters.trial import play_randomly
 from multiagentrl.common.errors import require
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.spaces import Spaces, UnknownSpace
@@ -81,9 +81,7 @@ class Roster:
         for team in birth_teams(rules):
             message = StartExperimentMessage(None, team, max_agents=rules.max_agents)
             ids: list[AgentId] = [vacancy_id(team, number) for number in range(rules.max_agents or 0)]
-            self.vacancies[team] = self._declare(
-                message, team, Spaces(rules.state_space, rules.actions_of(team)), ids
-            )
+            self.vacancies[team] = self._declare(message, team, rules.spaces_of_newborns(team), ids)
 
     def _declare(
         self, message: StartExperimentMessage, own_team: str, spaces: Spaces, agent_ids: list[AgentId]

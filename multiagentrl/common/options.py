@@ -74,7 +74,11 @@ def parse_agent(text: str) -> tuple[str, dict[str, Any]]:
     """Split `NAME[:key=value,...]`."""
     name, _, options = text.partition(":")
     pieces = _COMMA_BEFORE_NAME.split(options.strip().rstrip(","))
-    return name.strip(), dict(parse_option(piece) for piece in pieces if piece)
+    read: dict[str, Any] = {}
+    for key, value in map(parse_option, filter(None, pieces)):
+        require(key not in read, f"agent {name.strip()}: the option {key} is given twice")
+        read[key] = value
+    return name.strip(), read
 
 
 def format_agent(name: str, options: Mapping[str, Any]) -> str:

@@ -83,6 +83,10 @@ class Settings(Struct, frozen=True):
     workers: Annotated[
         int | None, _count("--workers", "Adapter processes, for a slow simulator.", 1, limits.ADAPTERS)
     ] = None
+    instances: Annotated[
+        str | None,
+        Setting("--instances", "one|many", "Simulators that fit in a process. Default: a trial finds out."),
+    ] = None
     record: Annotated[int | None, _count("--record", "Test games to keep replays of. Default: 3.")] = None
     name: Annotated[
         str | None,
@@ -108,6 +112,9 @@ class Settings(Struct, frozen=True):
     def check_bounds(self) -> None:
         require(self.eval_every or not self.eval_games, "--eval-games needs --eval-every")
         require(self.league or not self.opponents, "--opponent needs --league")
+        require(
+            self.instances in (None, "one", "many"), f"instances is one or many, not {self.instances!r:.100}"
+        )
         for name, setting in SETTINGS.items():
             if setting.bounds is not None and (value := getattr(self, name)) is not None:
                 least, most = setting.bounds

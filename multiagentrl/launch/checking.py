@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.adapters.driver import Watcher
-from multiagentrl.adapters.probe import Findings
+from multiagentrl.adapters.loop import Loop
+from multiagentrl.adapters.trial import GAMES_INTERFERE, Verdict
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.random import RandomAgent
 from multiagentrl.common.errors import SimulatorError
@@ -14,20 +15,11 @@ from multiagentrl.common.hashing import hashable
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Array
 from multiagentrl.launch.experiment_file import expand
-from multiagentrl.launch.opening import opening
 from multiagentrl.launch.running import Deployment, run_experiment
 from multiagentrl.launch.simulators import adapter_for, find, own_source
 
 GAMES, MAX_STEPS = 6, 20_000
 _Story = dict[tuple[int, Any], list[int]]  # by game and agent: a hash of each state and reward
-
-
-class _Findings(Watcher):
-    probe_seconds = 20.0
-    last = Findings()
-
-    def on_findings(self, findings: Findings) -> None:
-        self.last = findings
 
 
 def check(
@@ -37,10 +29,11 @@ def check(
     settings = expand(Settings(simulator, dict(options or {}))).without_learning_aids()
     settings = settings.replace(policies={}, frozen=[], learn_steps=None, workers=None, record=0)
 
-    findings = _Findings()
+    verdict, most = _try_instances(settings)
+    settings = settings.replace(learn_games=games, test_games=1, instances=verdict.instances)
 
-    def play(**changes: Any) -> tuple[_Story, Any]:
-        return _play(settings.replace(learn_games=games, test_games=1, **changes), max_steps, findings)
+    def play(parallel: int) -> tuple[_Story, Any]:
+        return _play(settings.replace(parallel=parallel), max_steps)
 
     first, summary = play(parallel=1)
     if difference := _first_difference(first, play(parallel=1)[0]):
@@ -48,16 +41,16 @@ def check(
             f"the seed is ignored: with the same seed and actions, {difference} differs. "
             "Draw all chance from the `game.rng` or `game.seed` that reset is given"
         )
-    side_by_side = min(games, _most_side_by_side(settings))
-    difference = _first_difference(first, play(parallel=side_by_side)[0])
-    # A run copes with what the probe finds, but the user's own simulator can be mended.
-    if difference or (findings.last.results_differ and not own_source(settings.simulator)):
+    difference = None if verdict.obstacle else _first_difference(first, play(parallel=min(games, most))[0])
+    # A run copes with what the trial finds, but the user's own simulator can be mended.
+    if difference or (verdict.obstacle == GAMES_INTERFERE and not own_source(settings.simulator)):
         raise SimulatorError(
             f"games affect each other: {difference or 'a game'} differs when games run side by side. Set up "
             "everything in reset, from `game.rng`, and keep it on `self` rather than on the class or the "
-            "module. If only one instance fits in a process, set `max_parallel = 1`"
+            "module. If only one instance fits in a process, set `max_parallel = 1` or give --instances one"
         )
-    remarks = findings.last.notices() + [
+    remarks = [verdict.notice] if verdict.obstacle else []
+    remarks += [
         f"Team {team} is paid no rewards in {phase} games."
         for phase, totals in summary.items()
         for team, own in totals["teams"].items()
@@ -72,14 +65,16 @@ def check(
     return remarks
 
 
-def _most_side_by_side(settings: Settings) -> int:
+def _try_instances(settings: Settings) -> tuple[Verdict, int]:
+    """Also the most games in flight that the simulator declares."""
     found = find(settings)
-    simulator = found.make()
-    with adapter_for(simulator, found, lambda agent_class: None):
-        return opening(settings, found, simulator)[0].max_parallel or GAMES
+    with adapter_for(found.make(), found, lambda agent_class: None) as adapter:
+        if not isinstance(adapter, Loop):
+            return Verdict(), 1
+        return adapter.hold_trial() or Verdict(), adapter.simulator.max_parallel or GAMES
 
 
-def _play(settings: Settings, max_steps: int, watcher: Watcher) -> tuple[_Story, Any]:
+def _play(settings: Settings, max_steps: int) -> tuple[_Story, Any]:
     story: _Story = {}
 
     class Checker(RandomAgent):
@@ -102,7 +97,7 @@ def _play(settings: Settings, max_steps: int, watcher: Watcher) -> tuple[_Story,
 
     with tempfile.TemporaryDirectory() as scratch:
         deployment = Deployment(in_process=True, out=Path(scratch), classes={"random": Checker})
-        result = run_experiment(settings.replace(agents={"": "random"}), deployment, watcher)
+        result = run_experiment(settings.replace(agents={"": "random"}), deployment, Watcher())
     return story, result.summary
 
 

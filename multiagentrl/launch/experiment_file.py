@@ -52,6 +52,8 @@ def _over_file(settings: Settings, keeps_agents: bool) -> Settings:
     has_budget = settings.learn_games is not None or settings.learn_steps is not None
     if "versions" in content and (has_budget or settings.agents or not keeps_agents):
         content["parallel"] = None  # a run records what suited its own agents and budget
+    if "versions" in content and settings.options and content.get("instances") == "many":
+        content["instances"] = None  # the trial was of the simulator with its own options
     saved = with_paths_from(path.parent, _settings_in(content, path))
     settings = with_teams(settings, saved.agents) if saved.agents else settings
     if "" in settings.policies:
@@ -121,7 +123,7 @@ def _checked(content: dict[str, Any], path: Path) -> Settings:
             content[field.name] = msgspec.convert(whole(value), field.type)
         except msgspec.ValidationError:
             kind = _KINDS.get(type(getattr(Settings(), field.name)), "a whole number")
-            kind = "text" if field.name == "name" else kind
+            kind = "text" if field.name in ("name", "instances") else kind
             raise UsageError(f"{path}: {field.name} must be {kind}, not {value!r:.100}") from None
     return Settings(**content)
 

@@ -24,17 +24,17 @@ def opening(settings: Settings, found: Found, simulator: Any) -> tuple[OpenMessa
     own["digests"] = digests(Settings(found.label, paths))
     if settings.test_games is None:
         own["test_games"] = simulator.test_games
+    if simulator.learn_games is not None:
+        own["suggested_learn_games"] = simulator.learn_games
     if isinstance(simulator, OwnLoop):
         own["max_parallel"] = 1
-        if settings.learn_games is None and not settings.learn_steps:
-            own["learn_games"] = simulator.learn_games
     else:
         most, asked = simulator.max_test_games, settings.test_games
         require(
             most is None or asked is None or asked <= most, f"there are only {most} test worlds, not {asked}"
         )
-        own |= {"game": simulator.game, "suggested_learn_games": simulator.learn_games}
-        own |= {"suggested_parallel": simulator.parallel, "max_parallel": simulator.max_parallel}
+        own |= {"game": simulator.game, "max_parallel": simulator.max_parallel}
+        own["suggested_parallel"] = 1 if settings.instances == "one" else simulator.parallel
     policies = choose_policies(settings, simulator)
     own["policies"] = {offer.team: str(Path(offer.folder).resolve()) for offer in policies}
     opponents = choose_opponents(settings, simulator) if settings.opponents else {}

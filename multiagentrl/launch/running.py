@@ -22,7 +22,7 @@ from multiagentrl.launch.children import Child
 from multiagentrl.launch.experiment_file import expand, overlay, read_settings, sendable, with_teams
 from multiagentrl.launch.hosting import Address, PrivateController
 from multiagentrl.launch.opening import opening
-from multiagentrl.launch.simulators import adapter_for, agent_sources, find
+from multiagentrl.launch.simulators import adapter_for, agent_sources, find, with_verdict
 from multiagentrl.launch.stopping import Stopper
 from multiagentrl.storage.run_folder import RunFolder, timed_name
 
@@ -72,7 +72,8 @@ def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher)
         adapter = stack.enter_context(
             adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls}))
         )
-        message, policies = opening(settings, found, simulator)
+        settings = with_verdict(settings, adapter)
+        message, policies = opening(settings, found, adapter.simulator)
         message = message.replace(
             live=watcher.wants_frames, workers=deployment.expected_adapters or settings.workers
         )

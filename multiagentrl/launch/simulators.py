@@ -12,10 +12,10 @@ from typing import Any
 
 from multiagentrl import catalog
 from multiagentrl.adapters.batch_games import BatchGames
-from multiagentrl.adapters.driver import Adapter
+from multiagentrl.adapters.driver import log
 from multiagentrl.adapters.exec import command
 from multiagentrl.adapters.exec.command import is_exec
-from multiagentrl.adapters.loop import Loop
+from multiagentrl.adapters.loop import Loop, close_all
 from multiagentrl.adapters.own_loop import Channel, OwnLoop
 from multiagentrl.adapters.simulator_games import SimulatorGames
 from multiagentrl.common.errors import UsageError, require, unknown
@@ -47,7 +47,7 @@ class Found:
         try:
             yield simulator
         finally:
-            getattr(simulator, "close", lambda: None)()
+            close_all([simulator] if hasattr(simulator, "close") else [])
 
     def pinned(self, settings: Settings) -> Settings:
         """The `settings` that it was found by, in a form that holds in any folder."""
@@ -189,7 +189,9 @@ def _named(name: str) -> tuple[str, Any]:
 
 
 @contextmanager
-def adapter_for(simulator: Any, found: Found, on_agent_class: Callable[[Any], None]) -> Iterator[Adapter]:
+def adapter_for(
+    simulator: Any, found: Found, on_agent_class: Callable[[Any], None]
+) -> Iterator[Loop[Any] | Channel]:
     """`simulator` is the first instance; the adapter makes more as it needs them."""
     if isinstance(simulator, OwnLoop):
         yield Channel(simulator, on_agent_class)
@@ -199,3 +201,22 @@ def adapter_for(simulator: Any, found: Found, on_agent_class: Callable[[Any], No
     require(form, f"{found.label} is not a simulator or an experiment")
     with closing(Loop(simulator, found.make, form, time.monotonic() - found.found_at)) as loop:
         yield loop
+
+
+def with_verdict(settings: Settings, adapter: Loop[Any] | Channel | None = None) -> Settings:
+    """Holds the trial and sets `instances`, unless that is known or only one game is ever in flight.
+
+    With no `adapter`, it opens the simulator and closes it again.
+    """
+    has_one_game = settings.learn_games == 0 and settings.test_games in (0, 1)
+    if settings.instances or settings.parallel == 1 or has_one_game:
+        return settings
+    if adapter is None:
+        found = find(settings)
+        with adapter_for(found.make(), found, lambda agent_class: None) as opened:
+            return with_verdict(settings, opened)
+    if isinstance(adapter, Channel) or (verdict := adapter.hold_trial()) is None:
+        return settings
+    if verdict.obstacle:
+        log.warning("%s", verdict.notice)
+    return settings.replace(instances=verdict.instances)

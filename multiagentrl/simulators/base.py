@@ -38,7 +38,7 @@ class Rules:
     max_test_games: int | None = None  # for a fixed list of worlds
     parallel = 64  # games in flight, unless the user or an agent asks otherwise
     max_parallel: int | None = None  # 1 if two instances would disturb each other
-    probed = True  # False skips the trial games that show whether instances disturb each other
+    probed = True  # False skips the trial that shows whether instances disturb each other
     max_game_steps: float = 100_000  # a longer game is taken to be endless, and is an error
     needs_global_state = False  # set by the loop: if not, a costly global state can be left out
     copyable = False  # True if `reset` replaces all that a game changes, so a shallow copy is a new instance
@@ -50,6 +50,10 @@ class Rules:
     def spaces_of(self, agent_id: AgentId) -> Spaces:
         """Override this when teammates differ in their states or actions."""
         return Spaces(self.state_space, self.actions_of(self.teams[agent_id]))
+
+    def spaces_of_newborns(self, team: str) -> Spaces:
+        """Override this when the teams that have births differ in their states."""
+        return Spaces(self.state_space, self.actions_of(team))
 
     def team_of(self, agent_id: Any) -> str:
         """Override this, and set `max_agents`, if agents are born with ids that are not in `teams`."""

@@ -1,5 +1,7 @@
 """Promise 2: `act` runs once for each executed action, after `learn` for the one before."""
 
+import itertools
+
 import pytest
 
 from multiagentrl import core, messages
@@ -77,7 +79,7 @@ def test_a_stale_reply_raises(run):
         _ = old.action
 
     with pytest.raises(core.MultiagentError, match="stale"):
-        run(experiment(play, "random"))
+        run(experiment(play, "random", test_games=1))
 
 
 def test_a_state_is_snapshotted_when_it_is_communicated_and_replies_may_be_read_in_any_order(run):
@@ -111,7 +113,7 @@ def test_the_agent_learns_the_executed_action_and_the_time_limit(run):
 
 
 def test_without_test_rewards_the_result_says_so_and_is_not_zero(run):
-    result = run(experiment(two_steps, "random", test_games=2))
+    result = run(experiment(two_steps, "q-learning", test_games=2))
     assert result.summary["learn"]["teams"]["agent"]["mean"] == 30
     assert result.summary["test"]["teams"]["agent"]["mean"] is None
     assert [row["return"] for row in games(result.folder)] == ["30.0", "", ""]
@@ -136,3 +138,45 @@ def test_agents_of_one_team_may_have_different_classes(run):
     made.agents[0].agent_class, made.agents[1].agent_class = one, other
     assert run(made).agents == {"agent": "Journal+Other"}
     assert len(first_calls) == len(second_calls) == 2
+
+
+def test_a_rule_that_never_learns_plays_a_learn_phase_only_if_the_user_asks(run):
+    made = experiment(two_steps, "random", learn_games=3, test_games=1)
+    assert [row["phase"] for row in games(run(made).folder)] == ["test"]
+    assert len(games(run(made, learn_games=2).folder, phase="learn")) == 2
+    assert len(games(run(made, "q-learning").folder, phase="learn")) == 3
+
+
+def together(*agents):
+    while True:
+        for agent in agents:
+            agent.receive_action()
+        for agent in agents:
+            agent.send_reward()
+
+
+def together_and_paid_late(*agents):
+    for agent in itertools.cycle(agents):
+        agent.send_reward()
+        agent.receive_action()
+
+
+def in_turns(*agents):
+    for agent in itertools.cycle(agents):
+        agent.receive_action()
+        agent.send_reward()
+
+
+@pytest.mark.parametrize(
+    ("play", "turn_based", "actions"),
+    [
+        (together, False, 12),
+        (together_and_paid_late, False, 12),
+        (in_turns, False, 6),
+        (together_and_paid_late, True, 6),
+    ],
+)
+def test_the_limit_of_a_test_game_counts_the_simulators_steps(run, play, turn_based, actions):
+    made = experiment(play, "random", count=2, test_games=2)
+    made.turn_based = turn_based
+    assert run(made, test_game_steps=6).summary["test"]["steps"] == 2 * actions

@@ -96,3 +96,9 @@ def test_each_folder_gets_its_own_helper_module(run, tmp_path):
         (folder / "adapter.py").write_text(source)
         steps.append(run(folder, test_games=5).summary["test"]["steps"])
     assert steps[0] < steps[1] == 200
+
+
+@pytest.mark.parametrize("agent", ["q-learning:rate=0.1, rate =0.9", ("q-learning:rate=0.1", {"rate": 0.9})])
+def test_an_agents_option_that_is_given_twice_is_refused(run, agent):
+    with pytest.raises(core.UsageError, match="option rate is given twice"):
+        run("vacuum", agent)

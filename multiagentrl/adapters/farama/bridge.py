@@ -25,8 +25,8 @@ from multiagentrl.adapters.farama.spaces import (
     describe,
 )
 from multiagentrl.adapters.loop import Games, Tick
-from multiagentrl.adapters.random_play import play_randomly
 from multiagentrl.adapters.simulator_games import SimulatorGames
+from multiagentrl.adapters.trial import play_randomly
 from multiagentrl.common import limits
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import import_source

@@ -41,7 +41,7 @@ class GymGames(Games):
     """Its columns have a row for each game in flight, oldest first."""
 
     def __init__(self, loop: Loop[Bridge], capacity: int) -> None:
-        self._loop, self._group, rules = loop, loop.roster.places[0][0], loop.rules
+        self._loop, self._group, rules = loop, loop.roster.places[0][0], loop.simulator
         self._convert, self._legal_in = rules.converters[0], rules.mask_readers[0]
         self._is_nested = rules.is_nested
         self._bridges: dict[int, Bridge] = {}  # by slot

@@ -1,31 +1,31 @@
 """Simulators of which a process can hold only one, and those that a seed does not decide."""
 
+import itertools
 import random
+import re
 import sys
 import time
-from types import ModuleType
+import tomllib
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 import multiagentrl
 from multiagentrl import core
-from multiagentrl.adapters import probe
+from multiagentrl.adapters import trial
+from multiagentrl.common.settings import Settings
+from multiagentrl.launch.simulators import with_verdict
 from tests.support.processes import cli, games
 
 ONLY_ONE, UNSEEDED = "Only one instance", "ignores its seed, or carries state"
 
 
-class Patient(core.Watcher):
-    probe_seconds = 60  # so that a busy machine does not shorten a trial
-
-
 @pytest.fixture
-def play(run, caplog, monkeypatch):
+def play(run, caplog):
     """The distinct returns of 16 games, and all that was said."""
-    monkeypatch.setattr(probe, "_STALL_SECONDS", 60)
 
     def play_and_listen(simulator, agent="random", **settings):
-        result = run(simulator, agent, test_games=16, watcher=Patient(), **settings)
+        result = run(simulator, agent, test_games=16, **settings)
         return set(result.returns("agent")), caplog.text
 
     return play_and_listen
@@ -95,7 +95,7 @@ def with_one_owner(trespass):
     ("simulator", "reason"),
     [
         (with_a_shared_clock(), "games affect each other"),
-        (with_a_shared_clock(sees_noise=True), "games affect each other"),
+        (with_a_shared_clock(sees_noise=True), UNSEEDED),
         (opening_once(port_in_use), "opening a second one raised OSError: port 5004 is in use"),
         (with_one_owner(port_in_use), "playing two side by side raised OSError"),
     ],
@@ -109,7 +109,7 @@ def test_a_simulator_that_needs_its_own_process_gets_the_right_score_and_a_notic
 
 @pytest.mark.parametrize("simulator", [opening_once(lambda: time.sleep(999)), with_one_owner(lambda: None)])
 def test_a_second_instance_that_hangs_is_given_up_on_by_check_too(monkeypatch, simulator):
-    monkeypatch.setattr(probe, "_STALL_SECONDS", 0.05)
+    monkeypatch.setattr(trial, "_STALL_SECONDS", 0.05)
     assert any(ONLY_ONE in remark and "stalled" in remark for remark in multiagentrl.check(simulator))
 
 
@@ -135,48 +135,122 @@ class Wearing(Sound):
         return core.Step({0: self.wear})
 
 
-@pytest.mark.parametrize("parallel", [1, 16])
+def recorded(result):
+    return tomllib.loads((result.folder / "experiment.toml").read_text())
+
+
 @pytest.mark.parametrize("simulator", [Unseeded, Wearing])
-def test_a_game_that_its_seed_does_not_decide_is_noticed_and_still_played_side_by_side(
-    play, simulator, parallel
-):
-    _, said = play(simulator, parallel=parallel)
-    assert UNSEEDED in said
-    assert ONLY_ONE not in said
+def test_a_simulator_that_its_seed_does_not_decide_plays_one_game_at_a_time(run, caplog, simulator):
+    saved = recorded(run(simulator, "random", test_games=16))
+    assert (saved["instances"], saved["parallel"]) == ("one", 1)
+    assert UNSEEDED in caplog.text
 
 
-def test_a_sound_simulator_gets_no_notice_and_the_results_that_it_has_with_no_probe(run, caplog):
+def test_a_sound_simulator_gets_no_notice_and_the_results_that_it_has_with_no_trial(run, caplog):
     class Lucky(Sound):
         def step(self, actions):
             step = super().step(actions)
             return core.Step({0: self.moves}, {0: actions[0] * self.rng.normal()}, terminated=step.terminated)
 
-    probed = games(run(Lucky, "q-learning", learn_games=100, parallel=8, watcher=Patient()).folder)
+    probed = games(run(Lucky, "q-learning", learn_games=100, parallel=8).folder)
     Lucky.probed = False
     assert games(run(Lucky, "q-learning", learn_games=100, parallel=8).folder) == probed
     assert caplog.text == ""
 
 
-@pytest.mark.parametrize(("seconds", "is_tried"), [(0.01, True), (0.1, True), (5, False)])
-def test_the_probe_of_a_slow_simulator_costs_under_a_second_or_one_step(monkeypatch, seconds, is_tried):
-    now = [0]
-    monkeypatch.setattr(probe, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+def counted(length=10):
+    class Counted(Sound):
+        made = resets = steps = 0
 
-    class Slow(Sound):
+        def __init__(self, colour="red"):
+            Counted.made += 1
+
+        def reset(self, game):
+            Counted.resets += 1
+            return super().reset(game)
+
         def step(self, actions):
-            now[0] += seconds
-            return super().step(actions)
+            Counted.steps += 1
+            return core.Step(super().step(actions).states, {0: 1}, terminated=self.moves == length)
 
-    findings = probe.Findings()
-    trial = probe.Probe(Slow(), [core.Game("test", 0, 0)], core.Watcher.probe_seconds, findings)
-    trial.try_alone()
-    trial.try_beside(Slow, 0)
-    assert now[0] <= max(1, seconds)
-    assert findings == probe.Findings(is_too_slow=not is_tried)
+    return Counted
+
+
+@pytest.mark.parametrize(("length", "work"), [(1, (48, 48)), (9, (20, 180)), (10_000, (4, 196))])
+@pytest.mark.parametrize("seconds_a_reading", [0, 1000])
+def test_the_trials_work_is_fixed_whatever_the_clock_says(monkeypatch, length, work, seconds_a_reading):
+    clock = itertools.count(step=seconds_a_reading)
+    monkeypatch.setattr(trial, "time", SimpleNamespace(monotonic=clock.__next__))
+    simulator = counted(length)
+    assert with_verdict(Settings(simulator)).instances == "many"
+    assert (simulator.resets, simulator.steps) == work
+
+
+@pytest.mark.parametrize("doors", [2, 4, 10])
+def test_games_of_one_step_that_share_a_variable_are_found_out(doors):
+    class Doors(core.Simulator):
+        actions = range(doors)
+
+        def reset(self, game):
+            Doors.prize = int(game.rng.integers(doors))
+            return core.Step({0: Doors.prize})
+
+        def step(self, actions):
+            return core.Step({}, {0: float(actions[0] == Doors.prize)}, terminated=True)
+
+    assert with_verdict(Settings(Doors)).instances == "one"
+
+
+@pytest.mark.parametrize(
+    "known",
+    [{"instances": "one"}, {"instances": "many"}, {"parallel": 1}, {"learn_games": 0, "test_games": 1}],
+)
+def test_there_is_no_trial_where_its_verdict_is_given_or_cannot_matter(known):
+    settings = Settings(simulator := counted(), **known)
+    assert with_verdict(settings) == settings
+    assert simulator.made == 0
+
+
+@pytest.mark.parametrize(("instances", "made"), [("one", 1), ("many", 4)])
+def test_a_given_verdict_is_obeyed(run, instances, made):
+    run(simulator := counted(), "random", test_games=8, parallel=4, instances=instances)
+    assert (simulator.made, simulator.resets) == (made, 8)
+
+
+def test_a_verdict_of_another_kind_is_refused(run):
+    with pytest.raises(core.UsageError, match="one or many, not 'two'"):
+        run(Sound, "random", instances="two")
+
+
+def test_a_repeat_takes_the_saved_verdict_unless_an_option_has_changed(run, tmp_path):
+    (tmp_path / "walk.py").write_text(WALK)
+    log = tmp_path / "resets"
+
+    def resets_in(*arguments, **settings):
+        log.write_text("")
+        return run(*arguments, **settings), len(log.read_text())
+
+    first, resets = resets_in(tmp_path / "walk.py", "random", options={"log": str(log)}, test_games=5)
+    assert (recorded(first)["instances"], resets) == ("many", 48 + 5)
+    assert resets_in(first.folder / "experiment.toml")[1] == 5
+    assert resets_in(first.folder / "experiment.toml", options={"pay": 2})[1] == 48 + 5
+
+
+WALK = """
+from multiagentrl import core
+
+class Walk(core.Simulator):
+    actions = (0, 1)
+    def __init__(self, log: str, pay=1): self.log = log
+    def reset(self, game):
+        with open(self.log, "a") as log: log.write(".")
+        return core.Step({0: 0})
+    def step(self, actions): return core.Step({}, {0: 1}, terminated=True)
+"""
 
 
 @pytest.mark.parametrize("failing_step", [1, 70, 150])
-def test_a_failure_in_any_part_of_the_probe_ends_the_run(play, failing_step):
+def test_a_failure_in_any_part_of_the_trial_is_named_and_leaves_one_instance(play, failing_step):
     class Fragile(Sound):
         steps = 0
 
@@ -186,8 +260,21 @@ def test_a_failure_in_any_part_of_the_probe_ends_the_run(play, failing_step):
                 raise KeyError("the engine broke")
             return super().step(actions)
 
-    with pytest.raises(KeyError, match="the engine broke"):
-        play(Fragile)
+    returns, said = play(Fragile)
+    assert returns == {10}
+    assert re.search(f"{ONLY_ONE}.*the engine broke", said)
+
+
+def test_a_close_that_raises_hides_neither_results_nor_the_other_instances(play):
+    closed = []
+
+    class Stuck(Sound):
+        def close(self):
+            closed.append(self)
+            raise OSError("no window")
+
+    returns, said = play(Stuck, parallel=4)
+    assert (returns, len(closed), said.count("close() raised OSError: no window")) == ({10}, 4, 1)
 
 
 def test_an_error_that_only_random_actions_cause_is_reported_and_stops_nothing(play):
@@ -226,6 +313,6 @@ def test_one_game_in_each_process_holds_for_workers_a_resume_and_check(tmp_path)
     name, out = f"gym:{tmp_path / 'engine.py'}:Engine", tmp_path / "run"
     done = cli("run", name, "--agent", "q-learning", "--learn-games", 500, "--workers", 2, "--out", out)
     assert (done.stdout + done.stderr).count(ONLY_ONE) == 1
-    cli("resume", out, "--learn-games", 1000)
+    assert ONLY_ONE not in cli("resume", out, "--learn-games", 1000).stderr  # the verdict was saved
     assert [row["return"] for row in games(out)] == ["4.0"] * 1100
     assert any(ONLY_ONE in remark for remark in multiagentrl.check(name))
