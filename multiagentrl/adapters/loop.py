@@ -22,6 +22,7 @@ from multiagentrl.adapters.roster import Roster
 from multiagentrl.adapters.trial import Verdict, hold_trial
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.pictures import Picture
+from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Phase
 from multiagentrl.messages import requests
 from multiagentrl.messages.message import Column
@@ -190,12 +191,12 @@ class Loop(Adapter, Generic[SimulatorT]):
         self._batches: list[GameBatch] = []
         self._seconds_to_make = seconds_to_make
 
-    def hold_trial(self) -> Verdict | None:
+    def hold_trial(self, settings: Settings) -> Verdict | None:
         """None where the simulator leaves no doubt. It may replace `simulator`."""
         first = self.simulator
         if not isinstance(first, Simulator) or not first.probed or first.game or first.max_parallel == 1:
             return None
-        verdict = hold_trial(first, self._make_another, self._seconds_to_make)
+        verdict = hold_trial(first, self._make_another, settings, self._seconds_to_make)
         if verdict.obstacle and len(self._made) > 1:  # either may have damaged the other
             self.close()
             self.simulator = self._make()

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,14 @@ import numpy as np
 from multiagentrl.common.errors import MultiagentError, SimulatorError
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.seeds import world_seeds
+from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box, Parts, Phase
 from multiagentrl.messages.codec import encode
 from multiagentrl.messages.schema import as_list
 from multiagentrl.simulators.base import Game, Simulator, Step
 
 GAMES_INTERFERE = "games affect each other when they are played side by side"
+GAMES_DIFFER = "it ignores its seed, or carries state between games, so its results will not repeat"
 _GAMES, _STEPS = 12, 50  # the most for each of the two instances. A reset counts as a step
 _STALL_SECONDS, _STALL_FACTOR = 10.0, 10  # a hang lasts so long, plus so many times what the work took alone
 _SINGLE_INSTANCE_LIBRARIES = ("libsumo",)  # a second instance would damage the first
@@ -50,14 +52,16 @@ class _StalledError(BaseException):
     """Not an Exception, which the simulator might catch and then wait on."""
 
 
-def hold_trial(first: Simulator, make_second: Callable[[], Simulator], seconds_to_make: float) -> Verdict:
+def hold_trial(
+    first: Simulator, make_second: Callable[[], Simulator], settings: Settings, seconds_to_make: float
+) -> Verdict:
     """The clock only ends a hang. It never shortens the work."""
     for name in _SINGLE_INSTANCE_LIBRARIES:
         if name in sys.modules:
             return Verdict(f"it uses {name}")
-    started = time.monotonic()
+    games, started = _first_games(first, settings), time.monotonic()
     try:
-        alone = _play(first)
+        alone = _play(games, first)
     except MultiagentError:
         raise
     except Exception as error:  # the real agents may never cause it
@@ -68,29 +72,37 @@ def hold_trial(first: Simulator, make_second: Callable[[], Simulator], seconds_t
         with _stall_limit(patience):
             second = make_second()
             doing = "playing two side by side"
-            if _play(first, second) == alone:
+            if _play(games, first, second) == alone:
                 return Verdict()
-            if _play(first) == alone:
+            if _play(games, first) == alone:
                 return Verdict(GAMES_INTERFERE)
     except (Exception, _StalledError) as error:
         return Verdict(f"{doing} {_failure(error)}")
-    return Verdict("it ignores its seed, or carries state between games, so its results will not repeat")
+    return Verdict(GAMES_DIFFER)
 
 
-def _play(first: Simulator, second: Simulator | None = None) -> list[list[Hashable]]:
+def _first_games(simulator: Simulator, settings: Settings) -> list[Game]:
+    phase = Phase.TEST if settings.learn_games == 0 else Phase.LEARN
+    numbers = np.arange(2 * _GAMES)
+    if phase is Phase.TEST and simulator.max_test_games:
+        numbers %= simulator.max_test_games
+    seeds = world_seeds(settings.seed or 0, phase, numbers)
+    return [Game(phase, number, seed) for number, seed in zip(numbers.tolist(), seeds.tolist(), strict=True)]
+
+
+def _play(games: list[Game], first: Simulator, second: Simulator | None = None) -> list[list[Hashable]]:
     """What happens in each half of the games. With a `second` instance, the halves are played in turns."""
     traces: list[list[Hashable]] = [[], []]
-    halves = _turns(first, 0, traces[0]), _turns(second or first, _GAMES, traces[1])
+    halves = _turns(first, games[::2], traces[0]), _turns(second or first, games[1::2], traces[1])
     for _ in itertools.chain(*halves) if second is None else itertools.zip_longest(*halves):
         pass
     return traces
 
 
-def _turns(simulator: Simulator, first_number: int, trace: list[Hashable]) -> Iterator[None]:
+def _turns(simulator: Simulator, games: list[Game], trace: list[Hashable]) -> Iterator[None]:
     """Yields whenever a game awaits actions, which is when a run turns to its other games."""
-    numbers = np.arange(first_number, first_number + _GAMES)
-    for number, seed in zip(numbers.tolist(), world_seeds(0, Phase.LEARN, numbers).tolist(), strict=True):
-        for step in play_randomly(simulator, Game(Phase.LEARN, number, seed), _STEPS - len(trace)):
+    for game in map(replace, games):  # a copy has a new `rng`
+        for step in play_randomly(simulator, game, _STEPS - len(trace)):
             # Without the ids, which a simulator may take from a counter of births.
             states, rewards = list(step.states.values()), list((step.rewards or {}).values())
             encode(states)  # what cannot be sent cannot be compared either

@@ -7,7 +7,7 @@ from typing import Any
 
 from multiagentrl.adapters.driver import Watcher
 from multiagentrl.adapters.loop import Loop
-from multiagentrl.adapters.trial import GAMES_INTERFERE, Verdict
+from multiagentrl.adapters.trial import GAMES_DIFFER, GAMES_INTERFERE, Verdict
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.random import RandomAgent
 from multiagentrl.common.errors import SimulatorError
@@ -29,8 +29,9 @@ def check(
     settings = expand(Settings(simulator, dict(options or {}))).without_learning_aids()
     settings = settings.replace(policies={}, frozen=[], learn_steps=None, workers=None, record=0)
 
+    settings = settings.replace(learn_games=games, test_games=1)
     verdict, most = _try_instances(settings)
-    settings = settings.replace(learn_games=games, test_games=1, instances=verdict.instances)
+    settings = settings.replace(instances=verdict.instances)
 
     def play(parallel: int) -> tuple[_Story, Any]:
         return _play(settings.replace(parallel=parallel), max_steps)
@@ -43,11 +44,12 @@ def check(
         )
     difference = None if verdict.obstacle else _first_difference(first, play(parallel=min(games, most))[0])
     # A run copes with what the trial finds, but the user's own simulator can be mended.
-    if difference or (verdict.obstacle == GAMES_INTERFERE and not own_source(settings.simulator)):
+    can_be_mended = verdict.obstacle == GAMES_INTERFERE and not own_source(settings.simulator)
+    if difference or can_be_mended or verdict.obstacle == GAMES_DIFFER:
         raise SimulatorError(
             f"games affect each other: {difference or 'a game'} differs when games run side by side. Set up "
             "everything in reset, from `game.rng`, and keep it on `self` rather than on the class or the "
-            "module. If only one instance fits in a process, set `max_parallel = 1` or give --instances one"
+            "module. If only one instance fits in a process, set `max_parallel = 1`"
         )
     remarks = [verdict.notice] if verdict.obstacle else []
     remarks += [
@@ -71,7 +73,7 @@ def _try_instances(settings: Settings) -> tuple[Verdict, int]:
     with adapter_for(found.make(), found, lambda agent_class: None) as adapter:
         if not isinstance(adapter, Loop):
             return Verdict(), 1
-        return adapter.hold_trial() or Verdict(), adapter.simulator.max_parallel or GAMES
+        return adapter.hold_trial(settings) or Verdict(), adapter.simulator.max_parallel or GAMES
 
 
 def _play(settings: Settings, max_steps: int) -> tuple[_Story, Any]:

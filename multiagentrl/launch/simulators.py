@@ -215,7 +215,7 @@ def with_verdict(settings: Settings, adapter: Loop[Any] | Channel | None = None)
         found = find(settings)
         with adapter_for(found.make(), found, lambda agent_class: None) as opened:
             return with_verdict(settings, opened)
-    if isinstance(adapter, Channel) or (verdict := adapter.hold_trial()) is None:
+    if isinstance(adapter, Channel) or (verdict := adapter.hold_trial(settings)) is None:
         return settings
     if verdict.obstacle:
         log.warning("%s", verdict.notice)

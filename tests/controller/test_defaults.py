@@ -82,6 +82,8 @@ def test_learning_on_from_a_policy_meets_new_worlds_and_goes_on_from_its_progres
     seeds, progress = [], []
 
     class Noting(Corridor):
+        probed = False
+
         def reset(self, game):
             seeds[-1].add((game.phase, game.seed))
             return super().reset(game)
