@@ -47,6 +47,7 @@ class QMIX(DQN, TeamLearner):
     def prepare(self) -> None:
         super().prepare()
         self._is_awaited = np.zeros(self._seats.shape, bool)  # it has acted, and its transition is to come
+        self._is_early = np.zeros(self._seats.shape, bool)  # it has acted for the team's next step
         self._zero_sum_steps = 0
         self._field, self._columns = "", self._seats[0]  # where its agents are in the learner's entries
 
@@ -128,9 +129,14 @@ class QMIX(DQN, TeamLearner):
         for column in (pending.active, pending.next_active, pending.rewards, pending.durations):
             column[slots] = 0
         self._goes_on_acting[slots] = False
+        for mate in self._groups:
+            mate._is_early[slots] = False
 
     def act(self, decisions: Decisions, explore: bool) -> Array:
         self._is_awaited[decisions.slots, decisions.members] = True
+        if explore and self._groups and (learner := self._groups[0])._is_learning:
+            has_step_ended = learner._pending.active[decisions.slots].any(axis=1)
+            self._is_early[decisions.slots, decisions.members] = has_step_ended
         self._global.note_actions(decisions.slots)
         return super().act(decisions, explore)
 
@@ -162,7 +168,7 @@ class QMIX(DQN, TeamLearner):
         active = self._pending.active
         is_complete = active.any(axis=1)
         for mate in self._groups:
-            is_complete &= ~(mate._is_awaited & ~active[:, mate._columns]).any(axis=1)
+            is_complete &= ~(mate._is_awaited & ~mate._is_early).any(axis=1)
         if len(slots := np.flatnonzero(is_complete)):
             steps = self._pending.take(slots)
             steps = steps._replace(

@@ -200,3 +200,33 @@ def test_mappos_critic_sees_the_present_state_of_a_group_that_decides_later(run)
             row["agent_id"]: row["value"] for row in csv.DictReader(file) if row["figure"] == "value_loss"
         }
     assert float(losses["2"]) < 0.2
+
+
+@pytest.mark.parametrize("declared", [("worker", "queen"), ("queen", "worker")])
+@pytest.mark.parametrize("name", ["mappo", "qmix"])
+def test_a_team_learns_with_births_and_unlike_teammates(run, name, declared):
+    class Hive(core.Simulator):
+        """Workers are born and die at random. Each agent loses 1 for any action but 1."""
+
+        teams, max_agents, birth_teams = dict.fromkeys(declared, "agent"), 5, ["agent"]
+
+        def team_of(self, agent_id):
+            return "agent"
+
+        def spaces_of(self, agent_id):
+            return Spaces(ArraySpace((2,)), (0, 1, 2) if agent_id == "queen" else (0, 1))
+
+        def reset(self, game):
+            self.now, self.rng = 0, game.rng
+            return core.Step(dict.fromkeys(declared, (0, 1)))
+
+        def step(self, actions):
+            self.now += 1
+            paid = {agent: -float(action != 1) for agent, action in actions.items()}
+            if self.now == 6:
+                return core.Step({}, paid, terminated=True)
+            born = [self.now] * (len(actions) < 5 and self.rng.random() < 0.6)
+            dying = [agent for agent in actions if agent != "queen" and self.rng.random() < 0.3]
+            return core.Step(dict.fromkeys([*actions, *born], (self.now, 1)), paid, terminated=dying)
+
+    assert score(run(Hive, quick(name), learn_games=120, test_games=4, parallel=4)) == 0
