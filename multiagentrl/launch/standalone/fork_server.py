@@ -11,6 +11,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -119,6 +120,8 @@ def _start_worker(channel: socket.socket, lifeline: socket.socket, config: dict[
     os.setpgid(0, 0)
     lifeline.close()
     np.random.seed()  # as in a new interpreter; `random` does this by itself
+    if torch := sys.modules.get("torch"):
+        torch.seed()
     with channel:
         channel.set_inheritable(False)
         work(channel, config)
