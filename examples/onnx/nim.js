@@ -26,6 +26,7 @@ async function play(agent, sticks) {
         state: new Tensor(Float32Array.of(sticks), [1, 1]),
         legal_actions: new Tensor(Float32Array.from(actions, (taken) => taken <= sticks), [1, actions.length]),
         agent: new Tensor(BigInt64Array.of(BigInt(agents.indexOf(agent))), [1]),
+        ...(inputs.random && { random: new Tensor(Float32Array.of(Math.random()), [1, 1]) }),
         ...(memory && { memory }),
       });
       memory = outputs.next_memory;

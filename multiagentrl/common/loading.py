@@ -18,6 +18,7 @@ _EXTRAS = {
     "threadpoolctl": "deep",
     "onnx": "export",
     "onnxruntime": "export",
+    "onnxscript": "export",
     "gymnasium": "farama",
     "pettingzoo": "farama",
     "distributed": "cluster",

@@ -35,10 +35,15 @@ class Model:
 
     def __init__(self, file):
         onnx.checker.check_model(file, full_check=True)
+        model = onnx.load(file)
+        assert not [
+            node for node in model.graph.node if re.search("Random|Multinomial|Bernoulli", node.op_type)
+        ]
+        assert b".py" not in model.SerializeToString()  # no stack traces
         self.session = onnxruntime.InferenceSession(file)
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.about = {name: json.loads(value) for name, value in metadata.items()}
-        actions, self.memories = self.about["actions"], {}
+        actions, self.memories, self.rng = self.about["actions"], {}, np.random.default_rng(0)
         self.has_parts = "parts" in actions
         self.parts = actions["parts"] if self.has_parts else [actions]
 
@@ -63,6 +68,7 @@ class Model:
             ],
             "agent": self.about["agents"].index(agent_id),
             "memory": self.memories.get(agent_id, 0),
+            "random": self.rng.random(len(self.parts)),
         }
         inputs = {
             name: np.zeros((1, *own["shape"][1:]), own["type"]) for name, own in self.about["inputs"].items()
@@ -71,10 +77,18 @@ class Model:
             array.flat = given[name]
         found = dict(zip(self.about["outputs"], self.session.run(None, inputs), strict=True))
         self.memories[agent_id] = found.get("next_memory")
+        self.assert_no_action_without_a_finite_state(inputs)
         row, action = iter(found["action"].ravel().tolist()), []
         for part in self.parts:
             action.append(part[int(next(row))] if type(part) is list else [next(row) for _ in part["low"]])
         return action if self.has_parts else action[0], found.get("probabilities", [None])[0]
+
+    def assert_no_action_without_a_finite_state(self, inputs):
+        inputs["state"].flat[-1] = self.rng.choice([np.nan, np.inf, -np.inf])
+        found = dict(zip(self.about["outputs"], self.session.run(None, inputs), strict=True))
+        expected = [[-1] if type(part) is list else [np.nan] * len(part["low"]) for part in self.parts]
+        np.testing.assert_array_equal(found["action"].ravel(), np.hstack(expected))
+        np.testing.assert_array_equal(found.get("next_memory"), inputs.get("memory"))
 
 
 def discrete(action):
@@ -126,7 +140,7 @@ def test_a_model_without_masks_or_memory_takes_only_states_in_any_number(run, tm
     [actions] = onnxruntime.InferenceSession(tmp_path / "new/agent.onnx").run(["action"], {"state": states})
     assert actions.tolist() == list(map(load_policy(folder, agents="ppo:deterministic=true").act, states))
     export(folder, tmp_path, mask=True)
-    assert list(Model(tmp_path / "agent.onnx").about["inputs"]) == ["state", "legal_actions"]
+    assert list(Model(tmp_path / "agent.onnx").about["inputs"]) == ["state", "legal_actions", "random"]
 
 
 @pytest.mark.parametrize(
@@ -190,8 +204,8 @@ def test_a_network_of_ones_own_is_exported(run, tmp_path):
     )
 
 
-def test_a_model_that_differs_from_its_policy_is_not_written(run, tmp_path):
-    with pytest.raises(MultiagentError, match="differs from the policy in its scores"):
+def test_a_network_that_branches_on_its_values_is_not_written(run, tmp_path):
+    with pytest.raises(UsageError, match="cannot write its network as ONNX"):
         export(run(world(), Branching, **BRIEF).folder, tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
@@ -206,8 +220,8 @@ def test_a_model_that_differs_from_its_policy_is_not_written(run, tmp_path):
             "its actions",
         ),
         ("ppo on pictures", "avg_pool2d", torch.nn.functional.max_pool2d, "its scores"),
-        ("ppo", "_MASKED_LOGIT", 0.0, "which actions are legal"),
-        ("ppo", "_LEAST_UNIFORM", 0.49, "how often it samples"),
+        ("dqn", "_MASKED_LOGIT", 99.0, "which actions are legal"),
+        ("ppo", "_HIGHEST_UNIFORM", 0.5, "its samples"),
     ],
 )
 def test_the_check_notices_a_fault_in_the_graph(

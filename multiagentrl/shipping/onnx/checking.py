@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from multiagentrl.agents.deep.heads import DiscreteHead
-from multiagentrl.agents.deep.parts_head import PartsHead
 from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.common.errors import MultiagentError
 from multiagentrl.common.terms import Array
@@ -16,7 +14,6 @@ from multiagentrl.shipping.onnx.layout import StateLayout
 _GAMES, _STEPS = (111, 1), 9  # side by side, so that a model which is fixed to one batch size fails
 _FAR_SHARE, _FAR_DEVIATIONS = 0.1, 100.0
 _TOLERANCE, _LEAST_SCALE = 1e-3, 0.1  # a share of the values' size, which counts as at least this
-_MOST_DEVIATIONS = 7.0  # of a count of sampled actions; by chance, once in 10**11 times
 
 
 def random_inputs(policy: NeuralPolicy, layout: StateLayout, graph: PolicyGraph, count: int, rng: Any) -> Any:
@@ -40,13 +37,14 @@ def random_inputs(policy: NeuralPolicy, layout: StateLayout, graph: PolicyGraph,
             )
             columns.append(rng.integers(*ends, size=size))
     legal = rng.random((count, graph.action_count)) < 0.7
-    for flags in _choices(policy, graph.action_count).values():
-        legal[np.arange(count), rng.choice(flags, count)] = True
+    for flags in graph.choices.values():
+        legal[np.arange(count), rng.integers(flags.start, flags.stop, count)] = True
     inputs = {name: np.zeros((count, *shape), np.float32) for name, shape in graph.inputs.items()}
     made = {
         "state": np.hstack(columns, dtype=np.float32).reshape(inputs["state"].shape),
         "legal_actions": legal.astype(np.float32),
         "agent": np.arange(count) % max(1, policy.encoder.flag_count),
+        "random": rng.random((count, len(graph.choices)), np.float32),
     }
     return {name: made.get(name, zeros) for name, zeros in inputs.items()}
 
@@ -55,7 +53,7 @@ def check(model: bytes, policy: NeuralPolicy, layout: StateLayout, graph: Policy
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # an error is raised, and need not be logged
-    rng, surplus, variance = np.random.default_rng(0), 0.0, 0.0
+    rng = np.random.default_rng(0)
     for count in _GAMES:
         reference, memory = policy.snapshot(count), dict[str, Array]()
         reference.encoder.states.keys = None  # the states that are made up here are lists of values
@@ -68,60 +66,33 @@ def check(model: bytes, policy: NeuralPolicy, layout: StateLayout, graph: Policy
             except Exception as error:  # onnxruntime's own have no common base
                 raise MultiagentError(f"onnxruntime cannot run the model: {error!s:.500}") from None
             memory = {"memory": found["next_memory"]} if "memory" in inputs else {}
-            chosen, probabilities = _compare(reference, layout, graph.action_count, inputs, found)
-            if graph.action_count:  # the likeliest action counts as one more
-                both, likeliest = (chosen, probabilities), probabilities.argmax(axis=1, keepdims=True)
-                chosen, probabilities = (
-                    np.hstack([own, np.take_along_axis(own, likeliest, 1)]) for own in both
-                )
-            surplus += (chosen - probabilities).sum(axis=0)
-            variance += (probabilities * (1 - probabilities)).sum(axis=0)
-    _require(abs(surplus) <= _MOST_DEVIATIONS * (np.sqrt(variance) + 1), "how often it samples each action")
+            _compare(reference, layout, graph, inputs, found)
 
 
-def _compare(
-    policy: NeuralPolicy, layout: StateLayout, width: int, inputs: Any, found: Any
-) -> tuple[Array, Array]:
-    """Make the policy take the model's step. Returns flags for its choices, and their probabilities."""
-    head, seats = policy.head, np.arange(count := len(inputs["state"]))
+def _compare(policy: NeuralPolicy, layout: StateLayout, graph: PolicyGraph, inputs: Any, found: Any) -> None:
+    """The policy then takes the model's step, since rounding may have broken a tie the other way."""
+    head, width, seats = policy.head, graph.action_count, np.arange(count := len(inputs["state"]))
     states = layout.to_states(inputs["state"].reshape(count, -1))
     outputs = policy.outputs(policy.observe(states, seats, inputs.get("agent", seats * 0)), seats)
     mask = head.mask(inputs.get("legal_actions", np.ones((count, width))) > 0)
     choices = head.play(outputs, mask, lambda: np.zeros(count))
     _require(found["action"].shape == head.to_actions(choices).shape, "the shape of its actions")
-    chosen, probabilities = np.zeros((2, count, width))
     if width:
         _require_close(found["scores"], outputs[:, :width], "its scores")
-        probabilities = head.probabilities(outputs, mask)[:, :width]
-    for column, flags in _choices(policy, width).items():
+    for number, (column, flags) in enumerate(graph.choices.items()):
         places = found["action"].reshape(count, -1)[:, column].astype(int)
-        chosen[seats, flags[places]] = 1
-        _require(mask[seats, flags[places]], "which actions are legal")
-        if _is_deterministic(policy):  # rounding may break a tie the other way
+        _require(mask[:, flags][seats, places], "which actions are legal")
+        if "random" in inputs:
+            shares = head.probabilities(outputs, mask)[:, flags]
+            beyond = shares.cumsum(axis=1)[seats, places] - inputs["random"][:, number]
+            _require((beyond > -_TOLERANCE) & (beyond < shares[seats, places] + _TOLERANCE), "its samples")
+        else:
+            shares = np.eye(flags.stop - flags.start)[places]
             best = np.where(mask[:, flags], outputs[:, flags], -np.inf).max(axis=1)
-            _require_close(outputs[seats, flags[places]], best, "its actions")
-            probabilities[:, flags] = chosen[:, flags]
+            _require_close(outputs[:, flags][seats, places], best, "its actions")
+        _require_close(found["probabilities"][:, flags], shares, "its probabilities")
         choices.reshape(count, -1)[:, column] = places
-    if width:
-        _require_close(found["probabilities"], probabilities, "its probabilities")
     _require_close(found["action"], policy.commit(seats, choices), "its actions")
-    return chosen, probabilities
-
-
-def _choices(policy: NeuralPolicy, width: int) -> dict[int, Array]:
-    """Each discrete choice's column in an action, and its flags."""
-    if isinstance(head := policy.head, PartsHead):
-        return {
-            int(column): own
-            for _, columns, flags in head.discrete
-            for column, own in zip(columns, flags, strict=True)
-        }
-    return {0: np.arange(width)} if width else {}
-
-
-def _is_deterministic(policy: NeuralPolicy) -> bool:
-    head = policy.head.discrete[0][0] if isinstance(policy.head, PartsHead) else policy.head
-    return isinstance(head, DiscreteHead) and head.deterministic
 
 
 def _require_close(found: Array, expected: Array, what: str) -> None:

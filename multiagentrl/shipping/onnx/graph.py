@@ -20,7 +20,7 @@ from multiagentrl.common.errors import UsageError
 from multiagentrl.shipping.onnx.layout import Field, StateLayout
 
 _MASKED_LOGIT = -1e30
-_LEAST_UNIFORM = 1e-7
+_HIGHEST_UNIFORM = 1 - 2**-22  # a caller's number may have been rounded up to 1
 
 
 class PolicyGraph(nn.Module):
@@ -36,11 +36,17 @@ class PolicyGraph(nn.Module):
             encoder.size - encoder.flag_count - encoder.states.size,
             *((encoder.ages - 1) * math.prod(part.shape) for part in encoder.states.whole_parts),
         ]
+        self.choices = discrete_choices(policy.head, action_count)
+        heads = (
+            [own for own, *_ in policy.head.discrete] if isinstance(policy.head, PartsHead) else [policy.head]
+        )
+        samples = any(isinstance(head, DiscreteHead) and not head.deterministic for head in heads)
         shapes = {
             "state": layout.shape,
             "legal_actions": (action_count * has_mask,),
             "agent": () if encoder.flag_count else (0,),
             "memory": (sum(self._memory_sizes),),
+            "random": (len(self.choices) * samples,),
         }
         self.inputs = {name: shape for name, shape in shapes.items() if 0 not in shape}  # a row's shape
         self.outputs = [
@@ -51,21 +57,33 @@ class PolicyGraph(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
-        numbers, pictures = self._encode(given["state"].flatten(1))
+        is_finite = given["state"].flatten(1).abs() < math.inf
+        state = given["state"].flatten(1).where(is_finite, 0.0)
+        numbers, pictures = self._encode(state)
         units, history, *frames = self._recall(given.get("memory"))
         numbers = _joined([numbers, history])
         stacks = [
             _joined([picture.flatten(1), earlier]) for picture, earlier in zip(pictures, frames, strict=True)
         ]
         flags = _one_hot(given["agent"][:, None], 0, self._encoder.flag_count) if "agent" in given else None
-        outputs, units = self._run_network(given["state"], _joined([numbers, flags]), stacks, units)
+        outputs, units = self._run_network(state, _joined([numbers, flags]), stacks, units)
 
-        action, probabilities, vector = self._choose(self._head, outputs, given.get("legal_actions"))
+        action, probabilities, vector = self._choose(outputs, given.get("legal_actions"), given.get("random"))
         latest = [units, _joined([vector, numbers]), *stacks]
         kept = [own[:, :size] for own, size in zip(latest, self._memory_sizes, strict=True) if size]
         found = {"action": action, "probabilities": probabilities, "next_memory": _joined(kept)}
         found["scores"] = outputs[:, : self.action_count]
-        return tuple(found[name] for name in self.outputs)
+        is_sound = is_finite.float().amin(1, keepdim=True) > 0
+        refusals = {"action": self._no_action(action), "next_memory": given.get("memory")}
+        return tuple(
+            _by_row(is_sound, found[name], refusals.get(name, torch.tensor(math.nan)))
+            for name in self.outputs
+        )
+
+    def _no_action(self, action: Tensor) -> Tensor:
+        """-1 for each discrete choice, and NaN for each continuous number."""
+        columns = range(math.prod(action.shape[1:]))
+        return torch.tensor([-1 if column in self.choices else math.nan for column in columns])
 
     def _encode(self, rows: Tensor) -> tuple[Any, list[Tensor]]:
         """As `StateEncoder` does."""
@@ -96,51 +114,67 @@ class PolicyGraph(nn.Module):
         wholes = [stack.reshape(-1, self._encoder.ages, *part.shape) for stack, part in pairs]
         return self.network.step(Inputs(scaled, self.normaliser.scale_wholes(wholes), units))
 
-    def _choose(self, head: ActionHead, outputs: Tensor, legal: Any) -> tuple[Any, Any, Any]:
+    def _choose(self, outputs: Tensor, legal: Any, random: Any) -> tuple[Any, Any, Any]:
         """As `head.play` does. Gives the action, any probabilities, and the vector for a history."""
+        head = self._head
         if type(head) is DiscreteHead:
-            choice, probabilities = _pick(outputs[:, : self.action_count], legal, head.deterministic)
+            choice, probabilities = _pick(outputs[:, : self.action_count], legal, random)
             return choice, probabilities, _one_hot(choice[:, None], 0, head.size)
         if type(head) is GaussianHead or type(head) is SquashedHead:
             means = outputs[:, : head.size].tanh() if type(head) is SquashedHead else outputs[:, : head.size]
             return _within_bounds(head, means), None, means
         if type(head) is PartsHead:
-            return _choose_parts(head, outputs, legal)
+            return _choose_parts(head, outputs, legal, random)
         raise UsageError(f"its actions come from {type(head).__name__}, which only Python can run")
 
 
-def _choose_parts(head: PartsHead, outputs: Tensor, legal: Any) -> tuple[Tensor, Tensor | None, Tensor]:
+def discrete_choices(head: ActionHead, action_count: int) -> dict[int, slice]:
+    """Each discrete choice's column in an action, with its flags among the legal actions."""
+    if not isinstance(head, PartsHead):
+        return {0: slice(0, action_count)} if action_count else {}
+    pairs = (pair for _, columns, flags in head.discrete for pair in zip(columns, flags, strict=True))
+    return dict(sorted((int(column), slice(int(own[0]), int(own[-1]) + 1)) for column, own in pairs))
+
+
+def _by_row(is_sound: Tensor, values: Tensor, otherwise: Any) -> Tensor:
+    rows = values.float().reshape(-1, math.prod(values.shape[1:]))
+    return rows.where(is_sound, otherwise).reshape(-1, *values.shape[1:]).to(values.dtype)
+
+
+def _choose_parts(head: PartsHead, outputs: Tensor, legal: Any, random: Any) -> tuple[Any, Any, Any]:
     choices, shares, one_hots = [], [], []
-    for own, _, flags in head.discrete:
-        index = torch.from_numpy(flags)
+    parts = discrete_choices(head, head.flag_count)
+    for number, flags in enumerate(parts.values()):
+        own_random = None if random is None else random[:, number : number + 1]
         choice, probabilities = _pick(
-            outputs[:, index], None if legal is None else legal[:, index], own.deterministic
+            outputs[:, flags], None if legal is None else legal[:, flags], own_random
         )
-        choices.append(choice.float())
-        shares.append(probabilities.flatten(1))
-        one_hots.append(_one_hot(choice[:, :, None], 0, own.size).flatten(1))
+        choices.append(choice[:, None].float())
+        shares.append(probabilities)
+        one_hots.append(_one_hot(choice[:, None], 0, flags.stop - flags.start))
     means = outputs[:, head.flag_count : head.size] if head.continuous_size else None
-    columns = np.hstack([*(own for _, own, _ in head.discrete), head.box_columns])
+    columns = np.array([*parts, *head.box_columns])
     action = _joined([*choices, None if means is None else _within_bounds(head.gaussian, means)])
-    action = action[:, torch.from_numpy(columns.argsort())]
-    if not head.discrete:
-        return action, None, _joined([means])
-    order = torch.from_numpy(np.hstack([flags.ravel() for *_, flags in head.discrete]).argsort())
-    return action, _joined(shares)[:, order], _joined([_joined(one_hots)[:, order], means])
+    return (
+        action.index_select(1, torch.tensor(columns.argsort())),
+        _joined(shares),
+        _joined([*one_hots, means]),
+    )
 
 
-def _pick(logits: Tensor, legal: Any, deterministic: bool) -> tuple[Tensor, Tensor]:
-    """A place along the last axis, and each place's probability."""
-    count, axis = logits.shape[-1], logits.ndim - 1
+def _pick(logits: Tensor, legal: Any, random: Any) -> tuple[Tensor, Tensor]:
+    """A column, and each column's probability. Without a `random` number it is the best one."""
     if legal is not None:
         logits = logits.masked_fill(legal <= 0, _MASKED_LOGIT)
-    if deterministic:
-        choice = logits.argmax(axis)
-        return choice, _one_hot(choice.unsqueeze(axis), 0, int(count))
-    probabilities = logits.softmax(axis)
-    uniform = torch.rand_like(logits).clamp(_LEAST_UNIFORM, 1 - _LEAST_UNIFORM)
-    # The Gumbel-max trick, which unlike a running sum never rounds its way to an illegal action.
-    return (probabilities / -uniform.log()).argmax(axis), probabilities
+    if random is None:
+        choice = logits.argmax(1)
+        return choice, _one_hot(choice[:, None], 0, logits.shape[1])
+    probabilities = logits.softmax(1)
+    if legal is not None:  # a runtime's softmax may leave them a trace
+        probabilities = probabilities.masked_fill(legal <= 0, 0.0)
+    totals = probabilities.cumsum(1)
+    is_past = totals > random.clamp(0.0, _HIGHEST_UNIFORM) * totals.amax(1, keepdim=True)
+    return is_past.float().argmax(1), probabilities
 
 
 def _within_bounds(head: GaussianHead, means: Tensor) -> Tensor:
@@ -171,7 +205,7 @@ def _shrink(columns: Tensor, field: Field) -> Tensor:
 
 
 def _one_hot(values: Tensor, start: int, count: int) -> Tensor:
-    return (values == torch.from_numpy(np.arange(start, start + count)).to(values.dtype)).float()
+    return (values.float() == torch.arange(start, start + count).float()).float()
 
 
 def _joined(columns: list[Any]) -> Any:

@@ -1,6 +1,6 @@
 """Makes the checked ONNX model of one group's neural agent."""
 
-import io
+import logging
 import warnings
 from typing import Any
 
@@ -20,12 +20,13 @@ from multiagentrl.shipping.onnx.checking import check, random_inputs
 from multiagentrl.shipping.onnx.graph import PolicyGraph
 from multiagentrl.shipping.onnx.layout import StateLayout
 
-_OPSET, _IR_VERSION = 15, 8  # old enough for game engines; PyTorch's newer exporter starts at opset 18
+_OPSET, _IR_VERSION = 18, 8  # the oldest that PyTorch's exporter writes
 _MEANINGS = {
     "state": "The raw state. The metadata `state` lists its fields; a word is its place in `words`, or -1.",
     "legal_actions": "1 for each legal action, and else 0. With parts, each discrete part's in turn.",
     "agent": "The agent's place in the metadata `agents`.",
     "memory": "Zeros at the start of a game, and then this agent's last `next_memory`.",
+    "random": "A new uniform number, from 0 up to 1, for each discrete choice in an action.",
     "probabilities": "Of each action. With parts, of each discrete part's values in turn.",
     "scores": "Each action's logit or value, before any mask. They are in the order of `probabilities`.",
     "next_memory": "The `memory` for this agent's next state.",
@@ -49,6 +50,7 @@ def make_model(hosted: HostedAgent, has_mask: bool) -> bytes:
 
     space: Any = codec.values if isinstance(codec, ActionTable) else hosted.group.actions
     meanings = _MEANINGS | {"action": _ACTION_MEANINGS.get(type(space), "A place in the metadata `actions`.")}
+    meanings["action"] += " If the state was not finite, a place is -1 and a number is NaN."
     metadata = {
         "team": hosted.group.team,
         "learner": hosted.plan.text,
@@ -66,26 +68,38 @@ def make_model(hosted: HostedAgent, has_mask: bool) -> bytes:
 
 
 def _trace(graph: PolicyGraph, inputs: dict[str, Any]) -> Any:
-    file: Any = io.BytesIO()
     tensors = tuple(map(torch.from_numpy, inputs.values()))
-    names: dict[str, Any] = {"input_names": list(inputs), "output_names": graph.outputs}
-    rows = {name: {0: "rows"} for name in (*inputs, *graph.outputs)}
+    rows = {0: torch.export.Dim("rows")}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it names each optional package that is missing
     try:
-        # The tracer warns of what may differ, and the check finds what does.
-        with warnings.catch_warnings(action="ignore"), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            shapes = [output.shape[1:] for output in graph.eval()(*tensors)]
-            torch.onnx.export(
-                graph, tensors, file, dynamo=False, opset_version=_OPSET, dynamic_axes=rows, **names
+        # The exporter warns of what may differ, and the check finds what does.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                graph.eval(),
+                tensors,
+                input_names=list(inputs),
+                output_names=graph.outputs,
+                opset_version=_OPSET,
+                dynamic_shapes=((rows,) * len(tensors),),
+                verbose=False,
             )
-    except MultiagentError:
-        raise
     except Exception as error:
-        raise UsageError(f"PyTorch cannot write its network as ONNX: {error!s:.500}") from error
-    model = onnx.load_from_string(file.getvalue())
-    for output, shape in zip(model.graph.output, shapes, strict=True):  # the tracer leaves some sizes unknown
-        output.type.CopyFrom(
-            onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, ["rows", *shape])
-        )
+        cause = error.__cause__ or error
+        if isinstance(cause, MultiagentError):
+            raise cause from None
+        raise UsageError(f"PyTorch cannot write its network as ONNX: {cause!s:.500}") from error
+    assert program is not None
+    model = program.model_proto
+    graph_proto = model.graph
+    for own in (
+        graph_proto,
+        *graph_proto.node,
+        *graph_proto.input,
+        *graph_proto.output,
+        *graph_proto.value_info,
+        *graph_proto.initializer,
+    ):
+        own.ClearField("metadata_props")  # stack traces, with this machine's paths
     return model
 
 
