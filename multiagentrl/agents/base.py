@@ -71,6 +71,10 @@ class Agent:
         """Options that suit self-play. Under --league they are its defaults."""
         return {}
 
+    def settled(self) -> Mapping[str, str | int]:
+        """What it worked out for itself from the simulator, such as how it reads a state, for the user."""
+        return {}
+
     def learning_notice(self) -> str:
         """Asked when the learn phase is over: a line for the user, if it could not learn."""
         return ""

@@ -113,6 +113,9 @@ class BatchAgent(Agent, ABC):
     def learn(self, transitions: Transitions) -> None:
         """Runs before these agents act again. Never called in test games."""
 
+    def catch_up(self) -> None:
+        """While learning: the reply is on its way, so work that `learn` put off now delays no simulator."""
+
     def finish_games(self, slots: Array) -> Mapping[str, Array] | None:
         """These games are over and learned from.
 
