@@ -9,8 +9,8 @@ ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 HOME=/
 # Dependencies come first, so that a change to the source does not install them again.
 COPY pyproject.toml docker/requirements.py /source/
 RUN python /source/requirements.py /source/pyproject.toml "$EXTRAS" > /source/requirements.txt \
-    && if torch=$(grep '^torch' /source/requirements.txt) && [ -n "$TORCH_INDEX" ]; then \
-        pip install --no-deps --index-url "$TORCH_INDEX" "$torch"; \
+    && if grep '^torch' /source/requirements.txt > /source/torch.txt && [ -n "$TORCH_INDEX" ]; then \
+        pip install --no-deps --index-url "$TORCH_INDEX" -r /source/torch.txt; \
     fi \
     && pip install --only-binary :all: -r /source/requirements.txt
 

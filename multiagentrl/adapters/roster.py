@@ -18,7 +18,7 @@ from multiagentrl.messages.spaces import describe_layout, vacancy_id, write_acti
 from multiagentrl.simulators.base import Game, Rules, Simulator
 from multiagentrl.simulators.batch import BatchSimulator
 
-_STEPS_TO_FIND_BIRTHS = 200
+STEPS_TO_FIND_BIRTHS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def birth_teams(rules: Rules) -> Collection[str]:
     if rules.birth_teams is None:
         found: list[Any] = [len(rules.teams)]
         if isinstance(rules, Simulator):
-            steps = play_randomly(rules, Game(Phase.LEARN, 0, 0), _STEPS_TO_FIND_BIRTHS)
+            steps = play_randomly(rules, Game(Phase.LEARN, 0, 0), STEPS_TO_FIND_BIRTHS)
             found = [agent_id for step in steps for agent_id in step.states if agent_id not in rules.teams]
         rules.birth_teams = sorted(set(map(rules.team_of, found)))
         require(

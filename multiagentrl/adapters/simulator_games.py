@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -133,7 +134,8 @@ class StepEvents:
             )
         if len(game.playing) >= most:
             raise SimulatorError(
-                f"with agent {agent_id!r}, game {game.number} has more than max_agents={most} agents"
+                f"with agent {agent_id!r}, game {game.number} has more than max_agents={most} agents "
+                "(for PettingZoo, --set max_newborns=N)"
             )
         taken = set(game.playing.values())
         return next(place for place in self._roster.vacancies[team] if place not in taken)
@@ -154,16 +156,12 @@ class StepEvents:
             if (is_cut, OUTCOMES.index(outcome)) != shared or not game.is_over:
                 self._left[group].append((game.number, member, is_cut, OUTCOMES.index(outcome)))
         if game.is_over:
-            self.add_figures(game)
+            if game.figures:
+                figures = {name: [value] for name, value in game.figures.items()}
+                self.tick.infos.append(InfosMessage([game.number], figures=figures))
             self.tick.ended.append(game.slot)
             self.tick.truncated.append(bool(shared and shared[0]))
             self.tick.outcomes.append(shared[1] if shared else 0)
-
-    def add_figures(self, game: GameInFlight) -> None:
-        if game.figures:
-            self.tick.infos.append(
-                InfosMessage([game.number], figures={n: [v] for n, v in game.figures.items()})
-            )
 
     def packed(self) -> Tick:
         tick = self.tick
@@ -286,18 +284,24 @@ class SimulatorGames(Games):
 
     def abandon(self, slots: list[int]) -> Tick:
         events = StepEvents(self._loop.roster, needs_global_state=False)
-        rewards = {(row[0], row[_AGENT_ID]): row[_REWARD] for rows in self._due.values() for row in rows}
+        unsent: dict[int, dict[AgentId, float]] = defaultdict(dict)  # by slot
+        for row in chain.from_iterable(self._due.values()):
+            unsent[row[_GAME].slot][row[_AGENT_ID]] = row[_REWARD]
         for game in map(self._games.pop, slots):
-            events.add_figures(game)
-            for agent_id, (group, member) in game.playing.items():
-                events.rewards[group].append((game.number, member, rewards.get((game.number, agent_id), 0.0)))
+            owed, figures = self._unreported(game.simulator)
+            rewards = owed | unsent[game.slot]
+            events.read(game, Step(dict.fromkeys(owed), rewards, truncated=True, figures=figures))
         kept = {
             group: [row for row in rows if row[_GAME].slot in self._games]
             for group, rows in self._due.items()
         }
         self._due = defaultdict(list, {group: rows for group, rows in kept.items() if rows})
         tick = events.packed()
-        return Tick(infos=tick.infos, rewards=tick.rewards)
+        return Tick(joined=tick.joined, infos=tick.infos, rewards=tick.rewards)
+
+    def _unreported(self, simulator: Any) -> tuple[dict[AgentId, float], dict[str, float]]:
+        """The rewards and figures of a game that is cut off, beyond those in its steps."""
+        return {}, {}
 
     def picture(self, slot: int) -> Picture | None:
         return self._simulators[slot].picture()

@@ -1,6 +1,7 @@
 """Whose account is at the other end of a loopback connection. Only Linux can tell."""
 
 import contextlib
+import errno
 import ipaddress
 import os
 import socket
@@ -11,6 +12,7 @@ from typing import Any
 
 _TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
 _ESTABLISHED = 1
+_NOBODY = -1
 _READINGS = 3  # a table that changes while it is read can skip a row
 
 
@@ -21,12 +23,21 @@ def is_from_owner(connection: socket.socket) -> bool:
     with contextlib.suppress(OSError):  # it has closed already
         peer, own = _spellings(connection.getpeername()), _spellings(connection.getsockname())
         for _ in range(_READINGS):
-            if connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _ESTABLISHED:
+            if _has_closed(connection):
                 return False  # reading the tables in vain would hold up those who connect next
             if (account := _account_of(peer, own)) is not None:
                 return account in (0, os.geteuid())
-        return "microsoft" in os.uname().release.lower()  # WSL does not list the sockets of Windows
+        # WSL 2 does not list the sockets of Windows, and WSL 1 lists none at all.
+        return "microsoft" in os.uname().release.lower() and not _has_closed(connection)
     return False
+
+
+def _has_closed(connection: socket.socket) -> bool:
+    """False where there is no TCP_INFO, as on WSL 1, which leaves the decision to the tables."""
+    try:
+        return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _ESTABLISHED
+    except OSError as error:
+        return error.errno not in (errno.ENOPROTOOPT, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 def _account_of(local: set[str], remote: set[str]) -> int | None:
@@ -34,8 +45,8 @@ def _account_of(local: set[str], remote: set[str]) -> int | None:
     for table in filter(Path.exists, _TABLES):
         with table.open() as rows:
             for row in map(str.split, rows):
-                if row[1] in local and row[2] in remote and int(row[3], 16) == _ESTABLISHED:
-                    return int(row[7])
+                if row[1] in local and row[2] in remote:
+                    return int(row[7]) if int(row[3], 16) == _ESTABLISHED else _NOBODY
     return None
 
 

@@ -179,6 +179,75 @@ def test_spaces_integer_ids_and_other_languages_forms_are_read():
     assert (step.states, step.rewards, step.terminated, step.truncated) == ({0: 1}, {1: 2}, [1, 0], False)
 
 
+def first_step(first, answer):
+    with find(Settings(replaying(first, answer))).inspected() as simulator:
+        return simulator, simulator.reset(core.Game(core.Phase.LEARN, 0, 0))
+
+
+def test_a_byte_order_mark_as_dotnet_writes_it_is_skipped():
+    simulator, step = first_step("\ufeff" + json.dumps(FIRST), '\ufeff{"states": {"a": 3}}')
+    assert (simulator.teams, step.states) == ({"a": "team"}, {"a": 3})
+
+
+def test_a_bare_value_as_r_writes_it_is_a_list_of_one():
+    first = {
+        "teams": {"a": "team", "b": "arm", "2": "team"},
+        "actions": "x",
+        "actions_of": {"arm": {"parts": [0, [1, 2]]}},
+        "spaces_of": {"b": {"state": {"kind": "array", "shape": 1}}},
+        "notices": "hello",
+        "birth_teams": "team",
+        "max_agents": 4,
+    }
+    legal = {"a": "x", "b": {"parts": [0, 2]}}
+    answer = {
+        "states": {"a": 5, "b": 5},
+        "legal_actions": legal,
+        "absent": 2,
+        "terminated": "a",
+        "truncated": 2,
+    }
+    simulator, step = first_step(first, answer)
+    assert (simulator.actions, simulator.notices, simulator.birth_teams) == (["x"], ["hello"], ["team"])
+    assert list(simulator.actions_of("arm").parts) == [[0], [1, 2]]
+    assert (step.legal_actions["a"], list(step.legal_actions["b"].parts)) == (["x"], [[0], [2]])
+    assert (step.states, step.absent, step.terminated, step.truncated) == (
+        {"a": 5, "b": [5]},
+        [2],
+        ["a"],
+        [2],
+    )
+
+
+@pytest.mark.parametrize("ids", [[0], [0, 1]])
+def test_a_list_as_php_writes_it_is_a_map_whose_ids_count_from_0(ids):
+    each = {"states": [7, 8], "rewards": 1, "legal_actions": ["x"], "terminated": True, "outcomes": "won"}
+    answer = {name: [value] * len(ids) for name, value in each.items()} | {"truncated": [0], "figures": []}
+    simulator, step = first_step({"teams": ["team"] * len(ids), "actions": ["x"], "options": []}, answer)
+    assert simulator.teams == dict.fromkeys(ids, "team")
+    assert {name: getattr(step, name) for name in each} == {
+        name: dict.fromkeys(ids, value) for name, value in each.items()
+    }
+    assert step.truncated == [0]
+
+
+@pytest.mark.parametrize("earlier", ["", "say(**FIRST); input(); "])
+def test_stray_text_before_an_answer_is_named_without_waiting_for_the_timeout(run, monkeypatch, earlier):
+    monkeypatch.setattr(program, "_SECONDS_AFTER_STRAY_TEXT", 0.1)
+    monkeypatch.setattr(program, "TIMEOUT_SECONDS", 9999)
+    answer = "say(states=dict(a=0))" if earlier else "say(**FIRST)"
+    with pytest.raises(SimulatorError, match=r"wrote 'Loading\.\.\.' before its answer"):
+        run(source(f"{earlier}print('Loading...', end=''); {answer}; input()"), "random", test_games=1)
+
+
+def test_a_program_may_log_json_and_its_own_answers(run):
+    code = """
+say(**FIRST); print("got", input()); print('clock: {"time": 3}', flush=True); time.sleep(0.1)
+print("sending", end=" "); say(terminated=True); say(terminated=True)
+"""
+    assert len(games(run(source(code), "random", test_games=1).folder)) == 1
+
+
 def test_actions_of_every_kind_and_the_games_fields_reach_the_program(run, tmp_path):
     code = f"""
 box = dict(low=[1, 2], high=[1, 2])

@@ -354,6 +354,10 @@ TWO = spaces.Discrete(2)
         (spaces.MultiDiscrete([2, 3]), np.int8([0, 0, 0, 1, 0, 0]), (1, 0)),
         (spaces.Dict(a=TWO, b=TWO), {"b": [1, 0], "a": [0, 1]}, {"a": 1, "b": 0}),
         (spaces.Tuple([TWO, TWO]), np.array([[0, 1], [1, 0]]), [1, 0]),
+        (spaces.Discrete(3, start=5), np.int8([0, 0, 0]), 5),
+        (spaces.MultiDiscrete([2, 3]), np.zeros(6, np.int8), (0, 0)),
+        (spaces.Text(3, charset="cab"), (2, np.int8([0, 0, 1])), "bb"),
+        (spaces.Text(3, min_length=0, charset="cab"), (None, np.int8([0, 0, 0])), ""),
     ],
 )
 def test_each_usual_form_of_mask_is_obeyed(run, case, parallel):

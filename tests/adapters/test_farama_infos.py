@@ -15,7 +15,15 @@ TWO = spaces.Discrete(2)
 
 
 def info_at(moves):
-    junk = {"text": "a", "row": np.ones(2), "flag": True, 7: 1, "": 1, "nested": {"x": 1}, "none": None}
+    junk = {
+        "text": "a",
+        "row": np.ones(2),
+        "flag": True,
+        7: 1,
+        "": 1,
+        "nested": {"x": 1, 3: {"y": 2}},
+        "none": None,
+    }
     return junk | {"moves": moves, "half": np.float32(moves / 2), "unknown": np.nan}
 
 
@@ -83,7 +91,35 @@ def test_the_plain_numbers_of_the_last_info_are_a_games_figures(
     result = run(name, "random", options=options, test_games=8, parallel=parallel, test_game_steps=limit)
     with (result.folder / "figures.csv").open() as file:
         found = {(int(row["game"]), row["figure"], float(row["value"])) for row in csv.DictReader(file)}
-    assert found == {(game, *own) for game in range(8) for own in (("moves", moves), ("half", moves / 2))}
+    each = {"moves": moves, "half": moves / 2, "nested.x": 1, "nested.3.y": 2}
+    assert found == {(game, *own) for game in range(8) for own in each.items()}
+
+
+class Renaming(Counting):
+    def step(self, action):
+        info = {"cars": {f"{self.seed}-{number}": 1 for number in range(300)}}
+        info["itself"] = info
+        return 0, 1, True, False, info
+
+    def reset(self, *, seed=None, options=None):
+        self.seed = seed
+        return 0, {}
+
+
+def test_infos_with_ever_new_names_do_not_end_a_run(run):
+    result = run(f"gym:{__name__}:Renaming", "random", test_games=6)
+    with (result.folder / "figures.csv").open() as file:
+        assert len({row["figure"] for row in csv.DictReader(file)}) == 1000
+
+
+def test_a_vectors_nested_infos_are_figures(run):
+    options = {"vector": True, "wrappers": "RecordEpisodeStatistics", "max_episode_steps": 3}
+    with (
+        run("gym:CartPole-v1", "random", options=options, test_games=4).folder / "figures.csv"
+    ).open() as file:
+        assert [float(row["value"]) for row in csv.DictReader(file) if row["figure"] == "episode.l"] == [
+            3
+        ] * 4
 
 
 def critic_spy(seen):

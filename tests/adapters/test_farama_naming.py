@@ -20,6 +20,11 @@ def hands(rounds=3):
 def scaled(env, by):
     return gymnasium.wrappers.TransformReward(env, lambda reward: reward * by)
 
+def normalised(learns=True):
+    env = gymnasium.wrappers.NormalizeObservation(pole())
+    env.update_running_mean = learns
+    return gymnasium.wrappers.ClipReward(env, 0, 1)
+
 class Paid(BaseParallelWrapper):
     def step(self, actions):
         states, rewards, *rest = super().step(actions)
@@ -38,6 +43,7 @@ def _factories(tmp_path, monkeypatch):
     ("name", "options", "worth"),
     [
         ("gym:factories.py:pole", {"limit": 5}, 5),
+        ("gym:factories.py:normalised", {"learns": False}, 4),
         ("gym:factories.py:pole", {"max_episode_steps": 2}, 2),
         ("gym:factories.py:pole", {"wrappers": "scaled(by=3), ClipReward(0, 2), TimeLimit(3)"}, 6),
         ("gym:CartPole-v1", {"wrappers": ["gymnasium.wrappers.TimeLimit(2)", "FlattenObservation"]}, 2),
@@ -90,3 +96,19 @@ def test_a_module_is_found_under_the_name_that_its_package_offers(run, tmp_path,
     (tmp_path / "arcade/__init__.py").write_text("from pettingzoo.classic import rps_v2 as hands_v1")
     monkeypatch.syspath_prepend(tmp_path)
     assert run("pettingzoo:arcade.hands_v1", test_games=1).agents == {"player": "random"}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gym:CartPole-v1", {"wrappers": "NormalizeObservation"}),
+        ("gym:CartPole-v1", {"wrappers": "NormalizeReward, ClipReward(0, 1)"}),
+        ("gym:CartPole-v1", {"wrappers": "NormalizeReward", "vector": True}),
+        ("gym:factories.py:normalised", {}),
+    ],
+)
+def test_a_wrapper_that_keeps_running_statistics_is_refused_wherever_it_is(run, name, options):
+    with pytest.raises(
+        core.UsageError, match=r"Normalize\w+ keeps running statistics.*scale .* by themselves"
+    ):
+        run(name, options=options)

@@ -1,14 +1,16 @@
 """Who gets in, and which sockets can talk to a listener."""
 
 import contextlib
+import errno
 import os
 import socket
+from types import SimpleNamespace
 
 import msgpack
 import pytest
 import zmq
 
-from multiagentrl.transport import connection
+from multiagentrl.transport import accounts, connection
 from multiagentrl.transport.accounts import is_from_owner
 from multiagentrl.transport.keys import create_key, read_key
 from multiagentrl.transport.listener import Listener
@@ -146,3 +148,35 @@ def test_a_host_name_connects_by_ipv6_only_if_it_has_no_other_address(monkeypatc
         with contextlib.closing(connection.Connection(f"localhost:{port}")) as link:
             link.send(b"request")
             assert next_request(listener)[1] == b"request"
+
+
+class WithoutTcpInfo(socket.socket):
+    def getsockopt(self, *_):
+        raise OSError(errno.ENOPROTOOPT, "Protocol not available")
+
+
+@pytest.mark.parametrize(
+    ("release", "is_listed", "served"),
+    [
+        ("6.1.0", True, [OWNER]),
+        ("6.1.0", False, []),
+        ("4.4.0-Microsoft", True, [OWNER]),
+        ("4.4.0-Microsoft", False, [OWNER, STRANGER]),
+    ],
+)
+def test_without_tcp_info_the_tables_decide_wherever_the_system_keeps_them(
+    monkeypatch, tmp_path, release, is_listed, served
+):
+    monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(release=release))
+    if not is_listed:
+        (tmp_path / "tcp").write_text("  sl  local_address rem_address   st\n")
+        monkeypatch.setattr(accounts, "_TABLES", [tmp_path / "tcp"])
+    monkeypatch.setattr(os, "geteuid", lambda: OWNER)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        for uid in (OWNER, STRANGER):
+            with account(uid):
+                client = socket.create_connection(server.getsockname())
+            with client, WithoutTcpInfo(fileno=server.accept()[0].detach()) as accepted:
+                assert is_from_owner(accepted) is (uid in served)
+                client.close()
+                assert not (is_listed and is_from_owner(accepted))

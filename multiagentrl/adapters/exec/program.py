@@ -1,12 +1,13 @@
 """One running program: sends it lines, reads its answers, and says what went wrong with it."""
 
+import codecs
 import contextlib
 import os
 import shlex
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 from multiagentrl.adapters.exec.guard import GUARD
@@ -16,6 +17,7 @@ from multiagentrl.common.processes import describe_exit, kill_group
 TIMEOUT_SECONDS = 60.0  # for the first line, and for each answer unless that line gives another
 OUTPUT_BYTES = 64 * 2**20  # of an answer, with all that is printed before it
 _LEAVING_SECONDS = 2.0
+_SECONDS_AFTER_STRAY_TEXT = 3.0  # for a true answer, since that line may only have logged it
 _POLL_SECONDS = 0.25
 _TAIL_BYTES = 2000
 
@@ -42,6 +44,7 @@ class Program:
         self._output_tail = self._error_tail = b""
         self._wait: object = None  # a new object for each read or write, while it lasts
         self._has_stalled = False
+        self._spoiled_answer = b""  # a line in which other text comes before what is awaited
         self._failure = ""
         self._closed = threading.Event()
         self._error_reader = threading.Thread(
@@ -61,7 +64,7 @@ class Program:
                 rest = rest[self._input.write(rest) :]
         self._wait = None
 
-    def receive(self) -> bytes:
+    def receive(self, is_answer: Callable[[bytes], bool]) -> bytes:
         """The next line that starts with a brace."""
         self._wait, size = object(), 0
         while not self._answers:
@@ -73,12 +76,22 @@ class Program:
             self._unfinished_line += chunk
             if b"\n" in chunk:
                 lines, _, self._unfinished_line = self._unfinished_line.rpartition(b"\n")
-                if b"{" in lines:
-                    self._answers += (line for line in bytes(lines).split(b"\n") if line.startswith(b"{"))
-        self._wait = None
+                for line in bytes(lines).split(b"\n") if b"{" in lines else ():
+                    line = line.removeprefix(codecs.BOM_UTF8)  # .NET starts its output with one
+                    if line.startswith(b"{"):
+                        self._answers.append(line)
+                    elif b"{" in line and is_answer(line[line.index(b"{") :]):
+                        self._wait, self._spoiled_answer = object(), line
+        self._wait, self._spoiled_answer = None, b""
         return self._answers.popleft()
 
     def _ending(self) -> SimulatorError:
+        if self._spoiled_answer:
+            stray = self._spoiled_answer.partition(b"{")[0][-200:].decode(errors="replace")
+            return self.failure(
+                f"wrote {stray!r} before its answer, on the same line. An answer must start its line: "
+                "end other text with a line break, or write it to the error output"
+            )
         if self._has_stalled:
             return self.failure(
                 f"did not answer within {self.timeout:g} s. It must end each answer with a line break, and "
@@ -110,7 +123,9 @@ class Program:
         seen, waited = None, 0.0
         while not self._closed.wait(_POLL_SECONDS):
             seen, waited = self._wait, waited + _POLL_SECONDS if seen and seen is self._wait else 0.0
-            self._has_stalled = waited >= self.timeout
+            self._has_stalled = waited >= (
+                _SECONDS_AFTER_STRAY_TEXT if self._spoiled_answer else self.timeout
+            )
             if self._has_stalled or self._process.poll():  # a dead program's children may hold the pipe open
                 self._kill()
                 return

@@ -1,5 +1,6 @@
 """A `Simulator` whose games are played by a program, and the JSON lines that they exchange."""
 
+import functools
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -7,18 +8,19 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, inspect
 
 from multiagentrl.adapters.exec.program import Program, excerpt
 from multiagentrl.adapters.simulator_games import GameInFlight, SimulatorGames
 from multiagentrl.common.errors import UsageError, unknown
 from multiagentrl.common.pictures import Grid, Layer, Picture
-from multiagentrl.common.spaces import Spaces, StateSpace, UnknownSpace
+from multiagentrl.common.spaces import ArraySpace, SequenceSpace, Spaces, StateSpace, UnknownSpace
 from multiagentrl.common.terms import Actions, AgentId, Outcome, Parts
 from multiagentrl.messages.spaces import read_actions
 from multiagentrl.simulators.base import Game, Simulator, Step
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_TELLING_FIELD = re.compile(rb'"(teams|actions|states|terminated|truncated|picture)"')
 _Count = Annotated[int, Meta(ge=0)]
 _Positive = Annotated[int, Meta(ge=1)]
 _Actions = list[Any] | dict[str, Any] | None
@@ -26,6 +28,7 @@ _Flags = bool | Annotated[int, Meta(ge=0, le=1)] | list[AgentId] | dict[str, boo
 LineT = TypeVar("LineT", bound=Struct)
 OPTIONS_VARIABLE = "MULTIAGENTRL_OPTIONS"
 T = TypeVar("T")
+_ANY, _type_of = inspect.AnyType(), functools.cache(inspect.type_info)
 
 
 class OwnSpaces(Struct, forbid_unknown_fields=True):
@@ -111,13 +114,54 @@ def read_line(line: bytes, kind: type[LineT]) -> LineT:
     try:
         return msgspec.json.decode(line, type=kind)
     except msgspec.ValidationError:
-        fields = without_nulls(msgspec.json.decode(line))
-    for name, value in fields.items():
-        if name not in kind.__struct_fields__:
-            raise ValueError(unknown("field", name, kind.__struct_fields__))
-        if value == [] and name not in ("absent", "birth_teams", "notices", "actions"):
-            fields[name] = {}  # Lua and PHP write an empty map as an empty list
-    return msgspec.convert(fields, kind, strict=False)  # Godot writes 2 as 2.0, and Perl as "2"
+        mended = _mended(msgspec.json.decode(line), _type_of(kind))
+    return msgspec.convert(mended, kind, strict=False)  # Godot writes 2 as 2.0, and Perl as "2"
+
+
+def _mended(value: Any, wanted: inspect.Type) -> Any:
+    """R writes a list of one as its item. PHP writes a map whose keys count from 0 as a list."""
+    kinds = wanted.types if isinstance(wanted, inspect.UnionType) else (wanted,)
+    lists = [kind for kind in kinds if isinstance(kind, inspect.CollectionType)]
+    maps = [kind for kind in kinds if isinstance(kind, inspect.DictType | inspect.StructType)]
+    if type(value) is list and maps and (not lists or _are_flags(value, kinds)):
+        value = {str(place): item for place, item in enumerate(value)}
+    elif lists and ((value == {} and not maps) or _is_bare_item(value, kinds)):
+        value = [] if value == {} else [value]
+    if type(value) is list and lists:
+        return [_mended(item, lists[0].item_type) for item in value]
+    if type(value) is not dict or not maps:
+        return value
+    if isinstance(maps[0], inspect.DictType):
+        return {key: _mended(item, maps[0].value_type) for key, item in value.items()}
+    for struct in maps:
+        if isinstance(struct, inspect.StructType) and value.get(struct.tag_field) == struct.tag:
+            fields = {field.name: field.type for field in struct.fields}
+            if strange := value.keys() - {*fields, struct.tag_field}:
+                raise ValueError(unknown("field", min(strange), fields))
+            return {
+                name: _mended(item, fields.get(name, _ANY)) for name, item in without_nulls(value).items()
+            }
+    return value
+
+
+def _are_flags(items: list[Any], kinds: Sequence[inspect.Type]) -> bool:
+    """As in `terminated`, where booleans cannot be ids."""
+    return inspect.BoolType() in kinds and {*map(type, items)} == {bool}
+
+
+def _is_bare_item(value: Any, kinds: Sequence[inspect.Type]) -> bool:
+    is_flag = inspect.BoolType() in kinds and value in (0, 1)
+    is_text = type(value) is str and any(isinstance(kind, inspect.StrType) for kind in kinds)
+    return isinstance(value, str | int | float) and not (is_flag or is_text)
+
+
+def _is_answer(kind: type[Struct], text: bytes) -> bool:
+    """Whether text that follows something else on its line was meant as the answer."""
+    try:
+        read_line(text, kind)
+    except (ValueError, TypeError, RecursionError):
+        return False
+    return _TELLING_FIELD.search(text) is not None
 
 
 def write_line(request: Any) -> bytes:
@@ -198,6 +242,8 @@ class ExecSimulator(Simulator):
             )
             for agent_id, own in by_agent(first.spaces_of).items()
         }
+        state_spaces = [self.state_space, *(own.state for own in self._own_spaces.values())]
+        self._may_lack_lists = any(map(_fits_list_of_one, state_spaces))
 
     def actions_of(self, team: str) -> Actions | None:
         return self._team_actions.get(team, self.actions)
@@ -235,7 +281,7 @@ class ExecSimulator(Simulator):
         self._born_teams |= by_agent(line.teams)
         legal = by_agent(without_nulls(line.legal_actions))
         return Step(
-            by_agent(line.states),
+            self._with_lists(by_agent(line.states)),
             by_agent(line.rewards),
             {own: self._legal_parts(own, one) if type(one) is dict else one for own, one in legal.items()},
             read_flags(line.terminated),
@@ -248,13 +294,21 @@ class ExecSimulator(Simulator):
             line.global_state,
         )
 
+    def _with_lists(self, states: dict[AgentId, Any]) -> dict[AgentId, Any]:
+        """R writes a state of one number as that number."""
+        for agent_id, state in states.items() if self._may_lack_lists else ():
+            if isinstance(state, int | float) and _fits_list_of_one(self.spaces_of(agent_id).state):
+                states[agent_id] = [state]
+        return states
+
     def _legal_parts(self, agent_id: AgentId, legal: dict[str, Any]) -> Any:
         if not legal:
             return []
-        space, parts = self.spaces_of(agent_id).actions, legal.get("parts")
+        space, parts = self.spaces_of(agent_id).actions, _as_part(legal.get("parts"))
         if not (isinstance(space, Parts) and type(parts) is list and len(parts) == len(space.parts)):
             raise ValueError("legal actions are a list, or a map whose `parts` has an item for each part")
-        return Parts(*(every if own is None else own for own, every in zip(parts, space.parts, strict=True)))
+        pairs = zip(parts, space.parts, strict=True)
+        return Parts(*(every if own is None else _as_part(own) for own, every in pairs))
 
     def picture(self) -> Picture | None:
         if not self._has_pictures:
@@ -269,7 +323,7 @@ class ExecSimulator(Simulator):
         self._program.send(write_line(request))
 
     def _receive(self, kind: type[LineT], read: Callable[[LineT], T]) -> T:
-        line = self._program.receive()
+        line = self._program.receive(functools.partial(_is_answer, kind))
         try:
             return read(read_line(line, kind))
         except (ValueError, TypeError, RecursionError) as error:
@@ -279,7 +333,17 @@ class ExecSimulator(Simulator):
 def _action_space(written: Any) -> Actions | None:
     if type(written) is dict and written.keys() not in ({"low", "high"}, {"parts"}):
         raise ValueError("actions are a list, a map with `low` and `high`, or a map with `parts`")
+    if type(written) is dict and "parts" in written:
+        written = {"parts": list(map(_as_part, written["parts"]))}
     return read_actions(written)
+
+
+def _fits_list_of_one(space: StateSpace) -> bool:
+    return isinstance(space, SequenceSpace) or (isinstance(space, ArraySpace) and space.shape == (1,))
+
+
+def _as_part(written: Any) -> Any:
+    return [written] if isinstance(written, str | int | float) else written
 
 
 def _check_names(field: str, kind: str, names: Mapping[Any, Any], known: Any) -> None:

@@ -3,20 +3,21 @@
 import ast
 import inspect
 import math
+import re
+import reprlib
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from statistics import fmean
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
 from multiagentrl.adapters.farama.spaces import (
-    FLAT_SPACES,
     MaskReader,
     Space,
     actions_in,
@@ -24,84 +25,123 @@ from multiagentrl.adapters.farama.spaces import (
     converter,
     describe,
 )
-from multiagentrl.adapters.loop import Games, Tick
+from multiagentrl.adapters.loop import Games, Loop, close_all
 from multiagentrl.adapters.simulator_games import SimulatorGames
 from multiagentrl.adapters.trial import play_randomly
 from multiagentrl.common import limits
-from multiagentrl.common.errors import UsageError, require, unknown
+from multiagentrl.common.errors import MultiagentError, SimulatorError, UsageError, require, unknown
 from multiagentrl.common.loading import import_source
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.spaces import Spaces
 from multiagentrl.common.terms import AgentId, Outcome, Phase
 from multiagentrl.simulators.base import Game, Simulator
 
-_TRIAL_STEPS = 2  # and one for each agent, which may take turns
 _Wrapper = Callable[[Any], Any]
+_INFO_DEPTH = 4  # of dicts within an info, which may even hold itself
+# What Python says when today's wrappers or base classes meet an environment of the old interface.
+_OLD_INTERFACE = re.compile(
+    r"\(expected 5, got 4\)|attribute 'terminations'"
+    r"|reset\(\) got an unexpected keyword argument '(seed|options)'"
+)
 
 
 class BridgeGames(SimulatorGames):
-    def abandon(self, slots: list[int]) -> Tick:
+    def __init__(self, loop: Loop[Any], capacity: int) -> None:
+        super().__init__(loop, capacity)
+        loop.simulator.figure_names.clear()  # of the random games before the run
+
+    def _unreported(self, simulator: Any) -> tuple[dict[AgentId, float], dict[str, float]]:
         """Reading the infos at every step would be slow, so a bridge gives its figures only at an ending."""
-        for slot in slots:
-            bridge: Any = self._simulators[slot]
-            self._games[slot].figures.update(bridge.figures())
-        return super().abandon(slots)
+        return simulator.owed_rewards(), simulator.figures()
+
+
+class AgentSpaces:
+    """One agent's spaces in the environment, and how to translate its actions and masks."""
+
+    def __init__(self, observed: Space, acted: Space) -> None:
+        self.observed, self.acted = observed, acted
+        self.convert, self.masks = converter(acted), MaskReader(acted)
 
 
 class Bridge(Simulator):
+    """Only the first instance studies the environment. The others are copies with an environment each."""
+
     learn_games = 2000
+    copyable = True
     tick_source: Callable[[Any, int], Games] = BridgeGames
 
-    def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
-        self.env, self._remake = env, remake
-        self._tied_spaces: list[Space] | None = None
+    def __init__(self, env: Any, remake: Callable[..., Any], agents: Mapping[AgentId, AgentSpaces]) -> None:
+        self._remake, self.agents = remake, agents
+        self._use(env)
+        self.constants = as_constants({agent_id: own.acted for agent_id, own in agents.items()})
+        has_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        self.max_game_steps = math.inf if has_limit else self.max_game_steps * max(1, len(agents))
+        self._tied_spaces: list[Space] = []  # whose parts a mask ties together
+        self.figure_names: set[str] = set()  # which the copies share
 
-    def set_agents(self, agents: Mapping[AgentId, tuple[str, Space, Space]]) -> None:
-        """Takes each agent's team, observation space and action space."""
-        self.teams = {agent_id: team for agent_id, (team, _, _) in agents.items()}
-        self._spaces = {agent_id: (observed, acted) for agent_id, (_, observed, acted) in agents.items()}
-        self.constants = as_constants({agent_id: acted for agent_id, (_, acted) in self._spaces.items()})
-        self.converters = {agent_id: converter(acted) for agent_id, (_, acted) in self._spaces.items()}
-        self.mask_readers = {agent_id: MaskReader(acted) for agent_id, (_, acted) in self._spaces.items()}
-        self.is_nested = not all(isinstance(observed, FLAT_SPACES) for observed, _ in self._spaces.values())
-        has_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
-        self.max_game_steps = math.inf if has_limit else self.max_game_steps * len(agents)
+    def _use(self, env: Any) -> None:
+        self.env = env
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._use(self._remake())
+        return other
+
+    def look_ahead(self, max_steps: int) -> None:
+        """Plays the start of a random game, for what must be declared and only playing shows."""
+        tied = []
+        try:
+            for step in play_randomly(self, Game(Phase.LEARN, 0, 0), max_steps):
+                for agent_id, legal in (step.legal_actions or {}).items():
+                    own = self.agent(agent_id)
+                    if type(legal) is list and own.masks.has_combinations and own.acted not in tied:
+                        tied.append(own.acted)
+        except MultiagentError:
+            raise
+        except Exception:  # the real games will show it, if it is not only random actions that cause it
+            pass
+        self._tied_spaces = tied
+
+    def figures(self) -> dict[str, float]:
+        """The numbers in this game's last info."""
+        return self.kept(mean_figures(self._final_infos()))
+
+    def kept(self, figures: dict[str, float]) -> dict[str, float]:
+        """Infos may have new names in every game, and a run keeps only so many."""
+        known = self.figure_names
+        known.update(islice((name for name in figures if name not in known), limits.FIGURES - len(known)))
+        return {name: value for name, value in figures.items() if name in known}
 
     @abstractmethod
-    def figures(self) -> dict[str, float]:
-        """The plain numbers in this game's last info."""
+    def _final_infos(self) -> Iterable[Any]:
+        """The last of each agent, or one for all."""
+
+    def owed_rewards(self) -> dict[AgentId, float]:
+        """Those that agents have earned, and that no step has reported yet."""
+        return {}
+
+    def agent(self, agent_id: AgentId) -> AgentSpaces:
+        return self.agents[agent_id]
 
     def spaces_of(self, agent_id: AgentId) -> Spaces:
-        observed, acted = self._spaces[agent_id]
-        reader = self.mask_readers[agent_id]
-        is_listed = reader.has_combinations and acted in self._masked_by_combination()
-        return Spaces(describe(observed), reader.every_action if is_listed else actions_in(acted))
+        return self._declared(self.agents[agent_id])
 
-    def _masked_by_combination(self) -> list[Space]:
-        """The action spaces whose parts a mask ties together, as the start of a trial game shows."""
-        if self._tied_spaces is None:
-            self._tied_spaces = []
-            for step in play_randomly(self, Game(Phase.LEARN, 0, 0), _TRIAL_STEPS + len(self.teams)):
-                for agent_id, legal in (step.legal_actions or {}).items():
-                    if type(legal) is list and self._spaces[agent_id][1] not in self._tied_spaces:
-                        self._tied_spaces.append(self._spaces[agent_id][1])
-        return self._tied_spaces
+    def _declared(self, own: AgentSpaces) -> Spaces:
+        actions = own.masks.every_action if own.acted in self._tied_spaces else actions_in(own.acted)
+        return Spaces(describe(own.observed), actions)
 
     def convert(self, actions: Mapping[AgentId, Any]) -> dict[AgentId, Any]:
-        return {agent_id: self.converters[agent_id](action) for agent_id, action in actions.items()}
-
-    def legal(self, states: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[AgentId, Any]:
-        found = {own: self.mask_readers[own](state, infos.get(own)) for own, state in states.items()}
-        return {agent_id: actions for agent_id, actions in found.items() if actions is not None}
+        return {agent_id: self.agent(agent_id).convert(action) for agent_id, action in actions.items()}
 
     def prepare_pictures(self) -> None:
         modes = [mode for mode in ("rgb_array", "ansi") if mode in self.env.metadata.get("render_modes", ())]
         if modes and self._render_mode is None:
-            self.env.close()
+            close_all([self.env])
             try:
-                self.env = self._remake(render_mode=modes[0])
+                self._use(self._remake(render_mode=modes[0]))
             except UsageError:  # a factory function need not take a render mode
-                self.env = self._remake()
+                self._use(self._remake())
 
     def picture(self) -> Picture | None:
         try:
@@ -115,6 +155,61 @@ class Bridge(Simulator):
 
     def close(self) -> None:
         self.env.close()
+
+
+def call(method: Callable[..., Any], values: int | None, *arguments: Any, **keywords: Any) -> Any:
+    """Calls a method of an environment, which should return this many values."""
+    try:
+        result = method(*arguments, **keywords)
+    except (AttributeError, TypeError, ValueError) as error:
+        name_old_interface(error)
+        raise
+    if values is not None and not (isinstance(result, tuple | list) and len(result) == values):
+        raise old_interface(f"it returned {reprlib.repr(result)} where {values} values are due")
+    return result
+
+
+def reset(env: Any, seed: int) -> Any:
+    """The observation and the info."""
+    result = call(env.reset, 2, seed=seed)
+    if not isinstance(result[1], Mapping | list | tuple | None):  # it is the second half of an observation
+        raise old_interface("its reset returned no info")
+    return result
+
+
+def name_old_interface(error: Exception) -> None:
+    if _OLD_INTERFACE.search(str(error)):
+        raise old_interface(str(error)) from None
+
+
+def old_interface(symptom: str) -> SimulatorError:
+    return SimulatorError(
+        f"the environment has the old interface of Gym or PettingZoo: {symptom:.300}. Today "
+        "reset(seed, options) returns the observation and an info, and step has terminated and truncated "
+        "in place of done. Shimmy wraps environments of the old Gym"
+    )
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Each wrapper, outermost first, and then the environment itself."""
+    while env is not None:
+        yield env
+        env = getattr(env, "__dict__", {}).get("env")
+
+
+def _refuse_running_statistics(env: Any) -> None:
+    """Each game in flight would have its own, and a saved policy would lack them."""
+    for layer in layers(env):
+        has_statistics = any(
+            type(value).__name__ == "RunningMeanStd" for value in getattr(layer, "__dict__", {}).values()
+        )
+        if has_statistics and getattr(layer, "update_running_mean", True):
+            close_all([env])
+            raise UsageError(
+                f"{type(layer).__name__} keeps running statistics, which would falsify the returns or be "
+                "missing from a saved policy. Leave it out: the neural learners scale states and rewards "
+                "by themselves"
+            )
 
 
 def construct(name: str, make: Callable[..., Any], options: Mapping[str, Any]) -> Any:
@@ -149,7 +244,9 @@ class Maker:
         self._wrappers = [wrapper for text in texts for wrapper in _wrappers_in(text, modules)]
 
     def __call__(self, **more: Any) -> Any:
-        return construct(self._name, self._wrapped, self._options | more)
+        env = construct(self._name, self._wrapped, self._options | more)
+        _refuse_running_statistics(env)
+        return env
 
     def _wrapped(self, /, **options: Any) -> Any:
         env = self._make(**options)
@@ -184,22 +281,27 @@ def _wrapper(node: ast.expr, modules: Sequence[ModuleType]) -> _Wrapper:
     return lambda env: wrap(env, *arguments, **options)
 
 
-def outcome_in(info: Mapping[str, Any] | None) -> Outcome:
-    return Outcome.WON if info and info.get("is_success") else Outcome.ENDED
-
-
-def is_figure_name(name: Any) -> bool:
-    return isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= limits.NAME_BYTES
+def outcome_in(info: Any) -> Outcome:
+    return Outcome.WON if isinstance(info, Mapping) and info.get("is_success") else Outcome.ENDED
 
 
 def figures_in(info: Any) -> dict[str, float]:
-    """Its plain numbers. An info may hold anything, so what cannot be a figure is left out."""
-    if not info or not isinstance(info, Mapping):
+    """Its numbers. An info may hold anything, so what cannot be a figure is left out."""
+    if not isinstance(info, Mapping):
         return {}
-    found = (
-        (name, float(value)) for name, value in info.items() if _is_number(value) and is_figure_name(name)
-    )
+    found = ((name, float(value)) for name, value, _ in entries(info) if _is_number(value))
     return dict(islice(found, limits.FIGURES))
+
+
+def entries(info: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any, Any]]:
+    """Each value with its name as a figure, such as `costs.fuel`, and a vector's flags for who has it."""
+    for key, value in info.items():
+        if not (isinstance(key, str) or (type(key) is int and (depth or isinstance(value, Mapping)))):
+            continue
+        if isinstance(value, Mapping):
+            yield from entries(value, f"{prefix}{key}.", depth + 1) if depth < _INFO_DEPTH else ()
+        elif (name := f"{prefix}{key}").isprintable() and 0 < len(name.encode()) <= limits.NAME_BYTES:
+            yield name, value, info.get(f"_{key}", True)
 
 
 def mean_figures(infos: Iterable[Any]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """`gym:ID`: a Gymnasium environment for one agent or for a team, or its own array version."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress, count
 from typing import Any
@@ -12,9 +12,21 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from multiagentrl.adapters.farama.bridge import Bridge, Maker, figures_in, is_figure_name, outcome_in
-from multiagentrl.adapters.farama.spaces import actions_in, as_constants, converter, plain
-from multiagentrl.adapters.loop import Games, Loop, Tick
+from multiagentrl.adapters.farama.bridge import (
+    AgentSpaces,
+    Bridge,
+    Maker,
+    call,
+    entries,
+    figures_in,
+    layers,
+    name_old_interface,
+    old_interface,
+    outcome_in,
+    reset,
+)
+from multiagentrl.adapters.farama.spaces import FLAT_SPACES, actions_in, as_constants, converter, plain
+from multiagentrl.adapters.loop import Games, Loop, Tick, close_all
 from multiagentrl.adapters.simulator_games import rewards_message, states_message
 from multiagentrl.common.errors import SimulatorError, require
 from multiagentrl.common.loading import import_source
@@ -26,98 +38,7 @@ from multiagentrl.simulators.base import Game, Rules, Step
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
 
 TEAM = "agent"
-
-
-def five_values(result: Any) -> Any:
-    if len(result) != 5:
-        raise SimulatorError(
-            f"the environment's step returned {len(result)} values, and Gymnasium's interface has five: the "
-            "observation, reward, terminated, truncated and info. Shimmy wraps environments of the old Gym"
-        )
-    return result
-
-
-class GymGames(Games):
-    """Its columns have a row for each game in flight, oldest first."""
-
-    def __init__(self, loop: Loop[Bridge], capacity: int) -> None:
-        self._loop, self._group, rules = loop, loop.roster.places[0][0], loop.simulator
-        self._convert, self._legal_in = rules.converters[0], rules.mask_readers[0]
-        self._is_nested = rules.is_nested
-        self._bridges: dict[int, Bridge] = {}  # by slot
-        self._columns: list[list[Any]] = [[] for _ in range(6)]
-        self._slots, self._games, self._envs, self._states, self._rewards, self._infos = self._columns
-
-    def reset(self, slots: list[int], games: list[int], seeds: list[int]) -> Tick:
-        for slot, game, seed in zip(slots, games, seeds, strict=True):
-            bridge = self._bridges[slot] = self._bridges.get(slot) or self._loop.new_simulator()
-            try:
-                state, info = bridge.env.reset(seed=seed)
-            except Exception as error:
-                error.add_note(f"in reset of {self._loop.phase} game {game}")
-                raise
-            for column, value in zip(self._columns, (slot, game, bridge.env, state, 0.0, info), strict=True):
-                column.append(value)
-        return Tick(games)
-
-    def observe(self) -> list[Any]:
-        return [self._states_message(True, self._games, self._states, self._infos, self._rewards)]
-
-    def step(self, actions: list[Any]) -> Tick | None:
-        results = []
-        try:
-            for env, action in zip(self._envs, map(self._convert, actions[0]), strict=True):
-                results.append(env.step(action))
-        except Exception as error:
-            if "(expected 5, got 4)" in str(error):  # one of Gymnasium's wrappers has met it first
-                five_values(range(4))
-            row = len(results)
-            error.add_note(
-                f"in {self._loop.phase} game {self._games[row]}, executing {actions[0][row]!r:.200}"
-            )
-            raise
-        self._states[:], self._rewards[:], terminated, truncated, self._infos[:] = five_values(
-            list(zip(*results, strict=True))
-        )
-        if not (any(terminated) or any(truncated)):
-            return None
-        rows = list(compress(count(), map(any, zip(terminated, truncated, strict=True))))
-        slots, games, _, states, rewards, infos = self._take(rows)
-        return Tick(
-            infos=_figures_messages(games, infos),
-            rewards=[rewards_message(self._group, games, [0] * len(rows), rewards)],
-            final_states=[self._states_message(False, games, states, infos, None)],
-            ended=slots,
-            truncated=[not terminated[row] for row in rows],
-            outcomes=[outcome_in(info).code for info in infos],
-        )
-
-    def _take(self, rows: list[int]) -> list[list[Any]]:
-        """Take these rows out of every column."""
-        return [[column.pop(row) for row in reversed(rows)][::-1] for column in self._columns]
-
-    def _states_message(
-        self, is_due: bool, games: list[int], states: list[Any], infos: list[Any], rewards: Any
-    ) -> Any:
-        states = list(map(plain, states)) if self._is_nested else states
-        may_have_masks = self._is_nested or any(infos)
-        legal = list(map(write_actions, map(self._legal_in, states, infos))) if may_have_masks else None
-        return states_message(self._group, is_due, games, [0] * len(games), states, legal, rewards)
-
-    def abandon(self, slots: list[int]) -> Tick:
-        _, games, _, _, rewards, infos = self._take(sorted(map(self._slots.index, slots)))
-        paid = rewards_message(self._group, games, [0] * len(games), rewards)
-        return Tick(infos=_figures_messages(games, infos), rewards=[paid])
-
-    def picture(self, slot: int) -> Picture | None:
-        return self._bridges[slot].picture()
-
-
-def _figures_messages(games: list[int], infos: list[Any]) -> list[InfosMessage]:
-    rows = list(map(figures_in, infos)) if any(infos) else []
-    names = dict.fromkeys(name for row in rows for name in row)
-    figures = {name: [row.get(name, math.nan) for row in rows] for name in names}  # NaN is not kept
-    return [InfosMessage(games, figures=figures)] if figures else []
+_STEPS_TO_FIND_MASKS = 4
 
 
 def make_simulator(name: str, /, vector: bool = False, **options: Any) -> Rules:
@@ -136,79 +57,206 @@ def make_simulator(name: str, /, vector: bool = False, **options: Any) -> Rules:
 
 
 def _is_for_many(env: Any) -> bool:
-    """Whether observations, actions and rewards are tuples with an item for each agent."""
+    """Whether observations, actions and rewards have an item for each agent."""
     observed, acted = env.observation_space, env.action_space
+    if isinstance(observed, list | tuple) or isinstance(acted, list | tuple):
+        require(
+            isinstance(observed, Sequence) and isinstance(acted, Sequence) and len(observed) == len(acted),
+            "where spaces are in lists, each agent needs both an observation space and an action space",
+        )
+        return True
     if not (
         isinstance(observed, spaces.Tuple) and isinstance(acted, spaces.Tuple) and len(observed) == len(acted)
     ):
         return False
-    env.reset(seed=0)
+    reset(env, 0)
     acted.seed(0)
-    return bool(np.shape(five_values(env.step(acted.sample()))[1]) == (len(acted),))  # only the reward tells
+    return bool(np.shape(call(env.step, 5, acted.sample())[1]) == (len(acted),))  # only the reward tells
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """`action_masks()`, as Stable-Baselines3 has it."""
+    return next(filter(callable, (getattr(layer, "action_masks", None) for layer in layers(env))), None)
 
 
 class _Gym(Bridge):
     allow_illegal = True  # an environment has its own rule for a masked or out-of-bounds action
 
+    def __init__(self, env: Any, remake: Callable[..., Any], agents: list[AgentSpaces]) -> None:
+        super().__init__(env, remake, dict(enumerate(agents)))
+        self.teams = dict.fromkeys(self.agents, TEAM)
+        if any(own.masks.has_combinations for own in agents):
+            self.look_ahead(_STEPS_TO_FIND_MASKS)
+
+    def _use(self, env: Any) -> None:
+        self.env, self.action_masks = env, _mask_method(env)
+
     def reset(self, game: Game) -> Step:
-        observed, self._info = self.env.reset(seed=game.seed)
-        return self._observe(observed)
+        observed, self._info = reset(self.env, game.seed)
+        return self._observe(observed, is_terminated=False)
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
-        observed, rewards, *flags, self._info = five_values(self.env.step(self._join(self.convert(actions))))
-        step = self._observe(observed)
-        step.rewards = self._split(rewards)
-        step.terminated, step.truncated = (
-            flag if type(flag) is bool else bool(np.all(flag)) for flag in flags
-        )
-        if (step.terminated or step.truncated) and isinstance(self._info, dict):
+        observed, rewards, *flags, self._info = call(self.env.step, 5, self._join(self.convert(actions)))
+        terminated, truncated = (flag if type(flag) is bool else bool(np.all(flag)) for flag in flags)
+        step = self._observe(observed, terminated)
+        step.rewards, step.terminated, step.truncated = self._split("rewards", rewards), terminated, truncated
+        if terminated or truncated:
             step.outcomes, step.figures = dict.fromkeys(self.teams, outcome_in(self._info)), self.figures()
         return step
 
-    def figures(self) -> dict[str, float]:
-        return figures_in(self._info)
+    def _final_infos(self) -> Iterable[Any]:
+        return self._info if isinstance(self._info, list | tuple) else [self._info]
 
-    def _observe(self, observed: Any) -> Step:
-        states = {agent_id: plain(own) for agent_id, own in self._split(observed).items()}
-        return Step(states, None, self.legal(states, self._each_info()))
+    def _observe(self, observed: Any, is_terminated: bool) -> Step:
+        states = {agent_id: plain(own) for agent_id, own in self._split("observations", observed).items()}
+        in_info = self._masks(self._info.get("action_mask") if type(self._info) is dict else None)
+        legal: dict[AgentId, Any] = {
+            own: self.agents[own].masks(state, {"action_mask": in_info.get(own)})
+            for own, state in states.items()
+        }
+        if self.action_masks and not is_terminated and all(own is None for own in legal.values()):
+            masks = self._masks(self.action_masks()).items()
+            legal = {own: self.agents[own].masks.read(mask, is_by_part=True) for own, mask in masks}
+        return Step(states, None, {own: actions for own, actions in legal.items() if actions is not None})
 
-    def _split(self, values: Any) -> dict[int, Any]:
+    def _masks(self, masks: Any) -> dict[AgentId, Any]:
+        return {0: masks}
+
+    def _split(self, name: str, values: Any) -> dict[AgentId, Any]:
         return {0: values}
 
     def _join(self, actions: Mapping[AgentId, Any]) -> Any:
         return actions[0]
 
-    def _each_info(self) -> dict[int, Any]:
-        return {0: self._info}
-
-
-class GymAgent(_Gym):
-    tick_source = GymGames  # so only trial games go through `reset` and `step`
-
-    def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
-        super().__init__(env, remake)
-        self.set_agents({0: (TEAM, env.observation_space, env.action_space)})
-
 
 class GymTeam(_Gym):
     def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
-        super().__init__(env, remake)
-        pairs = enumerate(zip(env.observation_space, env.action_space, strict=True))
-        self.set_agents({number: (TEAM, observed, acted) for number, (observed, acted) in pairs})
+        self._sequence = list if isinstance(env.action_space, list) else tuple
+        super().__init__(env, remake, list(map(AgentSpaces, env.observation_space, env.action_space)))
 
-    def _split(self, values: Any) -> dict[int, Any]:
+    def _masks(self, masks: Any) -> dict[AgentId, Any]:
+        if masks is not None and (len(masks) != len(self.teams) or np.isscalar(masks[0])):
+            raise SimulatorError(f"a team's action_mask must hold one for each agent, not {masks!r:.100}")
+        return {} if masks is None else dict(enumerate(masks))
+
+    def _split(self, name: str, values: Any) -> dict[AgentId, Any]:
+        if name == "rewards" and np.isscalar(values):
+            return dict.fromkeys(self.teams, values)
+        if len(values) != len(self.teams):
+            raise SimulatorError(f"a team's {name} must hold one for each agent, not {values!r:.100}")
         return dict(enumerate(values))
 
     def _join(self, actions: Mapping[AgentId, Any]) -> Any:
-        return tuple(map(actions.get, self.teams))
+        return self._sequence(map(actions.get, self.teams))
 
-    def _each_info(self) -> dict[int, Any]:
-        masks = self._info.get("action_mask") if type(self._info) is dict else None
-        if masks is None:
-            return {}
-        if len(masks) != len(self.teams) or np.isscalar(masks[0]):
-            raise SimulatorError(f"a team's action_mask must hold one for each agent, not {masks!r:.100}")
-        return {number: {"action_mask": mask} for number, mask in enumerate(masks)}
+
+class GymGames(Games):
+    """Ticks from environments for one agent. A `Step` for each game would add a third to a cheap one's cost.
+
+    Its columns have a row for each game in flight, oldest first.
+    """
+
+    def __init__(self, loop: Loop[_Gym], capacity: int) -> None:
+        self._loop, self._group, agent = loop, loop.roster.places[0][0], loop.simulator.agents[0]
+        self._convert, self._masks = agent.convert, agent.masks
+        self._is_nested = not isinstance(agent.observed, FLAT_SPACES)
+        self._has_mask_method = loop.simulator.action_masks is not None
+        loop.simulator.figure_names.clear()  # of the random games before the run
+        self._bridges: dict[int, _Gym] = {}  # by slot
+        self._columns: list[list[Any]] = [[] for _ in range(6)]
+        self._slots, self._games, self._envs, self._states, self._rewards, self._infos = self._columns
+
+    def reset(self, slots: list[int], games: list[int], seeds: list[int]) -> Tick:
+        for slot, game, seed in zip(slots, games, seeds, strict=True):
+            bridge = self._bridges[slot] = self._bridges.get(slot) or self._loop.new_simulator()
+            try:
+                state, info = reset(bridge.env, seed)
+            except Exception as error:
+                error.add_note(f"in reset of {self._loop.phase} game {game}")
+                raise
+            for column, value in zip(self._columns, (slot, game, bridge.env, state, 0.0, info), strict=True):
+                column.append(value)
+        return Tick(games)
+
+    def observe(self) -> list[Any]:
+        return [
+            self._states_message(True, self._slots, self._games, self._states, self._infos, self._rewards)
+        ]
+
+    def step(self, actions: list[Any]) -> Tick | None:
+        results = []
+        try:
+            for env, action in zip(self._envs, map(self._convert, actions[0]), strict=True):
+                results.append(env.step(action))
+        except Exception as error:
+            name_old_interface(error)
+            row = len(results)
+            error.add_note(
+                f"in {self._loop.phase} game {self._games[row]}, executing {actions[0][row]!r:.200}"
+            )
+            raise
+        if len(results[0]) != 5:
+            raise old_interface(f"its step returned {len(results[0])} values")
+        self._states[:], self._rewards[:], terminated, truncated, self._infos[:] = zip(*results, strict=True)
+        if not (any(terminated) or any(truncated)):
+            return None
+        rows = list(compress(count(), map(any, zip(terminated, truncated, strict=True))))
+        slots, games, _, states, rewards, infos = self._take(rows)
+        cut = [None if terminated[row] else slot for row, slot in zip(rows, slots, strict=True)]
+        return Tick(
+            infos=self._figures_messages(games, infos),
+            rewards=[rewards_message(self._group, games, [0] * len(rows), rewards)],
+            final_states=[self._states_message(False, cut, games, states, infos, None)],
+            ended=slots,
+            truncated=[slot is not None for slot in cut],
+            outcomes=[outcome_in(info).code for info in infos],
+        )
+
+    def _take(self, rows: list[int]) -> list[list[Any]]:
+        """Take these rows out of every column."""
+        return [[column.pop(row) for row in reversed(rows)][::-1] for column in self._columns]
+
+    def _states_message(
+        self,
+        is_due: bool,
+        slots: list[Any],
+        games: list[int],
+        states: list[Any],
+        infos: list[Any],
+        rewards: Any,
+    ) -> Any:
+        """A slot of None stands for a terminated game, which is not asked for its mask."""
+        states, legal = list(map(plain, states)) if self._is_nested else states, None
+        if self._is_nested or self._has_mask_method or any(infos):
+            legal = list(map(self._legal_actions, slots, states, infos))
+        return states_message(self._group, is_due, games, [0] * len(games), states, legal, rewards)
+
+    def _legal_actions(self, slot: int | None, state: Any, info: Any) -> Any:
+        legal = self._masks(state, info)
+        if legal is None and slot is not None and (action_masks := self._bridges[slot].action_masks):
+            legal = self._masks.read(action_masks(), is_by_part=True)
+        return write_actions(legal)
+
+    def abandon(self, slots: list[int]) -> Tick:
+        _, games, _, _, rewards, infos = self._take(sorted(map(self._slots.index, slots)))
+        paid = rewards_message(self._group, games, [0] * len(games), rewards)
+        return Tick(infos=self._figures_messages(games, infos), rewards=[paid])
+
+    def picture(self, slot: int) -> Picture | None:
+        return self._bridges[slot].picture()
+
+    def _figures_messages(self, games: list[int], infos: list[Any]) -> list[InfosMessage]:
+        rows = [self._loop.simulator.kept(figures_in(info)) for info in infos] if any(infos) else []
+        names = dict.fromkeys(name for row in rows for name in row)
+        figures = {name: [row.get(name, math.nan) for row in rows] for name in names}  # NaN is not kept
+        return [InfosMessage(games, figures=figures)] if figures else []
+
+
+class GymAgent(_Gym):
+    tick_source = GymGames  # so only random play before the run goes through `reset` and `step`
+
+    def __init__(self, env: Any, remake: Callable[..., Any]) -> None:
+        super().__init__(env, remake, [AgentSpaces(env.observation_space, env.action_space)])
 
 
 class GymVector(BatchSimulator):
@@ -238,14 +286,15 @@ class GymVector(BatchSimulator):
         return self._dtype
 
     def allocate(self, slots: int) -> None:
-        self._env.close()
+        close_all([self._env])
         self._env = self._make(num_envs=slots)
+        self._action_masks = _mask_method(self._env)
         self._actions = np.zeros((slots, *self._acted.shape), self._acted.dtype)
         self._is_in_game = np.zeros(slots, bool)
 
     def reset(self, slots: Array, seeds: Array) -> None:
         if not self._is_in_game.any():  # one generator serves all slots, so they are seeded together
-            self._states, _ = self._env.reset(seed=int(seeds[0]))
+            self._states, self._info = self._env.reset(seed=int(seeds[0]))
             self._is_waiting = np.zeros_like(self._is_in_game)
         else:
             require(
@@ -257,20 +306,24 @@ class GymVector(BatchSimulator):
     def due(self, slots: Array) -> Array:
         return ~self._is_waiting[slots, None]
 
-    def observe(self, team: str, slots: Array, agents: Array) -> tuple[Array, None]:
-        return np.asarray(self._states, self._dtype.base).take(slots, axis=0), None
+    def observe(self, team: str, slots: Array, agents: Array) -> tuple[Array, Array | None]:
+        masks, legal = self._action_masks() if self._action_masks else self._info.get("action_mask"), None
+        if masks is not None and isinstance(self._acted, spaces.Discrete):
+            legal = np.asarray(masks, bool)[slots]
+            legal[:, 0] |= ~legal.any(axis=1)
+        return np.asarray(self._states, self._dtype.base).take(slots, axis=0), legal
 
     def step(self, slots: Array, actions: Array) -> BatchStep:
         chosen: Any = slice(None) if len(slots) == len(self._actions) else slots
         self._actions[chosen] = self._convert(actions[:, 0])
         start = getattr(self._acted, "start", False)
-        self._states, rewards, terminated, truncated, info = self._env.step(self._actions + start)
+        self._states, rewards, terminated, truncated, self._info = self._env.step(self._actions + start)
         self._is_waiting = terminated | truncated
         self._is_in_game &= ~self._is_waiting
         figures = {
-            name: np.where(info.get(f"_{name}", True), values, np.nan)[chosen]  # `_name` says who has one
-            for name, values in info.items()
-            if is_figure_name(name) and _is_number_column(values)
+            name: np.where(is_given, values, np.nan)[chosen]
+            for name, values, is_given in entries(self._info)
+            if _is_number_column(values)
         }
         return BatchStep(rewards[chosen], terminated[chosen], truncated[chosen], figures=figures or None)
 

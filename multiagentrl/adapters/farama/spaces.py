@@ -18,6 +18,8 @@ from multiagentrl.common.errors import AgentError, SimulatorError, UsageError, r
 from multiagentrl.common.terms import Actions, AgentId, Box, Parts
 
 Space: TypeAlias = spaces.Space[Any]
+# Older versions of Gymnasium keep a set's order, which differs between processes.
+_SORTS_CHARACTERS = spaces.Text(1).character_list == tuple(sorted(spaces.Text(1).character_list))
 FLAT_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 
 
@@ -54,10 +56,24 @@ def parts_of(space: Space) -> list[range | Box]:
     if isinstance(space, spaces.Text):  # its length, and then each character
         length = range(space.min_length, space.max_length + 1)
         return [length, *[range(len(space.character_list))] * space.max_length]
+    if type(space).__module__.startswith("gym."):
+        raise UsageError(f"{space!s:.200} is a space of the old Gym: take it from gymnasium.spaces")
     if not isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
         raise UsageError(f"cannot choose actions from {space!s:.200}, which has no fixed number of parts")
     choice = [range(len(space))] if isinstance(space, spaces.OneOf) else []
     return [*choice, *itertools.chain.from_iterable(map(parts_of, children(space)))]
+
+
+class _SavedText(spaces.Text):
+    """Its characters are in the order in which a policy learned them."""
+
+
+def characters_of(space: spaces.Text) -> Sequence[str]:
+    return (
+        space.character_list
+        if _SORTS_CHARACTERS or type(space) is _SavedText
+        else sorted(space.character_list)
+    )
 
 
 def converter(space: Space) -> Callable[[Any], Any]:
@@ -99,7 +115,7 @@ def _assemble(space: Space, values: Iterator[Any]) -> Any:
         return np.fromiter(values, space.dtype, math.prod(space.shape)).reshape(space.shape)
     if isinstance(space, spaces.Text):
         length, *places = itertools.islice(values, space.max_length + 1)
-        return "".join(space.character_list[place] for place in places[:length])
+        return "".join(map(characters_of(space).__getitem__, places[:length]))
     chosen = next(values) if isinstance(space, spaces.OneOf) else None
     nested = tuple(_assemble(child, values) for child in children(space))
     if chosen is not None:
@@ -129,10 +145,15 @@ class MaskReader:
         mask = observation.get("action_mask") if type(observation) is dict else None
         if mask is None and type(info) is dict:
             mask = info.get("action_mask")
+        return None if mask is None else self.read(mask)
+
+    def read(self, mask: Any, is_by_part: bool = False) -> list[Any] | Parts | None:
+        """`is_by_part` says that flags are those of each part, even if there are as many combinations."""
         if mask is None or isinstance(self._space, spaces.Box):
             return None
-        if _is_flat(mask, self._action_count):
-            return list(itertools.compress(self.every_action, np.asarray(mask).tolist()))
+        if _is_flat(mask, self._action_count) and not (is_by_part and self._has_parts):
+            legal = list(itertools.compress(self.every_action, np.asarray(mask).tolist()))
+            return legal or self.every_action[:1]  # where nothing is allowed, `sample` takes the first
         try:
             if self._has_parts:
                 return Parts(*_allowed_parts(self._space, mask))
@@ -163,11 +184,24 @@ def _allowed_parts(space: Space, mask: Any) -> list[Sequence[int] | Box]:
         if codes.dtype == bool:  # True would seem to allow a press, yet 1 forces it
             raise TypeError("a MultiBinary's mask holds 0, 1 and 2")
         return [{0: [0], 1: [1], 2: [0, 1]}[code] for code in codes.tolist()]
+    if isinstance(space, spaces.Text):
+        return _allowed_text(space, *mask)
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
         mask = [mask[name] for name in space]
     pairs = zip(children(space) or _rows(space), mask, strict=True)
     allowed = [values for child, child_mask in pairs for values in _allowed_parts(child, child_mask)]
     return [parts[0], *allowed] if isinstance(space, spaces.OneOf) else allowed
+
+
+def _allowed_text(space: spaces.Text, length: int | None, flags: Any) -> list[Sequence[int] | Box]:
+    lengths: Sequence[int] = range(space.min_length, space.max_length + 1)
+    places: Sequence[int] = range(len(space.character_list))
+    if flags is not None:
+        is_allowed = dict(zip(space.character_list, flags, strict=True))
+        places = [place for place, character in enumerate(characters_of(space)) if is_allowed[character]]
+    if length is not None or not places:
+        lengths = [lengths[lengths.index(length if places else 0)]]
+    return [lengths, *[places or [0]] * space.max_length]
 
 
 def _rows(space: Space) -> list[Space]:
@@ -239,7 +273,7 @@ def to_plain(space: Space) -> dict[str, Any]:
         return {"kind": "MultiBinary", "n": np.array(space.n).tolist()}
     if isinstance(space, spaces.Text):
         lengths = {"min_length": space.min_length, "max_length": space.max_length}
-        return {"kind": "Text", "characters": "".join(space.character_list), **lengths}
+        return {"kind": "Text", "characters": "".join(characters_of(space)), **lengths}
     nested = list(map(to_plain, children(space)))
     if isinstance(space, spaces.Dict):
         return {"kind": "Dict", "names": list(space), "spaces": nested}
@@ -257,7 +291,7 @@ def from_plain(plain: Mapping[str, Any]) -> Space:
     if kind == "MultiBinary":
         return spaces.MultiBinary(plain["n"])
     if kind == "Text":
-        return spaces.Text(plain["max_length"], min_length=plain["min_length"], charset=plain["characters"])
+        return _SavedText(plain["max_length"], min_length=plain["min_length"], charset=plain["characters"])
     if kind == "Dict":
         return spaces.Dict(list(zip(plain["names"], nested, strict=True)))
     return spaces.OneOf(nested) if kind == "OneOf" else spaces.Tuple(nested)
