@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from multiagentrl.cli import options as opt
-from multiagentrl.common.errors import MultiagentError, StoppedError, require
+from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, require
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.team_names import split_agent
 
@@ -47,9 +47,7 @@ def compare(
     ] = None,
     policies: Annotated[
         opt.Texts,
-        Option(
-            "--policy", metavar="[TEAM=]RUN_FOLDER", help="A saved policy. Several for one team cross-play."
-        ),
+        Option("--policy", metavar="[TEAM=]RUN_FOLDER", help="An entry or opponent, as it was saved."),
     ] = None,
     cross_play: Annotated[
         bool, Option("--cross-play", help="Play each entry against each, in both seats, and rate them.")
@@ -64,13 +62,15 @@ def compare(
     team: Annotated[str | None, Option("--team", metavar="TEAM", help="The team to rank.")] = None,
     out: Annotated[
         Path | None,
-        Option("--out", metavar="DIR", help="Default: runs/compare-SIMULATOR. A rerun reuses it."),
+        Option("--out", metavar="DIR", help="Default: runs/compare-SIMULATOR."),
     ] = None,
+    reuse: Annotated[
+        bool,
+        Option("--reuse", help="Keep finished experiments whose settings and agent files are unchanged."),
+    ] = False,
     time_limit: Annotated[
         float | None,
-        Option(
-            "--time-limit", metavar="SECONDS", min=0.1, help="For each experiment. Default: 300 for files."
-        ),
+        Option("--time-limit", metavar="SECONDS", min=0.1, help="Of processor time. Default: 300 for files."),
     ] = None,
     jobs: Annotated[
         int | None,
@@ -88,14 +88,16 @@ def compare(
 
     entries, options = list(map(split_agent, agents or ())), list(map(parse_option, sets or ()))
     saved = list(map(opt.split_policy, policies or ()))
-    cross_play |= len(dict(saved)) < len(saved)
-    settings = settings.replace(agents_from=agents_from or [], policies={} if cross_play else dict(saved))
+    settings, numbers = settings.replace(agents_from=agents_from or []), _parse_seeds(seeds or [])
+    asked = Comparison(settings, entries, options, numbers, team, cross_play, saved, time_limit)
     Notes().install()
     with on_stop_signals(_stop):
-        comparison = Comparison(
-            settings, entries, options, _parse_seeds(seeds or []), team, cross_play, saved
-        )
-        folder, content = runner.compare(comparison, out, jobs, cluster, time_limit, _show_progress)
+        try:
+            folder, content = runner.compare(asked, out, reuse, jobs, cluster, _show_progress)
+        except (LinkError, StoppedError) as error:
+            raise type(error)(
+                f"{error}. The finished experiments are kept, and --reuse plays the rest"
+            ) from None
     print_comparison(content)
     print(f"Comparison folder: {folder}")
     played = content.get("cross_play", {})
@@ -109,7 +111,7 @@ def compare(
 
 
 def _stop(*_: object) -> None:
-    raise StoppedError("stopped. The finished experiments are kept, and the same command plays the rest")
+    raise StoppedError("stopped")
 
 
 def _parse_seeds(texts: list[str]) -> list[int]:
@@ -123,9 +125,7 @@ def _parse_seeds(texts: list[str]) -> list[int]:
 
 
 def _show_progress(done: int, total: int) -> None:
-    if not total:
-        print("Every experiment has been played already.", file=sys.stderr)
-    elif sys.stderr.isatty():
+    if sys.stderr.isatty():
         print(f"\rPlayed {done} of {total} experiments.", end="\n" * (done == total), file=sys.stderr)
-    elif not done or 10 * done // total > 10 * (done - 1) // total:
+    elif 10 * done // total > 10 * (done - 1) // total:
         print(f"Played {done} of {total} experiments.", file=sys.stderr, flush=True)

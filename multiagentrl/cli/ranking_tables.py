@@ -40,13 +40,19 @@ def _print_notes(notes: list[str], entries: list[dict[str, Any]]) -> None:
 
 def _print_cross_play(played: dict[str, Any]) -> None:
     ratings = [
-        [str(one["rank"]), one["agent"], with_interval(one["rating"], one["ci95"]), percent(one["score"])]
+        [
+            str(one["rank"]),
+            one["agent"],
+            with_interval(one["rating"], one["ci95"]),
+            percent(one["score"]),
+            with_interval(one["mean"], None),
+        ]
         for one in played["players"]
         if one["rank"]
     ]
     if not ratings:
         return
-    print_table(["Rank", "Player", "Elo rating (95%)", "Score"], ratings, text_columns=2)
+    print_table(["Rank", "Player", "Elo rating (95%)", "Score", "Return"], ratings, text_columns=2)
     columns, rows = matrix(played, played["head_to_head"] or played["pairings"])
     seats = "over both seats" if played["head_to_head"] else f"as {played['sides'][0]}"
     more = f" (the best {_MAX_COLUMNS}; cross_play.csv has all)" * (len(columns) > _MAX_COLUMNS)

@@ -1,23 +1,42 @@
-"""Plays each player against each, and works out the tables and ratings."""
+"""Plays every player against every other, and works out their scores and ratings."""
 
+import itertools
+import math
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from multiagentrl.common.statistics import repeat_length, seeds_by_games_ci95
+from multiagentrl.common.errors import require, unknown
+from multiagentrl.common.options import check_options, parse_agent
+from multiagentrl.common.statistics import repeat_length, seeds_by_games_ci95, student_95
 from multiagentrl.common.terms import Array
-from multiagentrl.compare.experiments import EntryJobs, learning_budget
-from multiagentrl.compare.faults import ENTRY, opponent_in
-from multiagentrl.compare.pairings import Pairings, Player
+from multiagentrl.compare.conditions import Planner
+from multiagentrl.compare.entries import Entry, Setup
+from multiagentrl.compare.experiments import Experiments
 from multiagentrl.compare.ranking import GameResults, distinct_games
-from multiagentrl.compare.ratings import elo_ratings
-from multiagentrl.launch.input_files import InputFiles
+from multiagentrl.compare.tournament import Submission
+from multiagentrl.controller.registry import unknown_agent
+from multiagentrl.launch.policies import offers
 from multiagentrl.storage.run_folder import RunFolder
 
 Pair = tuple[str, str]  # the labels of the first side's player and of the second's
+_ELO = 400 / math.log(10)  # points for one unit of log odds
+_MAX_ITERATIONS = 200
+
+
+@dataclass(frozen=True)
+class Player:
+    """An agent, a saved policy or a tournament's file."""
+
+    label: str
+    sides: tuple[str, ...]  # that it can play
+    agent: str | None = None
+    policy: str | None = None
+    submission: Submission | None = None
 
 
 @dataclass
@@ -29,6 +48,7 @@ class Rating:
     rating: float | None = None
     ci95: float | None = None
     score: float | None = None  # against all the others
+    mean: float | None = None  # its return against them
     forfeit: str | None = None
     error: str | None = None
     failed_seed: int | None = None
@@ -48,45 +68,125 @@ class Cell:
     error: str | None = None
 
 
-def play_cross(
-    pairings: Pairings, out: Path, time_limit: float | None, play: Callable[[list[EntryJobs]], None]
-) -> dict[str, Any]:
-    """What ranking.json holds under `cross_play`. `play` plays entries under the same conditions."""
-    inputs, (side, other_side) = InputFiles(), pairings.sides
-    ratings = {player.label: Rating(player.label) for player in pairings.players}
+class CrossPlay:
+    def __init__(self, setup: Setup) -> None:
+        """Checks every name and option, and plans the pairings."""
+        asked = setup.asked
+        require(asked.team is None, "cross-play rates the players of both sides, so it takes no --team")
+        require(len(setup.variants) == 1, "cross-play takes one value for each --set")
+        require(
+            len(setup.sides) == 2,
+            "cross-play needs a game of two teams, or of two agents whose ids are text. "
+            f"This one's teams are: {', '.join(setup.sides):.200}",
+        )
+        self._setup, self.sides = setup, tuple(setup.sides)
+        self._settings = setup.variants[0][1].replace(agents={}, policies={})
+        if not (asked.settings.learn_games or asked.settings.learn_steps):
+            self._settings = self._settings.without_learning_aids().replace(learn_games=0, learn_steps=None)
 
-    def judge(entry: EntryJobs, culprits: dict[str | None, Player]) -> None:
-        for seed, fault in entry.failures():
-            if fault.culprit in culprits and not (own := ratings[culprits[fault.culprit].label]).forfeit:
-                own.forfeit, own.failed_seed = fault.reason, seed
+        players = [self._saved(name, folder) for name, folder in setup.policies]
+        players += [self._agent(name, text) for name, text in setup.agents]
+        players += [Player(own.label, self.sides, submission=own) for own in setup.submissions]
+        self.players = _distinctly_named(list(dict.fromkeys(players)))
+        require(
+            len(self.players) > 1,
+            "cross-play needs two players or more, from --policy, --agent or --agents-from",
+        )
+        first, second = by_side = [[one for one in self.players if side in one.sides] for side in self.sides]
+        for side, own in zip(self.sides, by_side, strict=True):
+            require(own, f"nobody plays {side}: add --agent {side}=NAME or --policy {side}=RUN")
+        setup.require_few(len(first) * len(second))
+        # A player of both sides meets itself too.
+        self.pairings = {self._entry(*pair): pair for pair in itertools.product(first, second)}
+        with Planner.of(self._settings) as planner:
+            self._budget = planner.share_conditions(list(self.pairings), self.sides[0])
 
-    files = (player for player in pairings.players if player.file)
-    if trials := {one: EntryJobs.of(pairings.trial(one), side, inputs, time_limit) for one in files}:
-        play(list(trials.values()))
-    for player, entry in trials.items():
-        judge(entry, {ENTRY: player})
-    pairs = pairings.pairs([player for player in pairings.players if not ratings[player.label].forfeit])
-    entries = {pair: EntryJobs.of(pairings.entry(*pair), side, inputs, time_limit) for pair in pairs}
-    play(list(entries.values()))
-    for (first, second), entry in entries.items():
-        judge(entry, {ENTRY: first, opponent_in(other_side): second})
+    def _named(self, name: str) -> list[str]:
+        """The sides that a name before = stands for: one side, a team's two seats, or with none both."""
+        teams = self._setup.sides
+        sides = [side for side, team in teams.items() if name in ("", side, team)]
+        require(sides, unknown("team", name, {*teams, *teams.values()}))
+        return sides
 
-    cells = {}
-    for (first, second), entry in entries.items():
-        if not (ratings[first.label].forfeit or ratings[second.label].forfeit):
-            error = next((fault.text for _, fault in entry.failures()), None)
-            cells[first.label, second.label] = Cell(first.label, second.label, entry.runs(out), error=error)
-    budget = learning_budget(list(entries.values()))
-    finished = {pair: cell for pair, cell in cells.items() if not cell.error}
-    table = _Table(finished, out, pairings.sides, bool(budget))
-    return {
-        "sides": pairings.sides,
-        "learning": budget,
-        "repeats_after": table.repeats_after,
-        "players": list(map(asdict, table.rate(ratings))),
-        "pairings": list(map(asdict, cells.values())),
-        "head_to_head": list(map(asdict, table.head_to_head())),
-    }
+    def _saved(self, name: str, folder: str) -> Player:
+        sides = self._named(name)
+        offered = offers(sides[0] if len(sides) == 1 else "", folder, self._setup.sides)
+        return Player(
+            self._setup.policy_labels[folder], tuple(offer.team for offer in offered), policy=folder
+        )
+
+    def _agent(self, name: str, text: str) -> Player:
+        (agent, options), registry, game = parse_agent(text), self._setup.registry, self._setup.game
+        choices = {side: registry.choices(game, side) for side in self._named(name)}
+        sides = tuple(side for side, own in choices.items() if agent in own)
+        require(sides, unknown_agent(agent, {known for own in choices.values() for known in own}))
+        check_options(f"agent {agent}", registry.find(game, sides[0], agent), options)
+        return Player(text, sides, agent=text)
+
+    def _entry(self, first: Player, second: Player) -> Entry:
+        entry = Entry(f"{first.label} v {second.label}", self._settings)
+        for side, player in zip(self.sides, (first, second), strict=True):
+            if player.policy:
+                entry.add_policy(side, player.policy)
+            elif player.submission:
+                entry.add_submission(side, player.submission)
+            else:
+                entry.settings = entry.settings.replace(agents=entry.settings.agents | {side: player.agent})
+        return entry
+
+    def play(self, experiments: Experiments, out: Path) -> dict[str, Any]:
+        """What ranking.json holds."""
+        ratings = {player.label: Rating(player.label) for player in self.players}
+
+        def is_wanted(entry: Entry) -> bool:
+            return not (entry.faults or any(ratings[one.label].forfeit for one in self.pairings[entry]))
+
+        # Each player meets itself first, so that one that hangs does so once, and not against everyone.
+        alone = [entry for entry, (first, second) in self.pairings.items() if first is second]
+        for entries in (alone, self.pairings):
+            self._note_forfeits(ratings)
+            experiments.play(list(filter(is_wanted, entries)))
+        self._note_forfeits(ratings)
+
+        cells = {}
+        for entry, (first, second) in self.pairings.items():
+            if not (ratings[first.label].forfeit or ratings[second.label].forfeit):
+                error = next((fault.reason for _, fault in entry.failures()), None)
+                cells[first.label, second.label] = Cell(
+                    first.label, second.label, entry.run_folders(), error=error
+                )
+        finished = {pair: cell for pair, cell in cells.items() if not cell.error}
+        table = _Table(finished, out, self.sides, bool(self._budget))
+        played = {
+            "sides": self.sides,
+            "learning": self._budget,
+            "repeats_after": table.repeats_after,
+            "players": list(map(asdict, table.rate(ratings))),
+            "pairings": list(map(asdict, cells.values())),
+            "head_to_head": list(map(asdict, table.head_to_head())),
+        }
+        return {"rankings": [], "cross_play": played}
+
+    def _note_forfeits(self, ratings: dict[str, Rating]) -> None:
+        for entry, pair in self.pairings.items():
+            players = dict(zip(self.sides, pair, strict=True))
+            for seed, fault in entry.failures():
+                if fault.team in players and not (own := ratings[players[fault.team].label]).forfeit:
+                    own.forfeit, own.failed_seed = fault.reason, seed
+
+
+def _distinctly_named(players: list[Player]) -> list[Player]:
+    """Players of one name are told apart by their side, or else by their folders."""
+
+    def lengthened(players: list[Player], longer: Callable[[Player], str]) -> list[Player]:
+        counts = Counter(player.label for player in players)
+        return [replace(one, label=longer(one)) if counts[one.label] > 1 else one for one in players]
+
+    players = lengthened(players, lambda one: one.label + f" as {one.sides[0]}" * (len(one.sides) == 1))
+    return lengthened(
+        players,
+        lambda one: f"{one.label} ({one.policy or (one.submission.path if one.submission else 'agent')})",
+    )
 
 
 class _Table:
@@ -145,10 +245,53 @@ class _Table:
                 own = [self._scores[pair][pair.index(name)] for pair in pairs if name in pair]
                 ratings[name].rating, ratings[name].ci95 = round(rating, 6) + 0.0, ci95
                 ratings[name].score = float(np.mean(own))
-        rated = [one.rating for one in ratings.values() if one.rating is not None]
-        for one in ratings.values():
-            if one.rating is not None:
-                one.rank = 1 + sum(other > one.rating for other in rated)
+                returns = np.array([self._returns[pair][pair.index(name)] for pair in pairs if name in pair])
+                ratings[name].mean = None if np.isnan(returns).all() else float(np.nanmean(returns))
+        # Sides that cooperate draw every game, and only their returns tell the players apart.
+        rated = {
+            name: (one.rating, round(one.mean or 0.0, 9))
+            for name, one in ratings.items()
+            if one.rating is not None
+        }
+        for name, one in ratings.items():
+            if name in rated:
+                one.rank = 1 + sum(other > rated[name] for other in rated.values())
             elif not one.forfeit:
                 one.error = "it has finished no game against another player"
         return sorted(ratings.values(), key=lambda one: one.rank or np.inf)
+
+
+def elo_ratings(
+    pairs: list[tuple[int, int]], scores: Array, seeds_differ: bool
+) -> list[tuple[float, float | None]]:
+    """Each player's rating, and half the width of its 95% interval. Players are numbered from 0.
+
+    `scores` are the first player's of each pair, from 0 to 1, by pair, seed and distinct game.
+    """
+    players, (_, seeds, games) = 1 + max(map(max, pairs)), scores.shape
+    design = np.zeros((len(pairs), players + 1))
+    for row, (first, second) in enumerate(pairs):
+        design[row, [first, second]] = 1, -1
+    # The last parameter is the first side's advantage. It can be told from skill only if seats were swapped.
+    design[:, -1] = bool({(second, first) for first, second in pairs} & set(pairs))
+    # One imagined draw in each pairing keeps the rating of an unbeaten player finite.
+    targets = (scores.mean(axis=(1, 2)) * games + 0.5) / (games + 1)
+    strengths = np.zeros(players + 1)
+    for _ in range(_MAX_ITERATIONS):  # Newton's method. The pseudo-inverse keeps the ratings' mean at 0
+        expected = 1 / (1 + np.exp(-design @ strengths))
+        inverse = np.linalg.pinv(design.T * (expected * (1 - expected)) @ design, 1e-10, hermitian=True)
+        step = inverse @ design.T @ (targets - expected)
+        strengths += step / max(1.0, abs(step).max())
+        if abs(step).max() < 1e-9:
+            break
+
+    # All pairings meet the same worlds, so a world's effect on a rating is summed over them.
+    influences = np.tensordot(inverse @ design.T, scores - expected[:, None, None], 1)
+    ratings: list[tuple[float, float | None]] = []
+    for player in range(players):
+        ci95 = seeds_by_games_ci95(influences[player], seeds_differ)
+        if ci95 is not None and games > 1:
+            # A clean sweep has no spread, but proves little if it is short: the model's own interval says so.
+            ci95 = max(ci95, student_95(games - 1) * math.sqrt(inverse[player, player] / (games * seeds)))
+        ratings.append((_ELO * float(strengths[player]), ci95 and _ELO * ci95))
+    return ratings

@@ -1,187 +1,122 @@
-"""Plays the experiments that a comparison's folder lacks, under the same conditions for all entries.
+"""Plays each entry with each seed, in a process of its own, and brings the run folders back."""
 
-Left alone, the controller fits the learning budget and the games in flight to an experiment's agents.
-So each entry's first experiment stops before it learns, and reports the controller's plan. The plans
-of one ranking are merged, and all its entries then play by the merged plan. An experiment in which
-nobody learns has nothing to agree on, and plays to its end at once.
-"""
-
+import contextlib
 import hashlib
+import logging
+import logging.handlers
+import math
 import shutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+import tomllib
+import traceback
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict
+import msgspec
+import tomli_w
 
 from multiagentrl import __version__
-from multiagentrl.common.errors import UsageError
-from multiagentrl.compare.entries import Entry
-from multiagentrl.compare.executors import PlayAll
-from multiagentrl.compare.faults import ENTRY, Fault, without_folders
-from multiagentrl.compare.job import Job, Plan
-from multiagentrl.compare.opened_files import RECORD, has_changed_inputs, with_versions
+from multiagentrl.adapters.driver import Watcher
+from multiagentrl.common.errors import MultiagentError, ProtocolError, SimulatorError, UsageError
+from multiagentrl.common.settings import Settings
+from multiagentrl.compare import agent_process
+from multiagentrl.compare.entries import Entry, Fault, Setup
+from multiagentrl.compare.tournament import DEFAULT_TIME_LIMIT, without_folders
+from multiagentrl.controller.registry import Registry
+from multiagentrl.launch.cluster import Finished, RunAll, Task
+from multiagentrl.launch.hosting import write_report
 from multiagentrl.launch.input_files import InputFiles
-from multiagentrl.report.ranking import ENTRIES_FOLDER
-from multiagentrl.storage.files import DRAFT_SUFFIX, naming
+from multiagentrl.launch.running import Deployment, run_experiment
+from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE
+from multiagentrl.storage.files import DRAFT_SUFFIX, naming, write_whole
 from multiagentrl.storage.run_folder import RunFolder, slug
 
-TOURNAMENT_SECONDS = 300.0
+log = logging.getLogger("multiagentrl")
 
-
-@dataclass
-class EntryJobs:
-    """An entry's experiments, and what has come of them."""
-
-    label: str
-    jobs: dict[str, Job] = field(default_factory=dict)  # one for each seed, by its run folder's name
-    is_built_in: bool = False
-    plan: Plan | None = None  # None if nobody learns
-    faults: dict[str, Fault] = field(default_factory=dict)  # by run folder
-
-    @classmethod
-    def of(cls, entry: Entry, team: str, inputs: InputFiles, time_limit: float | None) -> "EntryJobs":
-        files = inputs.of_settings(entry.experiments[0])
-        for file in filter(None, (entry.file, entry.rival and entry.rival[1])):
-            time_limit = time_limit or TOURNAMENT_SECONDS
-            try:
-                files |= inputs.of_entry(file)
-            except UsageError as error:
-                return cls(entry.label, faults={"": Fault(ENTRY, without_folders(str(error), [file]))})
-        jobs = (
-            Job(settings, team, entry.file, files, time_limit, stops_before_learning=True, rival=entry.rival)
-            for settings in entry.experiments
-        )
-        return cls(entry.label, {_run_name(entry.label, job): job for job in jobs}, entry.is_built_in)
-
-    def runs(self, out: Path) -> list[str]:
-        """The run folders that are complete."""
-        return [run for run in self.jobs if RunFolder(out / run).summary.exists()]
-
-    def failures(self) -> list[tuple[int | None, Fault]]:
-        """Each fault with its seed, in the order of the seeds. A file that cannot be read has none."""
-        seeds = {"": None} | {run: job.settings.seed for run, job in self.jobs.items()}
-        return [(seed, self.faults[run]) for run, seed in seeds.items() if run in self.faults]
-
-    def change(self, stops_before_learning: bool, **settings: Any) -> None:
-        jobs = (
-            replace(
-                job, settings=job.settings.replace(**settings), stops_before_learning=stops_before_learning
-            )
-            for job in self.jobs.values()
-        )
-        self.jobs = {_run_name(self.label, job): job for job in jobs}
+_RUN = f"{ENTRIES_FOLDER}/run/"  # in a task's folder
+Agents = dict[str, tuple[int, Any]]  # by name, each one's place in `agents_from` and its description
 
 
 class Experiments:
     def __init__(
-        self,
-        rankings: list[list[EntryJobs]],
-        out: Path,
-        play_all: PlayAll,
-        on_progress: Callable[[int, int], None],
+        self, setup: Setup, out: Path, run_all: RunAll, on_progress: Callable[[int, int], None]
     ) -> None:
-        self._rankings, self._out, self._play_all, self._on_progress = rankings, out, play_all, on_progress
-        self._entries = [entry for ranking in rankings for entry in ranking]
-        self._done = 0
-        runs = (f"{ENTRIES_FOLDER}/{folder.name}" for folder in (out / ENTRIES_FOLDER).iterdir())
-        self._outdated = {run for run in runs if has_changed_inputs(out / run)}
+        self._setup, self._out, self._run_all, self._on_progress = setup, out, run_all, on_progress
+        self._inputs, self._own_agents = InputFiles(), _describe_all(setup.registry.sources)
+        self.played = 0
 
-    def play(self) -> None:
-        self._play(self._entries, first_seed_only=True)
-        # A plan's games in flight depend on its budget, so an entry whose budget has changed plans again.
-        changed = [entry for ranking in self._rankings for entry in _share_budget(ranking)]
-        self._play(changed, first_seed_only=True)
-        for ranking in self._rankings:
-            _share_conditions(ranking)
-        if not self._done:
-            self._on_progress(0, len(self._missing(self._entries)))
-        self._play(self._entries, first_seed_only=False)
+    def play(self, entries: Sequence[Entry]) -> None:
+        """All play the first seed ahead of the rest, so that an entry that fails is not played on."""
+        seeds = self._setup.seeds
+        names = {entry: self._run_names(entry) for entry in entries if not entry.faults}
+        for entry, runs in names.items():
+            entry.runs = {
+                seed: run for seed, run in runs.items() if RunFolder(self._out / run).summary.exists()
+            }
+        for wanted in (seeds[:1], seeds):
+            missing = [
+                (own, seed) for own in names for seed in seeds if not own.faults and seed not in own.runs
+            ]
+            total = self.played + len(missing)
+            due = {names[entry][seed]: (entry, seed) for entry, seed in missing if seed in wanted}
+            for run, finished in self._run_all({run: self._task(*own, run) for run, own in due.items()}):
+                self._take(finished, *due[run], run)
+                self.played += 1
+                self._on_progress(self.played, total)
 
-    def _missing(self, entries: Iterable[EntryJobs]) -> dict[str, EntryJobs]:
-        return {
-            run: entry
-            for entry in entries
-            for run in entry.jobs
-            if not entry.faults and (run in self._outdated or not RunFolder(self._out / run).summary.exists())
+    def _run_names(self, entry: Entry) -> dict[int, str]:
+        """By seed. A name changes with the settings, the code and the policies, so --reuse can go by it."""
+        settings = {
+            name: sorted(value.items()) if type(value) is dict else value
+            for name, value in msgspec.structs.asdict(entry.settings).items()
         }
+        digest = hashlib.sha256(repr([__version__, settings, entry.label]).encode())
+        for name, data in self._inputs.of_code_and_policies(entry.settings).items():
+            digest.update(f"{name}:{len(data)}:".encode(errors="replace"))
+            digest.update(data)
+        stem = f"{ENTRIES_FOLDER}/{slug(entry.label.replace('/', ' '))}"
+        return {seed: f"{stem}-seed{seed}-{digest.hexdigest()[:12]}" for seed in self._setup.seeds}
 
-    def _play(self, entries: list[EntryJobs], first_seed_only: bool) -> None:
-        total, owners = self._done + len(self._missing(self._entries)), self._missing(entries)
-        if first_seed_only:
-            owners = {run: entry for run, entry in owners.items() if run == next(iter(entry.jobs))}
-        jobs = {run: entry.jobs[run] for run, entry in owners.items()}
-        for run, result in self._play_all(jobs):
-            entry = owners[run]
-            if result.plan is not None:
-                entry.plan = result.plan
-                continue
-            if result.fault is None:
-                record = with_versions(result.files[RECORD])
-                _write_run_folder(result.files | {RECORD: record}, self._out / run)
-                self._outdated.discard(run)
-            else:
-                entry.faults[run] = result.fault
-                if first_seed_only:  # its other seeds will not be played
-                    total -= len(entry.jobs) - 1
-            self._done += 1
-            self._on_progress(self._done, max(total, self._done))
+    def _time_limit(self, entry: Entry) -> float | None:
+        return self._setup.asked.time_limit or (DEFAULT_TIME_LIMIT if entry.submissions else None)
 
+    def _task(self, entry: Entry, seed: int, run: str) -> Task:
+        settings, agents, time_limit = entry.settings, dict(self._own_agents), self._time_limit(entry)
+        for place, (team, submission) in enumerate(
+            entry.submissions.items(), len(self._setup.registry.sources)
+        ):
+            agents[settings.agents[team]] = place, msgspec.to_builtins(submission.description)
+        arguments = {"agents": agents, "time_limit": time_limit, "destination": str(self._out / run)}
+        seconds = agent_process.hang_seconds(time_limit, 1 + len(settings.agents | settings.policies))
+        return Task(f"{__name__}:_play", settings.replace(seed=seed), arguments, seconds)
 
-def _plans(ranking: list[EntryJobs]) -> list[tuple[EntryJobs, Plan]]:
-    return [(entry, entry.plan) for entry in ranking if entry.plan is not None and not entry.faults]
-
-
-def learning_budget(ranking: list[EntryJobs]) -> dict[str, int | None] | None:
-    """As it was played. None if nobody learns."""
-    names = ("learn_games", "learn_steps", "parallel")
-    return next(({name: getattr(plan, name) for name in names} for _, plan in _plans(ranking)), None)
-
-
-def _share_budget(ranking: list[EntryJobs]) -> list[EntryJobs]:
-    """Give every entry the same number of learn games, and return those whose number has changed.
-
-    A slow built-in agent shortens learning for all. A user's agent cannot, or it could weaken its opponent.
-    """
-    planned = [(entry, plan.learn_games) for entry, plan in _plans(ranking) if plan.learn_games is not None]
-    longest = max((games for _, games in planned), default=0)
-    budget = min((games for entry, games in planned if entry.is_built_in), default=longest)
-    changed = [entry for entry, games in planned if games != budget]
-    for entry in changed:
-        entry.change(stops_before_learning=True, learn_games=budget)
-    return changed
+    def _take(self, finished: Finished, entry: Entry, seed: int, run: str) -> None:
+        if finished.failure is not None:  # users' agents are in other processes, so it was none of them
+            ending = agent_process.explain_ending(finished.failure, self._time_limit(entry))
+            entry.faults[seed] = Fault(None, f"the experiment itself failed: {ending}")
+        elif "reason" in finished.value:
+            team, reason = finished.value["team"], finished.value["reason"]
+            if team in entry.submissions:
+                reason = reason.replace(
+                    f"{entry.settings.agents[team]} (", f"{entry.submissions[team].label} (", 1
+                )
+            entry.faults[seed] = Fault(team, without_folders(reason, entry.settings.agents_from))
+        else:
+            _write_run_folder(finished.files, self._out / run)
+            entry.runs[seed] = run
+            for notice in finished.value["notices"]:
+                log.warning("%s", notice)
 
 
-def _share_conditions(ranking: list[EntryJobs]) -> None:
-    """Give every entry the most games in flight that suit them all."""
-    plans = _plans(ranking)
-    parallel = min((plan.parallel for _, plan in plans), default=1)
-    # If one entry's opponents get no learn phase, they must not gain from another entry's.
-    freezes_opponents = any(entry.plan is None and not entry.faults for entry in ranking)
-    for entry, plan in plans:
-        entry.plan = replace(plan, parallel=parallel)
-        job = next(iter(entry.jobs.values()))
-        opponents = [team for team in plan.teams if team != job.team] if freezes_opponents else []
-        frozen = sorted({*job.settings.frozen, *opponents})
-        entry.change(
-            stops_before_learning=False, learn_games=plan.learn_games, parallel=parallel, frozen=frozen
-        )
-
-
-def _run_name(label: str, job: Job) -> str:
-    """It changes with anything that could change the result, so a folder of this name can be reused."""
-    settings = {
-        name: sorted(value.items()) if type(value) is dict else value
-        for name, value in asdict(job.settings).items()
-    }
-    entry = job.entry_file and [job.entry_file, job.team]
-    inputs = [__version__, settings, entry, job.stops_before_learning, *(job.rival or ())]
-    digest = hashlib.sha256(repr(inputs).encode())
-    for name, data in job.files.items():
-        digest.update(f"{name}:{len(data)}:".encode(errors="replace"))
-        digest.update(data)
-    return f"{ENTRIES_FOLDER}/{slug(label)}-seed{job.settings.seed}-{digest.hexdigest()[:12]}"
+def _describe_all(sources: list[str]) -> Agents:
+    agents = {}
+    for place, source in enumerate(sources):
+        registry = Registry([source])
+        for name in registry.own_choices("", ""):
+            with contextlib.suppress(UsageError):  # a base class, which planning lets nobody choose
+                agents[name] = place, agent_process.describe(registry.find("", "", name))
+    return agents
 
 
 def _write_run_folder(files: dict[str, bytes], folder: Path) -> None:
@@ -190,6 +125,52 @@ def _write_run_folder(files: dict[str, bytes], folder: Path) -> None:
         shutil.rmtree(leftover, ignore_errors=True)
     with naming(folder):
         for name, data in files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(data)
+            if name.startswith(_RUN):
+                (file := draft / name.removeprefix(_RUN)).parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(data)
         draft.rename(folder)
+
+
+def _play(
+    settings: Settings, folder: Path, agents: Agents, time_limit: float | None, destination: str
+) -> dict[str, Any]:
+    """In the experiment's process, which holds the simulator and the controller. Gives notices or a fault."""
+    (folder / RANKING_FILE).touch()  # as in a comparison's folder, so that the run's report links back
+    run, notices = RunFolder(folder / _RUN), logging.handlers.BufferingHandler(capacity=math.inf)  # type: ignore[arg-type]
+    notices.setLevel(logging.WARNING)
+    log.handlers[:] = [notices]
+    agent_process.limit_processor_time(time_limit, for_good=False)
+    with contextlib.ExitStack() as processes:
+
+        @cache
+        def process_for(name: str, team: str) -> agent_process.AgentProcess:
+            process = agent_process.AgentProcess(settings.agents_from[agents[name][0]], name, time_limit)
+            return processes.enter_context(contextlib.closing(process))
+
+        try:
+            classes = {
+                name: agent_process.stand_in(
+                    name, agent_process.read_description(fields), partial(process_for, name)
+                )
+                for name, (_, fields) in agents.items()
+            }
+            deployment = Deployment(in_process=True, out=run.path, classes=classes)
+            run_experiment(settings.replace(agents_from=[]), deployment, Watcher())
+        except (Exception, SystemExit) as error:
+            return _fault(error)
+    if settings.agents_from:  # so that `multiagentrl run experiment.toml` repeats it
+        recorded = tomllib.loads(run.settings.read_text(encoding="utf-8"))
+        write_whole(run.settings, tomli_w.dumps(recorded | {"agents_from": settings.agents_from}).encode())
+        write_report(run.path)
+    return {"notices": [own.getMessage().replace(str(run.path), destination) for own in notices.buffer]}
+
+
+def _fault(error: BaseException) -> dict[str, Any]:
+    team, reason = None, f"the experiment itself failed: {error}"
+    if not isinstance(error, MultiagentError):  # the controller wraps all that agents raise
+        reason = f"the simulator failed: it raised {error!r}\n{''.join(traceback.format_exception(error))}"
+    elif error.team is not None:
+        team, reason = error.team, str(error)
+    elif isinstance(error, SimulatorError | ProtocolError):
+        reason = f"the simulator failed: {error}"
+    return {"team": team, "reason": reason[:50_000].encode(errors="replace").decode()}

@@ -15,9 +15,9 @@ from multiagentrl.common.statistics import (
     seeds_by_games_ci95,
 )
 from multiagentrl.common.terms import Array, Outcome, Phase
+from multiagentrl.compare.entries import Entry
 from multiagentrl.report.aggregates import SIMULATOR
 from multiagentrl.report.markup import reading
-from multiagentrl.report.self_play import SelfPlayDetector
 from multiagentrl.report.table_reader import Chunk, TableReader
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
@@ -98,7 +98,7 @@ class GameResults:
         self.has_winners = False  # whether any game, in either phase, was won or lost
         self._shape = (len(folders), summaries[0]["test"]["games"])
         self.team, self.seats = _Totals(self._shape), dict[str, _Totals]()
-        self._self_play = SelfPlayDetector()
+        self.plays_itself = any(team in summary["test"]["seats"] for summary in summaries)
         self.figures: dict[str, Array] = {}  # the simulator's own, each by seed and game
         for seed, folder in enumerate(folders):
             self._read_figures(seed, folder)
@@ -108,8 +108,6 @@ class GameResults:
                     for labels, rows in chunk.groups("phase", "team"):
                         if labels == [Phase.TEST, team]:
                             self._add(seed, rows)
-        if not self._self_play.is_self_play:
-            self.seats.clear()
 
     def _read_figures(self, seed: int, folder: RunFolder) -> None:
         with reading(folder.figures):
@@ -122,8 +120,7 @@ class GameResults:
 
     def _add(self, seed: int, chunk: Chunk) -> None:
         self.team.add(seed, chunk)
-        self._self_play.add(chunk)
-        if self._self_play.has_few_seats:
+        if self.plays_itself:
             for (seat,), rows in chunk.groups("agent_id"):
                 self.seats.setdefault(seat, _Totals(self._shape)).add(seed, rows)
 
@@ -132,8 +129,21 @@ class GameResults:
         return float(np.nanmean(self.team.returns))
 
 
-def rank(standings: Sequence[Standing], parent: Path, team: str) -> list[Standing]:
-    """Fill in the figures of the entries that have finished, and sort."""
+def _standing(entry: Entry, team: str) -> Standing:
+    """Only its own fault makes an entry forfeit."""
+    standing = Standing(entry.label, entry.run_folders())
+    if failures := sorted(entry.failures(), key=lambda failure: failure[1].team != team):
+        standing.failed_seed, fault = failures[0]
+        if fault.team == team:
+            standing.forfeit = fault.reason
+        else:
+            standing.error = f"the opponent in team {fault.team} failed: " * bool(fault.team) + fault.reason
+    return standing
+
+
+def rank(entries: Sequence[Entry], parent: Path, team: str) -> list[Standing]:
+    """The entries' standings, the best first."""
+    standings = [_standing(entry, team) for entry in entries]
     scored: list[tuple[Standing, GameResults]] = []
     for standing in standings:
         if standing.forfeit is None and standing.error is None:

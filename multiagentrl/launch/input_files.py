@@ -1,10 +1,8 @@
-"""Finds the user's files that an experiment reads.
-
-They are sent to workers, and a change in them is noticed.
-"""
+"""Finds the user's files that an experiment's settings name, and the modules beside them that they import."""
 
 import ast
 import hashlib
+import itertools
 import os
 import sys
 import warnings
@@ -30,7 +28,15 @@ class InputFiles:
         self._contents: dict[Path, bytes] = {}
 
     def of_settings(self, settings: Settings) -> dict[str, bytes]:
-        return self._read(_named_in(settings))
+        """All that a worker needs."""
+        return self._read(itertools.chain(_simulators_inputs(settings), _agents_inputs(settings)))
+
+    def of_code_and_policies(self, settings: Settings) -> dict[str, bytes]:
+        """Without the simulator's data, among which may be files that it writes."""
+        module = (file for file in _source_files(own_source(settings.simulator)) if file.suffix == ".py")
+        return self._read(
+            itertools.chain(_simulator_files(settings.simulator), module, _agents_inputs(settings))
+        )
 
     def of_entry(self, file: str) -> dict[str, bytes]:
         """A tournament entry's file, and what it imports."""
@@ -81,34 +87,40 @@ def _simulator_files(simulator: str) -> Iterable[Path]:
         yield from (file for file in _with_imports(first) if file == first or file.suffix == ".py")
 
 
-def _named_in(settings: Settings) -> Iterator[Path]:
+def _simulators_inputs(settings: Settings) -> Iterator[Path]:
     if (adapter := adapter_file(settings.simulator)) is not None:
         yield from _files_under(adapter.parent) if adapter.name == "adapter.py" else _with_imports(adapter)
     for path in paths_in(settings.simulator) if is_exec(settings.simulator) else ():
         yield from _with_imports(path) if path.is_file() else _files_under(path)
-    agent_sources = (source.partition("::")[0] for source in settings.agents_from)
-    for source in filter(None, (*agent_sources, own_source(settings.simulator))):
-        yield from _with_imports(Path(source)) if Path(source).is_file() else _module_files(source)
+    yield from _source_files(own_source(settings.simulator))
     for value in filter(_is_path, settings.options.values()):
         yield from filter(Path.is_file, [Path(value), *_files_under(Path(value))])
+
+
+def _agents_inputs(settings: Settings) -> Iterator[Path]:
+    for source in settings.agents_from:
+        yield from _source_files(source.partition("::")[0])
     opponents = filter(_is_path, (text.rpartition("=")[2] for text in settings.opponents))
     for folder in (*settings.policies.values(), *opponents):
         yield from RunFolder(Path(folder)).policy_files().values()
+
+
+def _source_files(source: str) -> Iterable[Path]:
+    return _with_imports(Path(source)) if Path(source).is_file() else _module_files(source)
 
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str) and Path(value).is_absolute() and Path(value).exists()
 
 
+def may_hold_input(folder: Path) -> bool:
+    is_special = folder.name.startswith((".", "__pycache__", "node_modules")) or folder.name == "runs"
+    return not is_special and not any((folder / mark).exists() for mark in _NOT_INPUT)
+
+
 def _files_under(top: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(top):
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not name.startswith((".", "__pycache__", "node_modules"))
-            and name != "runs"
-            and not any(Path(folder, name, mark).exists() for mark in _NOT_INPUT)
-        ]
+        subfolders[:] = [name for name in subfolders if may_hold_input(Path(folder, name))]
         yield from (file for name in names if name[0] != "." and (file := Path(folder, name)).is_file())
 
 

@@ -71,16 +71,17 @@ def _ratings(players: list[dict[str, Any]]) -> Html:
     ends = [player["rating"] + side * (player["ci95"] or 0) for player in rated for side in (-1, 1)]
     axis, rows = Axis.spanning(ends or [0], is_tight=True), []
     for place, player in enumerate(players):
-        cells: Content = failure_cell(player, 3)
+        cells: Content = failure_cell(player, 4)
         if player["rank"]:
             cells = (
                 tag("td", estimate(player["rating"], player["ci95"]), data_label="Rating"),
                 tag("td", interval_bar(axis, player["rating"], player["ci95"] or 0), data_label=""),
                 tag("td", share(player["score"]), data_label="Score"),
+                tag("td", estimate(player.get("mean"), None), data_label="Return"),
             )
         name = tag("td.rank", str(player["rank"] or "")), tag("th", player["agent"], scope="row")
         rows.append(tag(f"tr.{series(place)}", name, cells))
-    head = tag("tr", (tag("th", heading) for heading in ("", "Player", "Rating", "", "Score")))
+    head = tag("tr", (tag("th", heading) for heading in ("", "Player", "Rating", "", "Score", "Return")))
     return tag("table.ranking", tag("thead", head), tag("tbody", rows))
 
 

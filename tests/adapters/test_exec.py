@@ -17,7 +17,7 @@ from multiagentrl.adapters.exec import program
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.spaces import ArraySpace, DiscreteSpace
-from multiagentrl.compare.staging import StagedFiles
+from multiagentrl.launch.cluster import StagedFiles
 from multiagentrl.launch.input_files import InputFiles, digests
 from multiagentrl.launch.simulators import find
 from multiagentrl.viewer.panel_set import PanelSet
@@ -98,6 +98,7 @@ def test_a_comparison_is_run_again_only_if_the_program_has_changed(tmp_path):
         "--test-games=5",
         "--parallel=1",
         "--out=out",
+        "--reuse",
     )
 
     def scores():

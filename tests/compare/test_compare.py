@@ -1,19 +1,10 @@
 import json
-import shutil
-import subprocess
-import sys
-import tomllib
-from importlib import metadata
 
 import numpy as np
-import psutil
 import pytest
 
-from multiagentrl.common.settings import Settings
-from multiagentrl.compare import job
-from multiagentrl.launch.input_files import InputFiles
 from tests.report.test_report import Page
-from tests.support.processes import AGENTS, CORRIDOR, ROOT, cli, games, start, wait_until
+from tests.support.processes import CORRIDOR, ROOT, cli, games
 from tests.support.trials import rankings, sweep_on_a_cluster
 
 ENTRY = """
@@ -45,7 +36,7 @@ def test_compare_vacuum_shows_the_three_agents_with_paired_differences(tmp_path)
     assert (folder / "ranking.csv").read_text().splitlines()[1].startswith("1,model-based,")
 
 
-def test_a_tournament_entry_forfeits_alone_and_a_rerun_plays_only_what_is_missing_or_changed(tmp_path):
+def test_a_tournament_entry_forfeits_alone_and_reuse_plays_only_what_is_missing_or_changed(tmp_path):
     (folder := tmp_path / "class").mkdir()
     (folder / "_advice.py").write_text("MOVE = 'right'")
     for name, top, act in (
@@ -69,42 +60,40 @@ def test_a_tournament_entry_forfeits_alone_and_a_rerun_plays_only_what_is_missin
         (folder / f"{name}.py").unlink()
     assert ",'=lefty.py," in (tmp_path / "out/ranking.csv").read_text()
 
-    assert "played already" in cli(*command).stderr
+    assert "played already" in cli(*command, "--reuse").stderr
     (folder / "_advice.py").write_text("MOVE = 'left'")
-    assert "Played 1 of 1" in cli(*command).stderr
+    assert "Played 1 of 1" in cli(*command, "--reuse").stderr
     assert [entry["rank"] for entry in rankings(tmp_path / "out")[0]["entries"]] == [1, 1]
+    for number, ranks in ((1, [1, 2, None, None, None]), (2, [1, 2])):
+        [earlier] = json.loads((tmp_path / f"out/ranking-earlier-{number}.json").read_text())["rankings"]
+        assert [entry["rank"] for entry in earlier["entries"]] == ranks
+        assert games(tmp_path / "out" / earlier["entries"][0]["runs"][0])
 
 
-def test_an_experiment_that_overruns_its_time_limit_is_ended():
-    settings = Settings(str(CORRIDOR), agents={"": "Slow:seconds=500"}, agents_from=[str(AGENTS)])
-    before = set(psutil.Process().children())
-    assert (
-        job.play(job.Job(settings, "walker", None, {}, 0.5)).fault.reason
-        == "it overran the time limit of 0.5 s"
-    )
-    assert set(psutil.Process().children()) <= before
+def test_entries_in_subfolders_are_ranked_and_their_helpers_are_not(tmp_path):
+    files = {
+        "ann/agent.py": ENTRY.format(top="from advice import MOVE", act="return MOVE"),
+        "ann/advice.py": "MOVE = 'right'",
+        "bob/late/agent.py": ENTRY.format(top="", act="return 'left'"),
+        "cem/agent.py": "class Unfinished(",
+        "dan/agent.ipynb": "{}",
+        "eve.py": ENTRY.format(top="if False: import ann", act="return 'left'"),
+        "_shared/base.py": ENTRY.format(top="", act="return 'left'"),
+    }
+    for name, text in files.items():
+        (file := tmp_path / "class" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    (tmp_path / "class/ann/up").symlink_to("..")
+    done = cli("compare", CORRIDOR, "--agents-from=class", "--test-games=3", "--out=out", cwd=tmp_path)
+    ranks = {entry["agent"]: entry["rank"] for entry in rankings(tmp_path / "out")[0]["entries"]}
+    assert ranks == {"ann/agent.py": 1, "bob/late/agent.py": 2, "eve.py": 2, "cem/agent.py": None}
+    assert "dan holds no entry" in done.stderr
 
 
 def test_a_misspelt_entry_is_refused_before_anything_runs(tmp_path):
     done = cli("compare", "vacuum", "--agent", "reflex", "--agent", "modelbased", cwd=tmp_path, code=2)
     assert "Did you mean 'model-based'?" in done.stderr
     assert not list(tmp_path.iterdir())
-
-
-def test_the_users_files_reach_a_worker_that_has_none_of_them(tmp_path):
-    (folder := tmp_path / "game").mkdir()
-    shutil.copy(CORRIDOR, folder / "adapter.py")
-    (tmp_path / "advice.py").write_text("MOVE = 'right'")
-    (entry := tmp_path / "entry.py").write_text(
-        ENTRY.format(top="from advice import MOVE", act="return MOVE")
-    )
-    settings = Settings(str(folder), test_games=5)
-    files = InputFiles().of_settings(settings) | InputFiles().of_entry(str(entry))
-    at_home = job.play(task := job.Job(settings, "walker", str(entry), files, None))
-    shutil.rmtree(tmp_path)
-    away = job.play(task)
-    assert away.fault is None
-    assert all(away.files[name] == at_home.files[name] for name in ("games.csv", "experiment.toml"))
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_results_as_the_local_pool(tmp_path):
@@ -154,70 +143,45 @@ gymnasium.register("Paying-v0", Paying)
 
 
 @pytest.mark.parametrize("name", ["gym:paying:Paying-v0", "gym:paying.py:Paying-v0"])
-def test_an_edit_to_ones_own_environment_is_played_again(tmp_path, name):
+def test_reuse_notices_an_edit_to_the_simulators_own_code(tmp_path, name):
     (tmp_path / "paying.py").write_text(PAYING)
     for prize in (1, 100):
         (tmp_path / "prize.py").write_text(f"PRIZE = {prize}")
-        cli("compare", name, "--agent=random", "--out=ranked", cwd=tmp_path)
+        cli("compare", name, "--agent=random", "--out=ranked", "--reuse", cwd=tmp_path)
         assert rankings(tmp_path / "ranked")[0]["entries"][0]["mean"] == prize
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "open('prize.txt').read()",
-        "subprocess.check_output(['dd', 'if=prize.txt'])",
-        "subprocess.check_output('cat \"../prize.txt\"', shell=True, cwd='data')",
-    ],
-)
-def test_an_edit_to_a_file_that_the_simulator_reads_is_played_again(tmp_path, text):
-    reading = f"import subprocess; PRIZE = int({text}); open('log.txt', 'a').close(); open('log.txt').close()"
-    (tmp_path / "data").mkdir()
+def test_a_rerun_plays_everything_again_and_keeps_each_earlier_comparison(tmp_path):
+    reading = "import glob; PRIZE = len(glob.glob('*.coin'))"
     (tmp_path / "paying.py").write_text(PAYING.replace("from prize import PRIZE", reading))
-    command = ("compare", "gym:paying:Paying-v0", "--agent=random", "--out=ranked")
-    for prize in (1, 100):
-        (tmp_path / "prize.txt").write_text(str(prize))
-        cli(*command, cwd=tmp_path)
-        assert rankings(tmp_path / "ranked")[0]["entries"][0]["mean"] == prize
-    (tmp_path / "log.txt").write_text("its own output is no input")
-    assert "played already" in cli(*command, cwd=tmp_path).stderr
+    for coins in (1, 2, 3):
+        (tmp_path / f"{coins}.coin").touch()
+        cli(
+            "compare",
+            "gym:paying.py:Paying-v0",
+            "--agent=random",
+            "--parallel=1",
+            "--out=ranked",
+            cwd=tmp_path,
+        )
+    for coins, name in enumerate(("ranked-earlier-1", "ranked-earlier-2", "ranked"), 1):
+        [entry] = rankings(tmp_path / name)[0]["entries"]
+        assert entry["mean"] == coins == float(games(tmp_path / name / entry["runs"][0])[0]["return"])
 
 
-def test_an_upgraded_library_is_played_again(tmp_path):
-    (tmp_path / "paying.py").write_text(PAYING)
-    (tmp_path / "prize.py").write_text("PRIZE = 1")
-    command = ("compare", "gym:paying:Paying-v0", "--agent=random", "--out=ranked")
-    cli(*command, cwd=tmp_path)
-    [record] = tmp_path.glob("ranked/entries/*/opened.json")
-    versions = json.loads(record.read_text())["libraries"]
-    assert versions["gymnasium"] == metadata.version("gymnasium")
-    record.write_text(json.dumps({"files": {}, "libraries": versions | {"gymnasium": "0.1"}}))
-    assert "Played 1 of 1" in cli(*command, cwd=tmp_path).stderr
-
-
-def test_each_way_to_read_a_file_is_noted_wherever_it_lies_but_libraries_are_not(tmp_path):
-    elsewhere = ["/usr/src/app/a.csv", "/etc/plant/a.csv", f"{sys.prefix}/a.csv"]
-    for name in ("a b.txt", "c.txt", "d.txt"):
-        (tmp_path / name).touch()
-    script = f"""
-import contextlib, os, pathlib, sqlite3
-from multiagentrl.compare.opened_files import OpenedFiles
-here = pathlib.Path.cwd()
-opened = OpenedFiles(pathlib.Path("/no/scratch"))
-import fractions, psutil
-sqlite3.connect("file:my%20prices.db?mode=rwc", uri=True).close()
-os.system("cat 'a b.txt' <c.txt")
-open("d.txt", "r+").close()
-for path in {elsewhere}:
-    with contextlib.suppress(OSError):
-        open(path)
-os.mkdir("gone"), os.chdir("gone"), os.rmdir(here / "gone")
-sqlite3.connect(":memory:").close()
-opened.write(here)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    own = [str(tmp_path / name) for name in ("my prices.db", "my prices.db-wal", "a b.txt", "c.txt", "d.txt")]
-    assert json.loads((tmp_path / "opened.json").read_text())["files"].keys() == {*own, *elsewhere}
+def test_the_best_policy_that_a_comparison_recommends_is_there_to_compare(tmp_path):
+    (tmp_path / "fading.py").write_text(
+        PAYING.replace("from prize import PRIZE", "import itertools; COUNT = itertools.count()").replace(
+            "0, PRIZE", "0, -next(COUNT)"
+        )
+    )
+    command = ("compare", "gym:fading.py:Paying-v0", "--parallel=1", "--test-games=2")
+    budget = ("--learn-games=90", "--eval-every=20", "--eval-games=2")
+    said = cli(*command, "--agent=sarsa", *budget, "--out=out", cwd=tmp_path).stderr
+    best = said.partition("--policy ")[2].split()[0]
+    assert "give another --out" in cli(*command, "--policy", best, "--out=out", cwd=tmp_path, code=2).stderr
+    cli(*command, "--policy", best, "--out=again", cwd=tmp_path)
+    assert rankings(tmp_path / "again")[0]["entries"][0]["agent"].endswith("/best")
 
 
 def test_an_environments_file_is_compared_and_its_run_repeats_from_another_folder(tmp_path):
@@ -226,50 +190,3 @@ def test_an_environments_file_is_compared_and_its_run_repeats_from_another_folde
     [folder] = (tmp_path / "ranked/entries").iterdir()
     cli("run", "experiment.toml", "--out", tmp_path / "again", cwd=folder)
     assert games(tmp_path / "again") == games(folder)
-
-
-@pytest.mark.parametrize("home", ["C:\\Users\\zoé", "\\\\server\\share\\zoé"])
-def test_a_windows_users_files_stay_in_the_workers_scratch_folder(tmp_path, monkeypatch, home):
-    monkeypatch.chdir(tmp_path)
-    files = {
-        f"{home}\\game\\adapter.py": CORRIDOR.read_bytes(),
-        f"{home}\\advice.py": b"MOVE = 'right'",
-        f"{home}\\entry.py": ENTRY.format(top="from advice import MOVE", act="return MOVE").encode(),
-    }
-    result = job.play(
-        job.Job(Settings(f"{home}\\game", test_games=2), "walker", f"{home}\\entry.py", files, None)
-    )
-    assert result.fault is None
-    assert not list(tmp_path.iterdir())
-    recorded = tomllib.loads(result.files["experiment.toml"].decode())
-    assert (recorded["simulator"], recorded["agents_from"]) == (f"{home}\\game", [f"{home}\\entry.py::entry"])
-
-
-def test_a_worker_without_the_package_and_a_scheduler_that_dies_are_named(tmp_path):
-    (tmp_path / "multiagentrl.py").write_text("raise ModuleNotFoundError('it is not installed')")
-    dask, common = [sys.executable, "-m", "dask"], ["--host=127.0.0.1", "--scheduler-file=scheduler.json"]
-    common += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-    quiet = {"cwd": tmp_path, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    processes = [
-        scheduler := subprocess.Popen([*dask, "scheduler", *common, "--port=0"], **quiet),
-        worker := subprocess.Popen([*dask, "worker", *common, "--nthreads=1", "--no-nanny"], **quiet),
-    ]
-    try:
-        wait_until(lambda: any(file.read_text().endswith("}") for file in tmp_path.glob("scheduler.json")))
-        address = json.loads((tmp_path / "scheduler.json").read_text())["address"]
-        command = ("compare", CORRIDOR, "--agent=random", "--cluster", address, "--out", tmp_path / "out")
-        assert (
-            "a Dask worker cannot import multiagentrl (it is not installed)" in cli(*command, code=2).stderr
-        )
-        worker.kill()
-        processes.append(client := start(*command))
-        assert "Waiting for a worker" in client.stderr.readline()
-        scheduler.kill()
-        errors = client.communicate()[1]
-        assert client.returncode == 1
-        assert "has lost its scheduler" in errors
-        assert "Traceback" not in errors, errors
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()

@@ -10,9 +10,8 @@ import pytest
 
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.settings import Settings
-from multiagentrl.compare.entries import Comparison
-from multiagentrl.compare.pairings import Pairings
-from multiagentrl.compare.ratings import elo_ratings
+from multiagentrl.compare.cross_play import CrossPlay, elo_ratings
+from multiagentrl.compare.entries import Comparison, Setup
 from tests.compare.test_fairness import write_agent
 from tests.support.processes import CORRIDOR, ROOT, cli, games
 
@@ -58,13 +57,29 @@ def test_a_file_that_fails_in_either_seat_forfeits_alone(tmp_path):
     assert "late.py forfeits" in printed
 
 
+@pytest.mark.parametrize("source", ["class", "class/crashing.py"])
+def test_a_player_that_segfaults_only_against_others_is_blamed_and_they_are_not(tmp_path, source):
+    # Against itself, the sticks that are left stay odd or stay even.
+    crashing = "ctypes.string_at(0) if state % 2 != self.odd.setdefault(0, state % 2) else min(2, state)"
+    fresh = "learns = False; start_game = lambda self: setattr(self, 'odd', {})"
+    write_agent(tmp_path / "class/crashing.py", crashing, fresh, "import ctypes")
+    write_agent(tmp_path / "others/timid.py", "1")
+    words = ["--agents-from", source, "--agents-from=others", "--agent=random", "--test-games=3", "--out=out"]
+    cli("compare", NIM, "--cross-play", *words, *["--agent=Rival"] * (source != "class"), cwd=tmp_path)
+    players, _ = results(tmp_path / "out")
+    assert players.pop("timid.py")["rank"]
+    assert players.pop("random")["rank"]
+    [crashed] = players.values()
+    assert "SIGSEGV" in crashed["forfeit"]
+
+
 def pairings(simulator, *agents):
-    return Pairings(Comparison(Settings(simulator), agents, is_cross_play=True))
+    return CrossPlay(Setup(Comparison(Settings(simulator), agents), lambda tasks: ()))
 
 
 def test_players_keep_to_the_sides_that_they_can_play():
     found = pairings("pacman", ("", "eater"), ("", "directional"), ("ghost", "random"), ("pacman", "random"))
-    sides = [{pair[side].label for pair in found.pairs(found.players)} for side in (0, 1)]
+    sides = [{pair[side].label for pair in found.pairings.values()} for side in (0, 1)]
     assert sides == [{"eater", "random as pacman"}, {"directional", "random as ghost"}]
 
 

@@ -1,7 +1,6 @@
 """Entries face the same conditions, answer only for their own faults, and get honest intervals."""
 
 import csv
-import dataclasses
 import os
 import re
 import statistics
@@ -12,7 +11,7 @@ import pytest
 
 from multiagentrl.common.settings import Settings
 from multiagentrl.compare import runner
-from multiagentrl.compare.entries import Comparison, list_entries
+from multiagentrl.compare.entries import Comparison, Setup, list_rankings
 from multiagentrl.launch import input_files
 from tests.support.processes import cli
 from tests.support.trials import rankings
@@ -69,9 +68,11 @@ def tournament(game, tmp_path):
     """Ranks the files in tmp_path/class as hiders, and gives the entries by name."""
 
     def play(seeker, sources=(), seeds=(), time_limit=None, **options):
-        settings = Settings(game, options, agents_from=[str(tmp_path / "class"), *sources])
-        comparison = Comparison(settings, [("seeker", seeker)], seeds=seeds, team="hider")
-        [ranking] = runner.compare(comparison, tmp_path / "out", time_limit=time_limit)[1]["rankings"]
+        settings = Settings(game, options, instances="many", agents_from=[str(tmp_path / "class"), *sources])
+        comparison = Comparison(
+            settings, [("seeker", seeker)], seeds=seeds, team="hider", time_limit=time_limit
+        )
+        [ranking] = runner.compare(comparison, tmp_path / "out")[1]["rankings"]
         return {entry["agent"]: entry for entry in ranking["entries"]}
 
     return play
@@ -101,11 +102,12 @@ def test_an_opponent_that_learns_unannounced_is_as_untrained_against_every_entry
 
 
 def test_a_slow_built_in_agent_shortens_learning_for_every_entry(tournament, tmp_path, monkeypatch):
-    def with_slow_built_in(comparison):  # the real one, Pac-Man's `search`, is too slow for a test
-        team, entries = list_entries(comparison)
-        return team, [dataclasses.replace(entry, is_built_in=entry.label == "slow.py") for entry in entries]
+    def with_slow_built_in(setup):  # the real one, Pac-Man's `search`, is too slow for a test
+        team, [ranking] = list_rankings(setup)
+        ranking.entries[-1].is_built_in = True
+        return team, [ranking]
 
-    monkeypatch.setattr(runner, "list_entries", with_slow_built_in)
+    monkeypatch.setattr(runner, "list_rankings", with_slow_built_in)
     write_agent(tmp_path / "class/plain.py")
     write_agent(tmp_path / "class/slow.py", attributes="learns, learn_games = False, 32")
     tournament("q-learning")
@@ -117,8 +119,10 @@ def test_a_slow_built_in_agent_shortens_learning_for_every_entry(tournament, tmp
 
 def test_only_the_packages_own_agents_count_as_built_in(game, tmp_path):
     settings = Settings(game, agents_from=[write_agent(tmp_path / "rival.py")])
-    _, entries = list_entries(Comparison(settings, [("", "random"), ("", "Rival")]))
-    assert [entry.is_built_in for entry in entries] == [True, False]
+    _, [ranking] = list_rankings(
+        Setup(Comparison(settings, [("", "random"), ("", "Rival")]), lambda tasks: ())
+    )
+    assert [entry.is_built_in for entry in ranking.entries] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -126,9 +130,12 @@ def test_only_the_packages_own_agents_count_as_built_in(game, tmp_path):
     [
         ("7", "0", "", None),
         ("time.sleep(99)", "0", "", None),
+        ("sum(iter(int, 1))", "0", "", None),
         ("0", "7", "", "the opponent in team seeker"),
         ("0", "1 / 0", "", "the opponent in team seeker"),
-        ("0", "time.sleep(99)", "", "the opponent in team seeker|the experiment itself"),
+        ("0", "time.sleep(99)", "", "the opponent in team seeker"),
+        ("0", "os._exit(3)", "", "the opponent in team seeker"),
+        ("0", "0", "sum(iter(int, 1))", "the experiment itself"),
         ("0", "0", "1 / 0", "the simulator"),
         ("0", "0", "raise SystemExit", "the simulator"),
         ("0", "0", "os._exit(3)", "the experiment itself"),
@@ -137,7 +144,7 @@ def test_only_the_packages_own_agents_count_as_built_in(game, tmp_path):
 def test_an_entry_forfeits_only_for_its_own_fault(tournament, tmp_path, entry, opponent, fault, culprit):
     write_agent(tmp_path / "class/one.py", entry)
     rival = write_agent(tmp_path / "rival.py", opponent)
-    limit = 4 if "sleep" in entry + opponent else None
+    limit = 1 if re.search("sleep|iter", entry + opponent + fault) else None
     [result] = tournament("Rival", [rival], time_limit=limit, fault=fault).values()
     assert result["rank"] is None
     if culprit is None:
@@ -145,7 +152,23 @@ def test_an_entry_forfeits_only_for_its_own_fault(tournament, tmp_path, entry, o
         assert result["error"] is None
     else:
         assert result["forfeit"] is None
-        assert result["error"].partition(" failed: ")[0] in culprit.split("|")
+        assert result["error"].partition(" failed: ")[0] == culprit
+
+
+def test_time_that_an_entry_spends_without_the_processor_is_not_held_against_it(tournament, tmp_path):
+    write_agent(tmp_path / "class/delayed.py", top="time.sleep(2.5)")  # as on a machine that is busy
+    assert tournament("random", time_limit=2)["delayed.py"]["rank"] == 1
+
+
+def test_a_file_that_does_not_suit_the_settings_forfeits_alone(game, tmp_path):
+    write_agent(tmp_path / "class/plain.py")
+    write_agent(tmp_path / "class/serial.py", attributes="")
+    write_agent(tmp_path / "class/odd.py", attributes="parallel = 'many'")
+    words = ("--agents-from=class", "--parallel=2", "--learn-games=10", "--out=out")
+    printed = cli("compare", game, *words, cwd=tmp_path).stdout
+    assert "serial.py forfeits: cannot play 2 games in parallel" in printed
+    assert "odd.py forfeits: its class is not valid" in printed
+    assert rankings(tmp_path / "out")[0]["entries"][0]["rank"] == 1
 
 
 def test_an_opponents_fault_is_named_and_fails_the_command_but_the_rest_are_ranked(game, tmp_path):

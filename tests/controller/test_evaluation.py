@@ -1,8 +1,5 @@
 import csv
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -160,11 +157,3 @@ def test_a_watcher_is_told_what_tensorboard_holds_and_can_stop_the_run(tmp_path)
 def test_evaluation_games_without_evaluations_are_refused(run):
     with pytest.raises(core.UsageError, match="--eval-games needs --eval-every"):
         run(Corridor, "sarsa", eval_games=5)
-
-
-def test_the_example_prunes_a_search(tmp_path):
-    example = Path(__file__).parents[2] / "examples/prune.py"
-    done = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True, check=True)
-    states = [RunFolder(folder).read_status().state for folder in (tmp_path / "runs").iterdir()]
-    assert 0 < states.count("stopped") < 8
-    assert done.stdout.startswith(f"Pruned {states.count('stopped')} of 8")

@@ -3,8 +3,7 @@
 import pytest
 
 from multiagentrl import core
-from tests.support.processes import ROOT, cli, games
-from tests.support.trials import rankings
+from tests.support.processes import ROOT, games
 
 NIM = ROOT / "examples/nim.py"
 
@@ -21,13 +20,3 @@ def test_one_seats_policy_plays_a_new_opponent(run):
     assert run(NIM, {"second": "random"}, policies=learned).agents == {"first": "sarsa", "second": "random"}
     with pytest.raises(core.UsageError, match=r"no agent here can use .* learned by sarsa as first"):
         run(NIM, {"first": "random"}, policies=learned)
-
-
-def test_a_comparison_ranks_a_policy_against_an_agent_that_cannot_use_it(run, tmp_path):
-    learned = run(NIM, learn_games=3000, test_games=0).folder
-    settings = ("compare", NIM, "--policy", learned, "--team=first", "--learn-games=0", "--out=ranked")
-    cli(*settings, "--agent=random", "--agent=q-learning", cwd=tmp_path)
-    [ranking] = rankings(tmp_path / "ranked")
-    leader, baseline = ranking["entries"]
-    assert (leader["agent"], baseline["forfeit"]) == ("q-learning", None)
-    assert leader["win_rate"] > baseline["win_rate"] + 0.3

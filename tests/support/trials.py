@@ -17,6 +17,7 @@ import psutil
 
 import multiagentrl
 from multiagentrl import core
+from multiagentrl.launch.running import Deployment, run_experiment
 from multiagentrl.storage.run_folder import RunFolder
 from tests.support.corridor import Corridor
 from tests.support.logged_walk import LoggedWalk
@@ -245,6 +246,11 @@ def churn(controller, experiments):
         wait_until(lambda: len(process.children(recursive=True)) == len(family) - 1, 30)
         readings.append((sum(one.memory_info().rss for one in family), sum(one.num_fds() for one in family)))
     return readings
+
+
+def run_as_task(settings, folder):
+    run_experiment(settings, Deployment(in_process=True, out=folder), core.Watcher())
+    return settings.agents_from
 
 
 def rankings(folder):
