@@ -13,7 +13,7 @@ from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.cli.tables import percent, print_table, with_interval
 from multiagentrl.cli.trace import Tracer
 from multiagentrl.common.plurals import counted
-from multiagentrl.common.self_play import ROUNDING
+from multiagentrl.common.self_play import returns_cancel
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 
 _PLAIN_LINE_SECONDS = 10.0  # between lines, where there is no terminal to redraw
@@ -134,7 +134,7 @@ def print_result(result: Result) -> None:
         for team, own in totals["teams"].items():
             seats = totals.get("seats", {}).get(team, {})  # of a team that plays itself
             start = [phase, team, result.agents[team], f"{totals['games']:,}"]
-            cancels = seats and abs(own["mean"] or 0) < ROUNDING
+            cancels = seats and returns_cancel(own["mean"])
             rows.append([*start, *(["", "", ""] if cancels else _score_cells(own, own["mean"] is not None))])
             for agent, scores in seats.items():
                 rows.append(["", f"  seat {agent}", "", "", *_score_cells(scores, own["mean"] is not None)])

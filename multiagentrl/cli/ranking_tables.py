@@ -4,9 +4,17 @@ from typing import Any
 
 from multiagentrl.cli.tables import percent, print_table, with_interval
 from multiagentrl.common.plurals import counted
-from multiagentrl.report.cross_play import cross_play_notes, matrix, score_text
-from multiagentrl.report.ranking import figure_names, ranking_title, returns_cancel
-from multiagentrl.report.verdicts import failure_of, gaps_in, notes_on
+from multiagentrl.report.ranking import (
+    cross_play_notes,
+    failure_of,
+    figure_names,
+    gaps_in,
+    matrix,
+    notes_on,
+    ranking_title,
+    score_text,
+    shows_only_seats,
+)
 
 _MAX_FIGURES, _FIGURES_IN_A_TABLE = 24, 3
 _MAX_GAPS, _MAX_COLUMNS = 5, 6
@@ -86,7 +94,7 @@ def _rows(entry: dict[str, Any]) -> list[dict[str, str]]:
         return {"Agent": name, _RETURN: with_interval(score["mean"], score["ci95"]), **won}
 
     seats = [cells(f"  seat {seat}", score) for seat, score in entry["seats"].items()]
-    if returns_cancel(entry):
+    if shows_only_seats(entry):
         return [{"Rank": str(entry["rank"]), "Agent": entry["agent"]}, *seats]
     row = cells(entry["agent"], entry)
     row |= {"Rank": str(entry["rank"]), _BEHIND: with_interval(entry["behind"], entry["behind_ci95"])}

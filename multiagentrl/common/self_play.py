@@ -15,10 +15,11 @@ def count_opposed(games: Array, returns: Array, won: Array, lost: Array) -> int:
     return int(np.count_nonzero((abs(sums) < ROUNDING * sizes) | (wins * losses > 0)))
 
 
-def returns_cancel(returns: Mean, opposed_games: int) -> bool:
-    """A mean of exactly zero is what is left of opposed returns, however many games were drawn."""
-    return opposed_games > 0 and abs(returns.value or 0) < ROUNDING
+def returns_cancel(mean: float | None) -> bool:
+    """If so, only the seats of a team that plays itself have returns worth showing."""
+    return abs(mean or 0) < ROUNDING
 
 
 def plays_itself(returns: Mean, opposed_games: int) -> bool:
-    return returns_cancel(returns, opposed_games) or 2 * opposed_games > returns.games
+    """A mean of exactly zero is what is left of opposed returns, however many games were drawn."""
+    return (opposed_games > 0 and returns_cancel(returns.value)) or 2 * opposed_games > returns.games

@@ -1,15 +1,16 @@
 """Sums a run's tables into bins, in memory that does not grow with the number of games."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from multiagentrl.common.self_play import MAX_SEATS, count_opposed, plays_itself, returns_cancel
 from multiagentrl.common.statistics import Mean
 from multiagentrl.common.terms import PHASES, Array, Outcome, Phase
 from multiagentrl.report.markup import reading
-from multiagentrl.report.self_play import SelfPlayDetector
 from multiagentrl.report.table_reader import Chunk, TableReader
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
@@ -120,19 +121,39 @@ class TeamScores:
     def __init__(self) -> None:
         self.phases = _scores_by_phase()
         self._seats: dict[str, dict[Phase, Scores]] = defaultdict(_scores_by_phase)
-        self.self_play = SelfPlayDetector()
+        self._returns: dict[Phase, Mean] = defaultdict(Mean)
+        self._opposed_games: Counter[Phase] = Counter()
 
     def add(self, chunk: Chunk, phase: Phase) -> None:
         self.phases[phase].add(chunk, phase)
-        self.self_play.add(chunk)
-        if self.self_play.has_few_seats:
-            for (seat,), rows in chunk.groups("agent_id"):
-                self._seats[seat][phase].add(rows, phase)
+        if len(self._seats) > MAX_SEATS:
+            return
+        for (seat,), rows in itertools.islice(chunk.groups("agent_id"), MAX_SEATS + 1):
+            self._seats[seat][phase].add(rows, phase)
+        games = np.unique(chunk.rows["game"], return_inverse=True)[1]
+        returns = np.nan_to_num(chunk.rows["return"])
+        won, lost = (chunk.matches("outcome", outcome) for outcome in (Outcome.WON, Outcome.LOST))
+        self._returns[phase].add(np.bincount(games, returns), np.bincount(games))
+        self._opposed_games[phase] += count_opposed(games, returns, won, lost)
+
+    @property
+    def _deciding_phase(self) -> Phase:
+        """The test, since a league's opponents have no rows in the learn phase."""
+        return Phase.TEST if Phase.TEST in self._returns else Phase.LEARN
 
     @property
     def seats(self) -> dict[str, dict[Phase, Scores]]:
         """Empty unless the team plays itself."""
-        return self._seats if self.self_play.is_self_play else {}
+        phase, has_seats = self._deciding_phase, 1 < len(self._seats) <= MAX_SEATS
+        return (
+            self._seats
+            if has_seats and plays_itself(self._returns[phase], self._opposed_games[phase])
+            else {}
+        )
+
+    @property
+    def shows_only_seats(self) -> bool:
+        return bool(self.seats) and returns_cancel(self._returns[self._deciding_phase].value)
 
 
 @dataclass

@@ -51,13 +51,13 @@ def _curves(folder: RunFolder, team: str) -> dict[tuple[str, str], Series]:
     aggregates.read_new(is_complete=True)
     scores = aggregates.teams[team]
     seat, phases = "", scores.phases
-    if scores.seats and scores.self_play.returns_cancel:
+    if scores.shows_only_seats:
         seat = f", seat {min(scores.seats)}"
         phases = scores.seats[min(scores.seats)]
     if (returns := phases[Phase.LEARN].returns).mean is not None:
         curves[_RETURN, seat] = Timeline(folder, aggregates.learn_steps).series(returns, is_smooth=True)
     for title, by_team in ((_EVALUATIONS, read_evaluations(folder)), (_RATING, read_ratings(folder))):
-        if team in by_team:
+        if team in by_team and not (seat and title == _EVALUATIONS):
             curves[title, ""] = by_team[team]
     return curves
 

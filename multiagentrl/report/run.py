@@ -83,7 +83,7 @@ class RunReport:
             cards += [totals_card(summary)] if summary else []
             tested = _TESTED.get(summary["test"].get("policy"), "") if summary else ""
         players, timeline = self._with_seats(teams), Timeline(folder, aggregates.learn_steps)
-        charted, evaluations = players[:MAX_TEAMS], _evaluations(folder, teams)
+        charted, evaluations = players[:MAX_TEAMS], _evaluations(folder, teams, self._aggregates)
         switch = unit_switch(timeline.units) if aggregates.games[Phase.LEARN] else None
         only = f" The first {MAX_TEAMS} teams are drawn." * (len(players) > MAX_TEAMS)
         result_note = f"Mean return of one agent, with its 95% interval.{tested * bool(evaluations)}"
@@ -138,7 +138,7 @@ class RunReport:
         players = []
         for team in teams:
             scores = self._aggregates.teams[team.name]
-            if not (scores.seats and scores.self_play.returns_cancel):
+            if not scores.shows_only_seats:
                 players.append(team)
             for seat, phases in scores.seats.items():
                 learn, test = phases[Phase.LEARN], phases[Phase.TEST]
@@ -221,11 +221,12 @@ def _learning(teams: list[_Team], timeline: Timeline) -> list[Html]:
     return returns + wins
 
 
-def _evaluations(folder: RunFolder, teams: list[_Team]) -> list[Html]:
+def _evaluations(folder: RunFolder, teams: list[_Team], aggregates: RunAggregates) -> list[Html]:
     colors, cards = {team.name: team.color for team in teams}, []
     for title, column in (("Return", "mean"), ("Won", "win_rate")):
         for team, own in list(read_evaluations(folder, column).items())[:MAX_TEAMS]:
-            if column == "mean" or own.values.any():
+            cancels = team in aggregates.teams and aggregates.teams[team].shows_only_seats
+            if not cancels and (column == "mean" or own.values.any()):
                 name = f"{title} in the evaluations of {team}"
                 chart = line_chart(name, [Line(own, has_dots=True)], is_share=column == "win_rate")
                 cards.append(card([title, tag("small", team)], chart, color=colors.get(team, series(0))))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from multiagentrl.common.self_play import ROUNDING
 from multiagentrl.common.terms import Array, Phase
 from multiagentrl.report.aggregates import BINS, Curve
 from multiagentrl.report.markup import reading
@@ -58,8 +57,7 @@ def read_evaluations(folder: RunFolder, column: str = "mean") -> dict[str, Serie
     """By team. A mean has its 95% interval as its band."""
     found = {}
     for team, rows in _rows_by(folder.evaluations, EVALUATIONS_HEADER, "team").items():
-        plays_itself = (abs(rows["mean"]) < ROUNDING).all() and rows["win_rate"].max() > 0
-        if not plays_itself and len(rows := _thinned(rows[np.isfinite(rows[column])])):
+        if len(rows := _thinned(rows[np.isfinite(rows[column])])):
             values, ci95 = rows[column], np.nan_to_num(rows["ci95"])
             band = (values - ci95, values + ci95) if column == "mean" else None
             found[team] = Series({unit: rows[unit.value] for unit in Unit}, values, band)
