@@ -12,8 +12,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # not every terminal has a plus-minus sign
     from typer.main import get_command
 
-    from multiagentrl.cli.app import app
-    from multiagentrl.cli.failures import reported
+    from multiagentrl.cli.app import app, reported
 
     command = get_command(app)
     command.invoke = reported()(command.invoke)  # type: ignore[method-assign]

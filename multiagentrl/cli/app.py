@@ -1,12 +1,21 @@
-"""The list of commands."""
+"""The list of commands, and how one that fails ends. Typer would hide some exceptions, and rename others."""
 
-from typing import Annotated
+import os
+import select
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, NoReturn
 
 import typer
 
 from multiagentrl import __version__
-from multiagentrl.cli import comparing, experiments, listing, serving, shipping, starting, viewing
+from multiagentrl.cli import comparing, experiments, serving, starting, viewing
+from multiagentrl.common.errors import MultiagentError, UsageError
 
+_OWN_PACKAGES = {"multiagentrl", "click", "filelock", "typer", *sys.stdlib_module_names}
+_SHOWN_PATH = 200  # characters
 app = typer.Typer(
     help="Train and test agents in a controller, for a simulator in any process or language.",
     no_args_is_help=True,
@@ -14,6 +23,51 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        yield
+        print(end="", flush=True)  # a closed pipe shows here, rather than while Python exits
+    except MultiagentError as error:
+        _refuse(error)
+    except (EOFError, OSError, SystemExit) as error:
+        if _is_closed_output(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        elif isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike) and _is_own(error):
+            path = str(error.filename)
+            shown = path if len(path) <= _SHOWN_PATH else f"{path[:_SHOWN_PATH]}..."
+            _refuse(UsageError(f"cannot use {shown}: {error.strerror}"))
+        else:  # no command calls sys.exit(), so that too comes from a user's code
+            traceback.print_exception(error)
+        sys.exit(1)
+
+
+def _refuse(error: MultiagentError) -> NoReturn:
+    print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _is_closed_output(error: BaseException) -> bool:
+    """Whether `error` comes from a reader that has closed standard output, as `head` does."""
+    if isinstance(error, SystemExit):
+        return _packages(error)[-1] == "rich"  # which exits at a broken pipe
+    if not isinstance(error, BrokenPipeError) or sys.platform == "win32":
+        return False
+    poller = select.poll()
+    poller.register(1, 0)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+
+
+def _is_own(error: BaseException) -> bool:
+    """Whether none of a user's code led to `error`. If some did, the user needs the traceback."""
+    return _OWN_PACKAGES.issuperset(_packages(error))
+
+
+def _packages(error: BaseException) -> list[str]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
 
 
 def _print_version(asked: bool) -> None:
@@ -38,10 +92,10 @@ app.command()(comparing.compare)
 app.command()(viewing.watch)
 app.command()(viewing.report)
 app.command()(experiments.resume)
-app.command()(shipping.export)
-app.command()(shipping.serve)
+app.command()(serving.export)
+app.command()(serving.serve)
 app.command()(starting.new)
 app.command()(starting.check)
 app.command()(serving.status)
 app.command()(serving.key)
-app.command("list")(listing.list_all)
+app.command("list")(starting.list_all)

@@ -1,24 +1,92 @@
-"""What a terminal shows of an experiment: the plan, progress, and the result."""
+"""What a terminal shows: tables, watched games, and an experiment's plan, progress and result."""
 
 import logging
+import math
 import sys
 import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any, Self
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
 
 from multiagentrl.adapters.driver import Result, Watcher
-from multiagentrl.cli.tables import percent, print_table, with_interval
-from multiagentrl.cli.trace import Tracer
-from multiagentrl.common.plurals import counted
+from multiagentrl.common.pictures import as_text
 from multiagentrl.common.self_play import returns_cancel
+from multiagentrl.common.terms import counted
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 
 _PLAIN_LINE_SECONDS = 10.0  # between lines, where there is no terminal to redraw
 _BAR_SECONDS = 0.1
 _VERBS = {"learn": "Learning", "test": "Testing"}
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> None:
+    """The first columns hold text, and the rest figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for place, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="left" if place < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))  # so that a name in brackets is not read as markup
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def with_interval(mean: float | None, ci95: float | None) -> str:
+    if mean is None:
+        return "-"
+    # Enough places to show two figures of the interval.
+    places = min(4, max(1, 1 - math.floor(math.log10(ci95 or abs(mean) / 10 or 1))))
+    return f"{mean:,.{places}f}" + ("" if ci95 is None else f" ± {ci95:,.{places}f}")
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+class Tracer:
+    """Games are printed one after another, though they may be played side by side."""
+
+    def __init__(self) -> None:
+        self._current: int | None = None
+        self._held: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self._ticks: Counter[int] = Counter()
+
+    def add(self, frame: dict[str, Any]) -> None:
+        self._held[frame["game"]].append(frame)
+        while self._held:
+            game = self._current = min(self._held) if self._current is None else self._current
+            for held in self._held.pop(game, []):
+                self._ticks[game] += 1
+                print(describe(held, self._ticks[game]), end="\n\n")
+                if held["endings"]:
+                    self._current = None
+            if self._current is not None:
+                return
+
+
+def describe(frame: dict[str, Any], tick: int) -> str:
+    scores = {score["agent"]: score for score in frame["scores"]}
+
+    def heading(agent: str, what: str) -> str:
+        return f"{scores[agent]['team']} {agent}: {what}, score {scores[agent]['return']:g}"
+
+    lines = [
+        f"Game {frame['game']}, {'the end' if frame['endings'] else f'step {tick}'}",
+    ]
+    if board := as_text(frame["picture"]):
+        lines.append(board)
+    for move in frame["moves"]:
+        lines += [heading(move["agent"], f"action {move['action']}"), f"  state: {move['state']}"]
+        lines += [f"  thought: {move['thought']}"] * bool(move["thought"])
+    for ending in frame["endings"]:
+        lines.append(heading(ending["agent"], ending["outcome"]))
+        lines += [f"  {name}: {ending[name]}" for name in ("thought", "report") if ending[name]]
+    return "\n".join(lines)
 
 
 class Notes(logging.Handler):

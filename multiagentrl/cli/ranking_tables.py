@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from multiagentrl.cli.tables import percent, print_table, with_interval
-from multiagentrl.common.plurals import counted
+from multiagentrl.cli.display import percent, print_table, with_interval
+from multiagentrl.common.terms import counted
 from multiagentrl.report.ranking import (
     cross_play_notes,
     failure_of,

@@ -1,4 +1,4 @@
-"""The commands about a controller that stands alone: controller, status and key."""
+"""The commands that serve others: controller, status and key, and for a trained policy serve and export."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from multiagentrl.cli import options as opt
+from multiagentrl.common.settings import Settings
 
 _RATE_SECONDS = 0.25  # between the two looks that a rate is taken from
 _STUCK_SECONDS = 2.0  # at one request, after which an experiment is pointed out
@@ -19,6 +20,7 @@ _STUCK_SECONDS = 2.0  # at one request, after which an experiment is pointed out
 Bind = Annotated[
     str, Option("--bind", metavar="ENDPOINT", help="Port * takes a free one. Beyond loopback it needs --key.")
 ]
+Run = Annotated[Path, Argument(metavar="RUN", help="A run folder, or the folder best inside one.")]
 
 
 def controller(
@@ -88,7 +90,7 @@ def status(
 ) -> None:
     """Show what a controller is doing. Exits with 1 if it is not alive."""
     from multiagentrl.adapters.client import Client
-    from multiagentrl.cli.tables import print_table
+    from multiagentrl.cli.display import print_table
     from multiagentrl.launch.hosting import Address, connected
     from multiagentrl.messages.requests import StatusMessage
 
@@ -122,3 +124,42 @@ def key(file: Annotated[Path, Argument(metavar="FILE", help="Where to write it."
 
     create_key(file)
     print(f"Wrote {file}. Pass it as --key to the controller and to each adapter, and keep it secret.")
+
+
+@opt.takes_settings("agents", "agents_from", "seed")
+def serve(run: Run, settings: Settings, bind: Bind = opt.DEFAULT_ENDPOINT, key: opt.KeyFile = None) -> None:
+    """Answer clients from a run's saved policies, until Ctrl-C or SIGTERM. Nothing is learned or written.
+
+    --agent changes an option of a saved agent, as in ppo:deterministic=true.
+    """
+    from multiagentrl.launch.hosting import log_to_stderr
+    from multiagentrl.shipping.saved_run import SavedRun
+    from multiagentrl.shipping.serving import PolicyServer
+    from multiagentrl.transport.keys import read_key
+    from multiagentrl.transport.listener import Listener
+
+    log_to_stderr()
+    with contextlib.closing(Listener(bind, None if key is None else read_key(key))) as listener:
+        server = PolicyServer(SavedRun(run, settings))
+        serve_until_signal(listener.endpoint, lambda stop: server.serve(listener, stop))
+
+
+@opt.takes_settings("agents", "agents_from")
+def export(
+    run: Run,
+    settings: Settings,
+    out: Annotated[Path, Option("--out", metavar="DIR", help="Where the files go.")] = Path(),
+    team: Annotated[opt.Texts, Option("--team", metavar="TEAM", help="Only this team.")] = None,
+    mask: Annotated[
+        bool | None,
+        Option("--mask/--no-mask", help="Whether a model takes legal actions. Default: if training had any."),
+    ] = None,
+) -> None:
+    """Write each neural team as TEAM.onnx, after checking it against the policy.
+
+    --agent changes an option of a saved agent, as in ppo:deterministic=true.
+    """
+    from multiagentrl.shipping import exporting
+    from multiagentrl.shipping.saved_run import SavedRun
+
+    print(*exporting.export(SavedRun(run, settings, team or ()), out, mask), sep="\n")

@@ -1,9 +1,10 @@
-"""The commands for a new simulator: new and check."""
+"""The commands for getting started: new, check and list."""
 
+import inspect
 import shlex
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -61,3 +62,75 @@ def check(
         f"{simulator} passes: its states can be sent, its games end, and its seed decides them.",
         sep="\n",
     )
+
+
+@opt.takes_settings("agents_from")
+def list_all(
+    simulator: Annotated[
+        str | None, Argument(metavar="[SIMULATOR]", help="Show its options and agents.")
+    ] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Show the simulators and agents, or one simulator's options and those of its agents."""
+    if simulator is None:
+        _list_names(settings.agents_from)
+    else:
+        _list_options(simulator, settings.agents_from)
+
+
+def _list_names(sources: list[str]) -> None:
+    from multiagentrl import catalog
+    from multiagentrl.cli.display import print_table
+    from multiagentrl.common.loading import load, plugins
+    from multiagentrl.controller.registry import Registry
+
+    rows = [
+        [name, team, ", ".join(agents)]
+        for name, game in catalog.GAMES.items()
+        for team, agents in load(game.agents).items()
+    ]
+    rows += [
+        [name, "", ""]
+        for name in (*plugins("simulators"), "gym:ID", "pettingzoo:MODULE", "exec:COMMAND", "FOLDER")
+    ]
+    rows.append(["any", "any", ", ".join(Registry(sources).choices("", ""))])
+    print_table(["Simulator", "Team", "Agents"], rows, 3)
+    print("`multiagentrl list SIMULATOR` shows the options.")
+
+
+def _list_options(name: str, sources: list[str]) -> None:
+    from multiagentrl.cli.display import print_table
+    from multiagentrl.common.errors import UsageError
+    from multiagentrl.common.options import defaults
+    from multiagentrl.controller.registry import Registry
+    from multiagentrl.launch.experiment_file import expand
+    from multiagentrl.launch.simulators import agent_sources, find
+
+    settings = expand(Settings(name, agents_from=sources))
+    found, registry = find(settings), Registry(agent_sources(settings))
+    with found.inspected() as simulator:
+        game, usual = getattr(simulator, "game", ""), getattr(simulator, "default_agents", {})
+        teams = dict.fromkeys(getattr(simulator, "teams", {}).values())
+    print(f"{name}: --set {_options(found.options) or 'has no options'}")
+    general = registry.choices("", "")
+    players = [
+        (team, agent)
+        for team in teams
+        for agent, path in registry.choices(game, team).items()
+        if general.get(agent) != path
+    ]
+    rows = []
+    for team, agent in players + [("any", agent) for agent in general]:
+        try:
+            agent_class = registry.find(game, team, agent)
+            summary = inspect.cleandoc(agent_class.__doc__ or "").partition("\n")[0]
+            about = f"{summary}\n{_options(defaults(agent_class))}"
+        except UsageError as missing_extra:
+            about = str(missing_extra)
+        rows.append([team, agent + " (default)" * (usual.get(team) == agent), about.strip()])
+    print_table(["Team", "Agent", "What it does, and its options"], rows, 3)
+
+
+def _options(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())

@@ -106,3 +106,7 @@ def _spans(sizes: list[int]) -> list[slice]:
 
 
 Actions: TypeAlias = Sequence[Any] | Box | Parts
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -19,9 +19,9 @@ from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from multiagentrl import __version__
-from multiagentrl.common.cores import usable_cores
 from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, UsageError
 from multiagentrl.common.loading import load
+from multiagentrl.common.processes import usable_cores
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import Child, answer
 from multiagentrl.launch.experiment_file import sendable, with_opponent_moved

@@ -6,8 +6,8 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
-from multiagentrl.common.plurals import counted
 from multiagentrl.common.self_play import returns_cancel
+from multiagentrl.common.terms import counted
 from multiagentrl.report.aggregates import MAX_FIGURES
 from multiagentrl.report.charts import Axis, interval_bar
 from multiagentrl.report.compared_curves import MAX_ENTRIES, curve_cards

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.errors import require
-from multiagentrl.common.plurals import counted
-from multiagentrl.common.terms import PHASES, Phase
+from multiagentrl.common.terms import PHASES, Phase, counted
 from multiagentrl.report.aggregates import MAX_FIGURES, SIMULATOR, Curve, Figure, RunAggregates, Scores
 from multiagentrl.report.charts import histogram_chart, outcome_bar
 from multiagentrl.report.line_chart import Level, Line, line_chart, unit_choice, unit_switch

@@ -9,7 +9,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from multiagentrl.common.options import parse_agent
-from multiagentrl.common.plurals import counted
+from multiagentrl.common.terms import counted
 from multiagentrl.report.markup import Html, card, facts, tag
 from multiagentrl.storage.run_folder import RunFolder, RunStatus
 

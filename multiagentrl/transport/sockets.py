@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import zmq
 
 from multiagentrl.common import limits
-from multiagentrl.common.cores import usable_cores
 from multiagentrl.common.errors import UsageError
+from multiagentrl.common.processes import usable_cores
 
 POLL_SLICE_MS = 250  # Windows delays Ctrl-C until a poll returns
 _SPIN_SECONDS = 500e-6

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from multiagentrl.common import cores
+from multiagentrl.common import processes
 
 
 def version_1(quota):
@@ -28,6 +28,6 @@ def test_the_tightest_quota_limits_the_cores(monkeypatch, tmp_path, groups, file
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setattr(cores, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "_GROUPS", tmp_path)
-    assert cores.usable_cores() == count
+    monkeypatch.setattr(processes, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(processes, "_GROUPS", tmp_path)
+    assert processes.usable_cores() == count

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import multiagentrl
 from multiagentrl import core
-from multiagentrl.cli.trace import describe
+from multiagentrl.cli.display import describe
 from multiagentrl.common import limits
 from multiagentrl.core import Step
 from tests.support import forms, spies
