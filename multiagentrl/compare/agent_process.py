@@ -10,15 +10,14 @@ import inspect
 import io
 import itertools
 import math
-import multiprocessing
 import pickle
+import socket
 import sys
 import threading
 import time
 import traceback
 import weakref
 from collections.abc import Callable, Mapping
-from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from types import MappingProxyType
 from typing import Annotated, Any
@@ -38,7 +37,7 @@ from multiagentrl.messages.codec import Encoder, decode
 # A time limit counts processor time, so that a busy machine makes nobody forfeit. Code that hangs without
 # using any is given up on after this many times the limit.
 _HANG_FACTOR = 3
-_START_SECONDS = 10
+_START_SECONDS, _WATCH_SECONDS = 10, 0.05
 _Count = Annotated[int, msgspec.Meta(ge=0)] | None
 
 
@@ -164,21 +163,56 @@ class _CallPickler(pickle.Pickler):
         return _constants, (twin.number, dict(value) if is_new else None)
 
 
+class _Line:
+    """Whole messages over a socket, with one system call for each. Those are most of a small call's cost."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._socket, self._reader = end, end.makefile("rb")
+
+    def send(self, message: bytes) -> None:
+        self._socket.sendall(len(message).to_bytes(8) + message)
+
+    def receive(self) -> bytes:
+        return self._read(int.from_bytes(self._read(8)))
+
+    def _read(self, count: int) -> bytes:
+        if len(data := self._reader.read(count)) < count:
+            raise EOFError
+        return data
+
+    def cut(self) -> None:
+        """Also wakes a thread that waits on it."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+
 class AgentProcess:
     """Holds every instance of one agent class in one team."""
 
     def __init__(self, source: str, name: str, time_limit: float | None) -> None:
-        self._time_limit, self._waited, self._failure = time_limit, 0.0, ""
+        self._time_limit, self._failure = time_limit, ""
+        self._is_waiting = False
         self._buffer = io.BytesIO()
         self._pickler = _CallPickler(self._buffer)
-        self._connection, theirs = multiprocessing.Pipe()
+        ours, theirs = socket.socketpair()
+        self._line, self._closed = _Line(ours), threading.Event()
         with theirs:
             handle = bytes(ForkingPickler.dumps(theirs)) if sys.platform == "win32" else theirs.fileno()
             task = {"source": source, "name": name, "time_limit": time_limit, "handle": handle}
             shared = [handle] if isinstance(handle, int) else []
             self._child = Child(f"{__name__}:_serve", task, quiet=True, pass_fds=shared)
         with contextlib.suppress(EOFError, OSError):  # the first call reports it
-            self._connection.recv_bytes()  # it has started, which is not the agent's time
+            self._line.receive()  # it has started, which is not the agent's time
+        if time_limit is not None:
+            threading.Thread(target=self._watch, args=(time_limit,), daemon=True).start()
+
+    def _watch(self, time_limit: float) -> None:
+        waited = 0.0
+        while not self._closed.wait(_WATCH_SECONDS):
+            waited += _WATCH_SECONDS * self._is_waiting
+            if waited > _HANG_FACTOR * time_limit:
+                self._failure = _overran(time_limit)
+                return self._line.cut()
 
     def call(self, agent: Any, method: str, arguments: tuple[Any, ...]) -> Any:
         if self._failure:
@@ -190,22 +224,17 @@ class AgentProcess:
         pickler.dump((agent, method, arguments, dropped, agent.group_info, vars(agent).get("team_agents")))
         pickler.clear_memo()
         try:
-            error, value = decode(self._exchange(buffer.getvalue()))
-        except (EOFError, OSError) as loss:
-            is_late = isinstance(loss, TimeoutError)
-            error = self._failure = _overran(self._time_limit) if is_late else self._ending()
+            self._is_waiting = True
+            self._line.send(buffer.getvalue())
+            error, value = decode(self._line.receive())
+        except (EOFError, OSError):
+            error = self._failure = self._failure or self._ending()
             self.close()
+        finally:
+            self._is_waiting = False
         if error is not None:
             raise AgentError(error)
         return _READERS[method](value) if method in _READERS else value
-
-    def _exchange(self, request: bytes) -> bytes:
-        started = time.monotonic()
-        self._connection.send_bytes(request)
-        if self._time_limit and not self._connection.poll(_HANG_FACTOR * self._time_limit - self._waited):
-            raise TimeoutError
-        self._waited += time.monotonic() - started
-        return self._connection.recv_bytes()
 
     def _ending(self) -> str:
         try:
@@ -217,7 +246,8 @@ class AgentProcess:
         return "its process has stopped answering"
 
     def close(self) -> None:
-        self._connection.close()
+        self._closed.set()
+        self._line.cut()
         self._child.close(grace=0)
 
 
@@ -226,7 +256,7 @@ def hang_seconds(time_limit: float | None, processes: int) -> float | None:
     return time_limit and _HANG_FACTOR * time_limit * processes + _START_SECONDS
 
 
-def _overran(time_limit: float | None) -> str:
+def _overran(time_limit: float) -> str:
     return f"it overran the time limit of {time_limit:g} s"
 
 
@@ -321,18 +351,18 @@ def _constants(number: int, constants: dict[str, Any] | None) -> Any:
 
 def _serve(task: dict[str, Any], stop: threading.Event) -> None:
     handle, encode = task["handle"], Encoder(exact=False).encode
-    connection = Connection(handle) if isinstance(handle, int) else pickle.loads(handle)
+    line = _Line(socket.socket(fileno=handle) if isinstance(handle, int) else pickle.loads(handle))
     limit_processor_time(task["time_limit"], for_good=True)
     with contextlib.suppress(EOFError, OSError):  # the experiment is over
-        connection.send_bytes(b"")
-        while request := connection.recv_bytes():
+        line.send(b"")
+        while request := line.receive():
             try:
                 if not _twins:
                     _twins["class"] = Registry([task["source"]]).find("", "", task["name"])
                 reply = encode([None, _answer(*pickle.loads(request)[:4])])
             except BaseException as error:
                 reply = encode([_explain(error)[:50_000].encode(errors="replace").decode(), None])
-            connection.send_bytes(reply)
+            line.send(reply)
 
 
 def _answer(agent: Any, method: str, arguments: tuple[Any, ...], dropped: list[int]) -> Any:

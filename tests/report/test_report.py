@@ -82,7 +82,7 @@ def test_a_report_that_cannot_be_written_does_not_fail_the_run(run, tmp_path, ca
             (tmp_path / "run" / "report.html" / "file").mkdir(parents=True, exist_ok=True)
             return super().reset(game)
 
-    assert run(InTheWay, test_games=2, out=tmp_path / "run").summary["test"]["games"] == 2
+    assert run(InTheWay, test_games=2, parallel=1, out=tmp_path / "run").summary["test"]["games"] == 2
     assert "The run is saved, but not its report" in caplog.text
 
 
