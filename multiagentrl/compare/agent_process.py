@@ -212,7 +212,8 @@ class AgentProcess:
             waited += _WATCH_SECONDS * self._is_waiting
             if waited > _HANG_FACTOR * time_limit:
                 self._failure = _overran(time_limit)
-                return self._line.cut()
+                self._line.cut()
+                return
 
     def call(self, agent: Any, method: str, arguments: tuple[Any, ...]) -> Any:
         if self._failure:
