@@ -3,9 +3,7 @@
 import numpy as np
 
 from multiagentrl.agents.pacman.base import MazeAgent
-from multiagentrl.agents.pacman.dots import FAR, toward_dot
-from multiagentrl.agents.pacman.routes import distance
-from multiagentrl.agents.pacman.territory import map_threats, territory
+from multiagentrl.agents.pacman.routes import FAR, distance, map_threats, territory, toward_dot
 from multiagentrl.common.compiled import inlined, kernel
 from multiagentrl.simulators.pacman.games import (
     PACMAN,

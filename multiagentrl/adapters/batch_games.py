@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.adapters.loop import Games, Loop, Tick
-from multiagentrl.adapters.roster import Group, Place
+from multiagentrl.adapters.roster import Group, Member
 from multiagentrl.common.errors import SimulatorError, require
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import Array, Box, Parts, Phase
@@ -53,7 +53,7 @@ class GroupColumns:
 class BirthColumns:
     """The last columns, which newborns take. A birth is an id that its column did not have before."""
 
-    def __init__(self, places: list[Place], capacity: int) -> None:
+    def __init__(self, places: list[Member], capacity: int) -> None:
         self._places = places
         self._ids = np.full((capacity, len(places)), -1)  # by slot; -1 is a vacant column
 
@@ -81,12 +81,12 @@ class BatchGames(Games):
         roster = loop.roster
         require(len(roster.vacancies) < 2, "a BatchSimulator's agents can be born into only one team")
         vacancies = [place for places in roster.vacancies.values() for place in places]
-        places = [*roster.places.values(), *vacancies]
+        places = [*roster.members.values(), *vacancies]
         columns = {group.agent_ids[member]: column for column, (group, member) in enumerate(places)}
         groups = dict.fromkeys(group for group, _ in places)
         self._groups = [GroupColumns(group, loop.simulator, columns) for group in groups]
         self._births = BirthColumns(vacancies, capacity) if vacancies else None
-        self._declared_count, self._agent_count = len(roster.places), len(places)
+        self._declared_count, self._agent_count = len(roster.members), len(places)
         self._games, self._in_use = np.zeros(capacity, np.int32), np.zeros(capacity, bool)  # by slot
         # Who is out of a game that goes on. Most simulators never need it, so it is made on first use.
         self._gone: Array | None = np.zeros((capacity, len(places)), bool) if vacancies else None

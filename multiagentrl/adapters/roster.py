@@ -30,7 +30,7 @@ class Group:
     agent_ids: dict[int, AgentId]  # by their places in the team
 
 
-Place = tuple[Group, int]
+Member = tuple[Group, int]  # an agent's group, and its number in the team
 
 
 def teams_of(rules: Rules, named: Collection[str], regroup: Regroup) -> dict[str, str]:
@@ -62,7 +62,7 @@ def birth_teams(rules: Rules) -> Collection[str]:
             found = [agent_id for step in steps for agent_id in step.states if agent_id not in rules.teams]
         rules.birth_teams = sorted(set(map(rules.team_of, found)))
         require(
-            rules.birth_teams, "no agent was born in a short trial game: list their teams in `birth_teams`"
+            rules.birth_teams, "no agent was born in a short random game: list their teams in `birth_teams`"
         )
     return rules.birth_teams
 
@@ -70,14 +70,14 @@ def birth_teams(rules: Rules) -> Collection[str]:
 class Roster:
     def __init__(self, rules: Rules, named: Collection[str], regroup: Regroup) -> None:
         self._rules = rules
-        self.places: dict[AgentId, Place] = {}  # of the declared agents
-        self.vacancies: dict[str, list[Place]] = {}  # by team, for the agents that are born
+        self.members: dict[AgentId, Member] = {}  # of the declared agents
+        self.vacancies: dict[str, list[Member]] = {}  # by team, for the agents that are born
         self.messages: list[StartExperimentMessage] = []
         self._groups: dict[str, dict[object, Group]] = {}  # by team and spaces
         self._sizes: dict[str, int] = {}
         for agent_id, team in _agents_teams(rules, named, regroup).items():
             message, own_team = StartExperimentMessage(agent_id, team), rules.teams[agent_id]
-            [self.places[agent_id]] = self._declare(message, own_team, rules.spaces_of(agent_id), [agent_id])
+            [self.members[agent_id]] = self._declare(message, own_team, rules.spaces_of(agent_id), [agent_id])
         for team in birth_teams(rules):
             message = StartExperimentMessage(None, team, max_agents=rules.max_agents)
             ids: list[AgentId] = [vacancy_id(team, number) for number in range(rules.max_agents or 0)]
@@ -85,7 +85,7 @@ class Roster:
 
     def _declare(
         self, message: StartExperimentMessage, own_team: str, spaces: Spaces, agent_ids: list[AgentId]
-    ) -> list[Place]:
+    ) -> list[Member]:
         """What the team's first agent has said is not said again."""
         rules, team = self._rules, message.agent_team
         groups = self._groups.setdefault(team, {})

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.adapters.loop import Games, Loop, Tick
-from multiagentrl.adapters.roster import Group, Place, Roster
+from multiagentrl.adapters.roster import Group, Member, Roster
 from multiagentrl.common.errors import SimulatorError, unknown
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import OUTCOMES, AgentId, Outcome
@@ -32,7 +32,7 @@ class GameInFlight:
     simulator: Simulator
     slot: int
     number: int
-    playing: dict[AgentId, Place]
+    playing: dict[AgentId, Member]
     actions: dict[AgentId, Any] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
     is_over: bool = False
@@ -100,8 +100,8 @@ class StepEvents:
         fields = {name: getattr(step, name) for name in ("states", "rewards", "legal_actions", "outcomes")}
         for name, agent_ids in (fields | {"terminated or truncated": named}).items():
             for agent_id in agent_ids or ():
-                if agent_id not in self._roster.places:
-                    problem = unknown("agent", agent_id, self._roster.places)
+                if agent_id not in self._roster.members:
+                    problem = unknown("agent", agent_id, self._roster.members)
                     raise SimulatorError(f"Step.{name}: {problem} See `teams`, or `max_agents` for births.")
 
     def _read_infos(self, game: GameInFlight, step: Step) -> None:
@@ -118,14 +118,14 @@ class StepEvents:
         self, game: GameInFlight, agent_ids: Iterable[AgentId], messages: list[StartGameMessage]
     ) -> None:
         for agent_id in agent_ids:
-            if place := self._roster.places.get(agent_id):
+            if place := self._roster.members.get(agent_id):
                 messages.append(StartGameMessage(agent_id, game.number))
             else:
                 place = self._vacancy(game, agent_id)
                 messages.append(StartGameMessage(agent_id, game.number, place[0].team, place[1]))
             game.playing[agent_id] = place
 
-    def _vacancy(self, game: GameInFlight, agent_id: AgentId) -> Place:
+    def _vacancy(self, game: GameInFlight, agent_id: AgentId) -> Member:
         team, most = game.simulator.team_of(agent_id), game.simulator.max_agents or 0
         if team not in self._roster.vacancies:
             raise SimulatorError(
@@ -212,12 +212,12 @@ class SimulatorGames(Games):
             game = self._games[slot] = GameInFlight(simulator, slot, number, {})
             if absent := getattr(step, "absent", ()):
                 events.join(
-                    game, [own for own in loop.roster.places if own not in absent], events.tick.joined
+                    game, [own for own in loop.roster.members if own not in absent], events.tick.joined
                 )
                 if not (game.playing or step.states):
                     raise SimulatorError(f"game {number} starts with every agent absent")
             else:
-                game.playing.update(loop.roster.places)
+                game.playing.update(loop.roster.members)
                 events.tick.started.append(number)
             self._read(game, step)
         self._events = None

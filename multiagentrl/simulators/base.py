@@ -24,7 +24,7 @@ class Rules:
     actions: Actions | None = None  # None: each step lists its own legal actions
     state_space: StateSpace = UnknownSpace()
     max_agents: int | None = None  # with `team_of`, agents may be born: at most so many are in a game at once
-    birth_teams: Collection[str] | None = None  # their teams; by default, those that a short trial game shows
+    birth_teams: Collection[str] | None = None  # their teams; by default, those that a random game shows
     allow_illegal = False  # whether the rules say what an illegal action does
     constants: Mapping[str, Any] = {}  # sent once; every agent may read them
     map_width: int | None = None

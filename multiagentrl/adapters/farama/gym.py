@@ -157,7 +157,7 @@ class GymGames(Games):
     """
 
     def __init__(self, loop: Loop[_Gym], capacity: int) -> None:
-        self._loop, self._group, agent = loop, loop.roster.places[0][0], loop.simulator.agents[0]
+        self._loop, self._group, agent = loop, loop.roster.members[0][0], loop.simulator.agents[0]
         self._convert, self._masks = agent.convert, agent.masks
         self._is_nested = not isinstance(agent.observed, FLAT_SPACES)
         self._has_mask_method = loop.simulator.action_masks is not None

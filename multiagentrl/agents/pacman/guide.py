@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from multiagentrl.agents.pacman.distances import DistanceTable, build_distance_table, row_from
-from multiagentrl.agents.pacman.dots import FAR
+from multiagentrl.agents.pacman.routes import FAR, DistanceTable, build_distance_table, row_from
 from multiagentrl.common.compiled import kernel
 from multiagentrl.simulators.pacman.games import food_places
 from multiagentrl.simulators.pacman.maze import ACTIONS, DX, DY, STOP, WALL, Maze, build_maze, cell_at

@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.agents.batch import Decisions, Transitions
-from multiagentrl.agents.pacman import ghost_features, pacman_features
 from multiagentrl.agents.pacman.base import MazeAgent, with_catch_rewards, with_clipped_rewards
+from multiagentrl.agents.pacman.features import (
+    EXTRA_GHOST_FEATURES,
+    GHOST_FEATURES,
+    PACMAN_FEATURES,
+    describe_ghost_moves,
+    describe_pacman_moves,
+)
 from multiagentrl.agents.policy_gradient import PolicyGradient, has_choice
 from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import Games
@@ -55,7 +61,7 @@ class GhostLearner(_Learner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.feature_names = ghost_features.NAMES + ghost_features.EXTRA_NAMES * self.extra_features
+        self.feature_names = GHOST_FEATURES + EXTRA_GHOST_FEATURES * self.extra_features
 
     @classmethod
     def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
@@ -63,7 +69,7 @@ class GhostLearner(_Learner):
         return {"extra_features": True, "discount": 0.99, "batch": 32, "rate": 0.1}
 
     def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
-        ghost_features.describe_moves(self.graph, games, agents, features)
+        describe_ghost_moves(self.graph, games, agents, features)
 
     def learn(self, transitions: Transitions) -> None:
         super().learn(with_catch_rewards(transitions))
@@ -83,10 +89,10 @@ class PacManLearner(_Learner):
     batch: int = 16
 
     plays = "pacman"
-    feature_names = pacman_features.NAMES
+    feature_names = PACMAN_FEATURES
 
     def describe_moves(self, games: Games, agents: Array, features: Array) -> None:
-        pacman_features.describe_moves(self.graph, games, agents, features)
+        describe_pacman_moves(self.graph, games, agents, features)
 
     def learn(self, transitions: Transitions) -> None:
         super().learn(with_clipped_rewards(transitions))

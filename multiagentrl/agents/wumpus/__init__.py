@@ -3,7 +3,7 @@
 AGENTS = {
     "explorer": {
         "bayesian": "multiagentrl.agents.wumpus.bayesian:BayesianExplorer",
-        "knowledge": "multiagentrl.agents.wumpus.knowledge:KnowledgeExplorer",
-        "random": "multiagentrl.agents.wumpus.random:RandomExplorer",
+        "knowledge": "multiagentrl.agents.wumpus.explorer:KnowledgeExplorer",
+        "random": "multiagentrl.agents.wumpus.explorer:RandomExplorer",
     }
 }

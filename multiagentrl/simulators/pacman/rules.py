@@ -1,8 +1,13 @@
-"""The rules, one move at a time. The simulator, the search and the belief filter all run on these."""
+"""The rules: one move at a time, and then for many games at once.
+
+The simulator, the search and the belief filter all run on these.
+A round is two ticks: Pac-Man's, then the ghosts'.
+"""
 
 import numpy as np
 
-from multiagentrl.common.compiled import inlined
+from multiagentrl.common.compiled import inlined, kernel
+from multiagentrl.common.terms import Array
 from multiagentrl.simulators.pacman.games import (
     PACMAN,
     Games,
@@ -13,7 +18,17 @@ from multiagentrl.simulators.pacman.games import (
     place,
     position,
 )
-from multiagentrl.simulators.pacman.maze import DX, DY, STOP, Maze, between_cells, cell_at, reverse
+from multiagentrl.simulators.pacman.maze import (
+    DX,
+    DY,
+    STOP,
+    Maze,
+    between_cells,
+    cell_at,
+    holds,
+    pick,
+    reverse,
+)
 
 MOVE_COST = 1
 DOT_POINTS = 10
@@ -24,6 +39,7 @@ SCARED_MOVES = 40
 TOUCHING = 0.7
 
 PLAYING, CLEARED, CAUGHT = range(3)  # what a move leads to
+WAITING = -1  # the tick before a game's first, in which nobody moves
 
 
 @inlined
@@ -127,3 +143,36 @@ def gap_to(games: Games, game: int, agent: int, x: float, y: float) -> float:
     """The Manhattan distance from an agent to a point."""
     agent_x, agent_y = position(games, game, agent)
     return abs(agent_x - x) + abs(agent_y - y)
+
+
+@kernel
+def list_moves(maze: Maze, games: Games, slots: Array, agents: Array, legal: Array) -> None:
+    for row in range(len(slots)):
+        moves = legal_moves(maze, games, slots[row], agents[row])
+        for action in range(legal.shape[1]):
+            legal[row, action] = holds(moves, action)
+
+
+@kernel
+def play_ticks(
+    maze: Maze, games: Games, slots: Array, ticks: Array, luck: Array, actions: Array, endings: Array
+) -> None:
+    """Make the moves that are due. A blocked one is replaced in `actions`, by `luck` for a ghost."""
+    for row in range(len(slots)):
+        game = slots[row]
+        if ticks[game] == WAITING:
+            pass
+        elif ticks[game] % 2 == 0:
+            if not holds(pacman_moves(maze, games, game), actions[row, PACMAN]):
+                actions[row, PACMAN] = STOP
+            endings[row] = move_pacman(maze, games, game, actions[row, PACMAN])
+        else:
+            for ghost in range(1, agent_count(games)):
+                moves = ghost_moves(maze, games, game, ghost)
+                if not holds(moves, actions[row, ghost]):
+                    # Twelve is a multiple of any number of moves, so each ghost gets a fair digit.
+                    actions[row, ghost] = pick(moves, (luck[row] % 12 + 0.5) / 12)
+                    luck[row] //= 12
+                if endings[row] == PLAYING:
+                    endings[row] = move_ghost(maze, games, game, ghost, actions[row, ghost])
+        ticks[game] += 1 if agent_count(games) > 1 else 2

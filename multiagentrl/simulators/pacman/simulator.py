@@ -1,5 +1,6 @@
-"""Pac-Man as a batch simulator: its options, and what each team is shown."""
+"""Pac-Man as a batch simulator: its options, and what each team and an onlooker are shown."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,18 +8,18 @@ import numpy as np
 
 from multiagentrl.common import seeds
 from multiagentrl.common.errors import require
-from multiagentrl.common.pictures import Grid
+from multiagentrl.common.pictures import Grid, Layer
 from multiagentrl.common.terms import Array, Outcome
 from multiagentrl.simulators.batch import BatchSimulator, BatchStep
-from multiagentrl.simulators.pacman.games import PACMAN, allocate_games, opening
+from multiagentrl.simulators.pacman.games import PACMAN, allocate_games, food_places, opening
 from multiagentrl.simulators.pacman.layout import MAX_SIDE, load_layout
 from multiagentrl.simulators.pacman.maze import ACTIONS, STOP, build_maze
-from multiagentrl.simulators.pacman.picture import draw_game
-from multiagentrl.simulators.pacman.rules import CAUGHT, CLEARED, PLAYING
-from multiagentrl.simulators.pacman.ticks import WAITING, list_moves, play_ticks
+from multiagentrl.simulators.pacman.rules import CAUGHT, CLEARED, PLAYING, WAITING, list_moves, play_ticks
 
 MAX_GHOSTS = 16
 MAX_MOVES = 1_000_000
+_DEGREES = (90.0, 270.0, 0.0, 180.0, 0.0)  # by heading
+_GHOST_COLORS = ("#ff5252", "#ff9ff3", "#34d6eb", "#ffa640")
 
 
 class PacMan(BatchSimulator):
@@ -137,3 +138,21 @@ class PacMan(BatchSimulator):
         errors = (bits % (2 * noise + 1)).astype(np.int64) - noise
         states["positions"][:, opponents] += errors.reshape(len(slots), len(opponents), 2)
         states["headings"][:, opponents] = STOP
+
+
+def draw_game(constants: Mapping[str, Any], game: Any) -> Grid:
+    dots, capsules = food_places(constants, game["food"])
+    positions, headings = game["positions"].copy(), game["headings"]
+    layers = [
+        Layer("walls", np.argwhere(constants["walls"]), "wall", "#3b5bdb", "#"),
+        Layer("dots", dots, "disc", "#f0c9a0", ".", size=0.2),
+        Layer("capsules", capsules, "disc", "#f0c9a0", "o", size=0.55),
+        Layer("Pac-Man", positions[:1], "chomper", "#ffd43b", "P", 0.9, _DEGREES[headings[PACMAN]]),
+    ]
+    for ghost in range(1, len(positions)):
+        own_color = _GHOST_COLORS[(ghost - 1) % len(_GHOST_COLORS)]
+        color, glyph = ("#91a7ff", "g") if game["scared"][ghost] else (own_color, "G")
+        degrees = _DEGREES[headings[ghost]]
+        layers.append(Layer(f"ghost {ghost}", positions[[ghost]], "ghost", color, glyph, 0.9, degrees))
+    width, height = constants["walls"].shape
+    return Grid(width, height, layers, f"score {game['score']}, {game['dots_left']} dots left")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from multiagentrl.agents.pacman import distances
+from multiagentrl.agents.pacman import routes
 from multiagentrl.agents.pacman.guide import after, capsules, dots, maze_distance
 from multiagentrl.simulators.pacman.maze import STOP, build_maze
 from tests.support.pacman import Table
@@ -33,30 +33,28 @@ def test_it_says_where_food_is_left_and_where_a_move_leads():
 
 def test_distances_are_the_same_when_the_table_has_room_for_only_a_few(monkeypatch):
     maze = build_maze(Table(MAZE).simulator.constants)
-    roomy = distances.build_distance_table(maze)
-    monkeypatch.setattr(distances, "_MAX_BYTES", 6 * len(maze.places))
-    cramped = distances.build_distance_table(maze)
+    roomy = routes.build_distance_table(maze)
+    monkeypatch.setattr(routes, "_MAX_BYTES", 6 * len(maze.places))
+    cramped = routes.build_distance_table(maze)
     assert len(cramped.poses) == 3
     for cell, heading in 2 * list(itertools.product(range(len(maze.places)), range(STOP + 1))):
-        found = [
-            table.distances[distances.row_from(maze, table, cell, heading)] for table in (roomy, cramped)
-        ]
+        found = [table.distances[routes.row_from(maze, table, cell, heading)] for table in (roomy, cramped)]
         assert np.array_equal(*found)
 
 
 def test_in_a_huge_maze_far_distances_are_estimated_unless_asked_for_exactly():
     table = Table("|".join(["P" + "." * 39] + ["%" * 39 + "."] + ["." * 40] * 38))
     maze = build_maze(table.simulator.constants)
-    rough, start = distances.build_distance_table(maze), maze.cells[0, 39]
-    found = rough.distances[distances.row_from(maze, rough, start, STOP)]
+    rough, start = routes.build_distance_table(maze), maze.cells[0, 39]
+    found = rough.distances[routes.row_from(maze, rough, start, STOP)]
     assert found[maze.cells[39, 30]] == 48
     assert 48 < found[maze.cells[0, 0]] < maze_distance(state_of(table), (0, 39), (0, 0)) == 117
 
 
 def test_a_ghosts_distance_counts_the_way_to_a_dead_end_and_back():
     maze = build_maze(Table("%P.G  %").simulator.constants)
-    table, east = distances.build_distance_table(maze), 2
-    assert table.distances[distances.row_from(maze, table, 2, east)].tolist() == [6, 5, 0, 1, 2]
+    table, east = routes.build_distance_table(maze), 2
+    assert table.distances[routes.row_from(maze, table, 2, east)].tolist() == [6, 5, 0, 1, 2]
 
 
 def test_the_example_ghost_catches_him_far_more_often_than_random_ones(run):

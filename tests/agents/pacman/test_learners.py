@@ -6,9 +6,9 @@ import pytest
 
 import multiagentrl
 from multiagentrl import core
-from multiagentrl.agents.pacman import AGENTS, beliefs, ghost_features
+from multiagentrl.agents.pacman import AGENTS, beliefs, features
 from multiagentrl.agents.pacman.learners import GhostLearner, PacManLearner
-from multiagentrl.simulators.pacman import ticks
+from multiagentrl.simulators.pacman import rules
 from multiagentrl.storage.run_folder import read_policy
 from tests.support.pacman import Table
 
@@ -151,7 +151,7 @@ def test_another_maze_or_number_of_ghosts_compiles_nothing_new(run):
             options |= {"max_moves": 5, "noise": 1}
             run("pacman", options=options, learn_games=5, test_games=2, parallel=parallel)
     kernels = (
-        *(ticks.list_moves, ticks.play_ticks, ghost_features.describe_moves),
+        *(rules.list_moves, rules.play_ticks, features.describe_ghost_moves),
         *(beliefs.update_beliefs, beliefs.sample_games),
     )
     assert [len(kernel.dispatcher.signatures) for kernel in kernels] == [1] * len(kernels)

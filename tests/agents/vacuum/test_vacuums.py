@@ -4,10 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from multiagentrl.agents.vacuum import model_based
-from multiagentrl.agents.vacuum.model_based import ModelBasedVacuum
-from multiagentrl.agents.vacuum.random import RandomVacuum
-from multiagentrl.agents.vacuum.reflex import ReflexVacuum
+from multiagentrl.agents import vacuum as vacuum_agents
+from multiagentrl.agents.vacuum import ModelBasedVacuum, RandomVacuum, ReflexVacuum
 from multiagentrl.simulators.vacuum import MOVES, VacuumWorld, beside
 from tests.solo import play
 
@@ -29,7 +27,7 @@ def test_model_based_wastes_few_moves(width, height):
 
 def test_model_based_searches_only_a_few_cells_for_each_that_it_cleans(monkeypatch):
     looks = []
-    monkeypatch.setattr(model_based, "beside", lambda cell, move: looks.append(cell) or beside(cell, move))
+    monkeypatch.setattr(vacuum_agents, "beside", lambda cell, move: looks.append(cell) or beside(cell, move))
     assert play(VacuumWorld(100, 100), ModelBasedVacuum()).last.outcomes == {0: "won"}
     assert 100 * 100 < len(looks) < 15 * 100 * 100
 

@@ -6,9 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from multiagentrl.agents.wumpus.bayesian import BayesianExplorer
-from multiagentrl.agents.wumpus.knowledge import KnowledgeExplorer
-from multiagentrl.agents.wumpus.random import RandomExplorer
-from multiagentrl.agents.wumpus.routes import routes
+from multiagentrl.agents.wumpus.explorer import KnowledgeExplorer, RandomExplorer, routes
 from multiagentrl.common.errors import UsageError
 from multiagentrl.simulators.wumpus import WumpusWorld
 from multiagentrl.simulators.wumpus.rules import EAST

@@ -6,9 +6,8 @@ from itertools import combinations, pairwise, product
 import numpy as np
 import pytest
 
-from multiagentrl.agents.wumpus.knowledge_base import KnowledgeBase
-from multiagentrl.agents.wumpus.pits import PitSolver
-from multiagentrl.agents.wumpus.posterior import Posterior
+from multiagentrl.agents.wumpus.explorer import KnowledgeBase
+from multiagentrl.agents.wumpus.posterior import PitSolver, Posterior
 from tests.solo import cave
 
 SCRIPTS = [

@@ -1,15 +1,84 @@
-"""A vacuum that maps the grid, and so can prove that its job is done."""
+"""The agents of Vacuum World."""
 
 import math
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from multiagentrl.agents.vacuum.cleaner import Cleaner
-from multiagentrl.simulators.vacuum import Cell, beside
+from multiagentrl.agents.base import BaseControllerAgent
+from multiagentrl.simulators.vacuum import MOVES, Cell, beside
 
 # Ties go to the earlier move. That heads for one corner and sweeps away from it, leaving few gaps.
 PREFERENCE = ("MoveLeft", "MoveDown", "MoveRight", "MoveUp")
+
+
+class Cleaner(BaseControllerAgent):
+    """A subclass writes `move_on`. The counts are for the report, and no decision reads them."""
+
+    learns = False
+
+    def start_game(self) -> None:
+        self.cleaned = self.moves = 0
+        self.last_action = ""
+
+    def act(self, state: Mapping[str, Any], legal_actions: Any, explore: bool) -> str:
+        self.last_action = "Suck" if state["dirty"] else self.move_on(state)
+        self.cleaned += self.last_action == "Suck"
+        self.moves += self.last_action.startswith("Move")
+        return self.last_action
+
+    @abstractmethod
+    def move_on(self, state: Mapping[str, Any]) -> str:
+        """The action to take on a clean cell."""
+
+    @abstractmethod
+    def why_move_on(self) -> str:
+        """The reason for the last answer of `move_on`."""
+
+    def thought(self) -> str:
+        return "This cell is dirty, so I clean it." if self.last_action == "Suck" else self.why_move_on()
+
+    def closing_thought(self) -> str:
+        return "Time is up, and I cannot tell whether everything is clean."
+
+    def final_report(self) -> str:
+        return f"Cells cleaned: {self.cleaned}. Moves: {self.moves}."
+
+    def figures(self) -> Mapping[str, float]:
+        return {"cleaned": self.cleaned, "moves": self.moves}
+
+
+class RandomVacuum(Cleaner):
+    """Sucks on dirt, and otherwise moves at random."""
+
+    def move_on(self, state: Mapping[str, Any]) -> str:
+        return list(MOVES)[self.rng.integers(len(MOVES))]
+
+    def why_move_on(self) -> str:
+        return "This cell is clean, so I move at random."
+
+
+class ReflexVacuum(Cleaner):
+    """Sucks on dirt, and otherwise goes up, right, down and left along the walls. It has no memory."""
+
+    def move_on(self, state: Mapping[str, Any]) -> str:
+        walls = state["walls"]
+        if walls["up"] and not walls["right"]:
+            return "MoveRight"
+        if walls["right"] and not walls["down"]:
+            return "MoveDown"
+        if walls["down"] and not walls["left"]:
+            return "MoveLeft"
+        return "MoveUp"
+
+    def why_move_on(self) -> str:
+        return {
+            "MoveUp": "No wall turns me aside, so I go up.",
+            "MoveRight": "The top wall is here, so I follow it to the right.",
+            "MoveDown": "The right wall is here, so I follow it down.",
+            "MoveLeft": "The bottom wall is here, so I follow it to the left.",
+        }[self.last_action]
 
 
 class ModelBasedVacuum(Cleaner):
@@ -84,3 +153,12 @@ def _moves_back_from(cell: Cell, came_from: Mapping[Cell, tuple[Cell, str] | Non
         cell, move = step
         moves.append(move)
     return moves
+
+
+AGENTS = {
+    "vacuum": {
+        "model-based": "multiagentrl.agents.vacuum:ModelBasedVacuum",
+        "reflex": "multiagentrl.agents.vacuum:ReflexVacuum",
+        "random": "multiagentrl.agents.vacuum:RandomVacuum",
+    }
+}
