@@ -194,24 +194,25 @@ class Loop(Adapter, Generic[SimulatorT]):
     def hold_trial(self, settings: Settings) -> Verdict | None:
         """None where the simulator leaves no doubt. It may replace `simulator`."""
         first = self.simulator
-        if not isinstance(first, Simulator) or not first.probed or first.game or first.max_parallel == 1:
+        if not isinstance(first, Simulator) or not first.probed or first.game or first.max_parallel:
             return None
-        verdict = hold_trial(first, self._make_another, settings, self._seconds_to_make)
-        if verdict.obstacle and len(self._made) > 1:  # either may have damaged the other
-            self.close()
-            self.simulator = self._make()
-            self._made, self._spare = [self.simulator], [self.simulator]
+        # A copy that a class makes in its own way may lack what the constructor did to the first.
+        make_twin = partial(self._make_another, may_copy=not hasattr(first, "__copy__"))
+        verdict = hold_trial(first, make_twin, settings, self._seconds_to_make)
+        if len(self._made) > 1:
+            if verdict.obstacle:  # either may have damaged the other
+                self.close()
+            # An unused one plays, so that a run has the same results with a trial as with a saved verdict.
+            self.simulator = self._make_another(may_copy=False) if verdict.obstacle else make_twin()
+            self._spare = [self.simulator]
         return verdict
 
-    def _make_another(self) -> Any:
-        self._made.append(copy.copy(self.simulator) if self.simulator.copyable else self._make())
-        self._spare.append(self._made[-1])
+    def _make_another(self, may_copy: bool = True) -> Any:
+        self._made.append(copy.copy(self.simulator) if may_copy and self.simulator.copyable else self._make())
         return self._made[-1]
 
     def new_simulator(self) -> SimulatorT:
-        if not self._spare:
-            self._make_another()
-        simulator = self._spare.pop(0)
+        simulator: SimulatorT = self._spare.pop() if self._spare else self._make_another()
         if self.pictures.is_live:
             simulator.prepare_pictures()
         simulator.needs_global_state = self.needs_global_state

@@ -1,7 +1,7 @@
 """The trial: a fixed amount of random play that shows whether a process can hold many instances.
 
-A few games are played one after another, and then again by two instances in turns. Only if both ways give
-the same games is the verdict "many". Anything else leaves it unknown, and "one" is the safe side.
+One instance plays a few games alone. A second then plays the same games, in turns with the first. Only if
+they come out the same is the verdict "many". Anything else leaves it unknown, and "one" is the safe side.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,8 +26,7 @@ from multiagentrl.messages.schema import as_list
 from multiagentrl.simulators.base import Game, Simulator, Step
 
 GAMES_INTERFERE = "games affect each other when they are played side by side"
-GAMES_DIFFER = "it ignores its seed, or carries state between games, so its results will not repeat"
-_GAMES, _STEPS = 12, 50  # the most for each of the two instances. A reset counts as a step
+_GAMES, _STEPS = 24, 64  # the most in one trace. A reset counts as a step
 _STALL_SECONDS, _STALL_FACTOR = 10.0, 10  # a hang lasts so long, plus so many times what the work took alone
 _SINGLE_INSTANCE_LIBRARIES = ("libsumo",)  # a second instance would damage the first
 
@@ -61,7 +60,7 @@ def hold_trial(
             return Verdict(f"it uses {name}")
     games, started = _first_games(first, settings), time.monotonic()
     try:
-        alone = _play(games, first)
+        alone = _trace(first, games)
     except MultiagentError:
         raise
     except Exception as error:  # the real agents may never cause it
@@ -72,31 +71,30 @@ def hold_trial(
         with _stall_limit(patience):
             second = make_second()
             doing = "playing two side by side"
-            if _play(games, first, second) == alone:
+            if _trace(second, games, _turns(first, [*games[1:], games[0]], [])) == alone:
                 return Verdict()
-            if _play(games, first) == alone:
+            if _trace(first, games) == alone:
                 return Verdict(GAMES_INTERFERE)
     except (Exception, _StalledError) as error:
         return Verdict(f"{doing} {_failure(error)}")
-    return Verdict(GAMES_DIFFER)
+    return Verdict("it ignores its seed, or carries state between games")
 
 
 def _first_games(simulator: Simulator, settings: Settings) -> list[Game]:
     phase = Phase.TEST if settings.learn_games == 0 else Phase.LEARN
-    numbers = np.arange(2 * _GAMES)
+    numbers = np.arange(_GAMES)
     if phase is Phase.TEST and simulator.max_test_games:
         numbers %= simulator.max_test_games
     seeds = world_seeds(settings.seed or 0, phase, numbers)
     return [Game(phase, number, seed) for number, seed in zip(numbers.tolist(), seeds.tolist(), strict=True)]
 
 
-def _play(games: list[Game], first: Simulator, second: Simulator | None = None) -> list[list[Hashable]]:
-    """What happens in each half of the games. With a `second` instance, the halves are played in turns."""
-    traces: list[list[Hashable]] = [[], []]
-    halves = _turns(first, games[::2], traces[0]), _turns(second or first, games[1::2], traces[1])
-    for _ in itertools.chain(*halves) if second is None else itertools.zip_longest(*halves):
+def _trace(simulator: Simulator, games: list[Game], others: Iterable[None] = ()) -> list[Hashable]:
+    """What happens in the games, while another instance takes the turns in between."""
+    trace: list[Hashable] = []
+    for _ in itertools.zip_longest(_turns(simulator, games, trace), others):
         pass
-    return traces
+    return trace
 
 
 def _turns(simulator: Simulator, games: list[Game], trace: list[Hashable]) -> Iterator[None]:

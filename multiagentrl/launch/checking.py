@@ -7,7 +7,7 @@ from typing import Any
 
 from multiagentrl.adapters.driver import Watcher
 from multiagentrl.adapters.loop import Loop
-from multiagentrl.adapters.trial import GAMES_DIFFER, GAMES_INTERFERE, Verdict
+from multiagentrl.adapters.trial import GAMES_INTERFERE, Verdict
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.random import RandomAgent
 from multiagentrl.common.errors import SimulatorError
@@ -44,8 +44,7 @@ def check(
         )
     difference = None if verdict.obstacle else _first_difference(first, play(parallel=min(games, most))[0])
     # A run copes with what the trial finds, but the user's own simulator can be mended.
-    can_be_mended = verdict.obstacle == GAMES_INTERFERE and not own_source(settings.simulator)
-    if difference or can_be_mended or verdict.obstacle == GAMES_DIFFER:
+    if difference or (verdict.obstacle == GAMES_INTERFERE and not own_source(settings.simulator)):
         raise SimulatorError(
             f"games affect each other: {difference or 'a game'} differs when games run side by side. Set up "
             "everything in reset, from `game.rng`, and keep it on `self` rather than on the class or the "

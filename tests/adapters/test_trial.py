@@ -139,11 +139,27 @@ def recorded(result):
     return tomllib.loads((result.folder / "experiment.toml").read_text())
 
 
-@pytest.mark.parametrize("simulator", [Unseeded, Wearing])
-def test_a_simulator_that_its_seed_does_not_decide_plays_one_game_at_a_time(run, caplog, simulator):
-    saved = recorded(run(simulator, "random", test_games=16))
+def test_a_simulator_that_its_seed_does_not_decide_plays_one_game_at_a_time(run, caplog):
+    saved = recorded(run(Unseeded, "random", test_games=16))
     assert (saved["instances"], saved["parallel"]) == ("one", 1)
     assert UNSEEDED in caplog.text
+
+
+def test_what_an_instance_carries_between_its_own_games_neither_hinders_a_run_nor_shows_the_trial(run):
+    class Paying(Wearing):
+        def step(self, actions):
+            return core.Step({}, {0: self.wear}, terminated=True)
+
+    tried = run(Paying, "random", test_games=8, parallel=4)
+    assert recorded(tried)["instances"] == "many"
+    assert games(tried.folder) == games(
+        run(Paying, "random", test_games=8, parallel=4, instances="many").folder
+    )
+
+
+@pytest.mark.parametrize("seed", [3, 7, 8])
+def test_foraging_whose_players_avoid_their_last_places_is_played_side_by_side(seed):
+    assert with_verdict(Settings("gym:lbforaging:Foraging-5x5-2p-1f-v3", seed=seed)).instances == "many"
 
 
 def test_a_sound_simulator_gets_no_notice_and_the_results_that_it_has_with_no_trial(run, caplog):
@@ -176,7 +192,7 @@ def counted(length=10):
     return Counted
 
 
-@pytest.mark.parametrize(("length", "work"), [(1, (48, 48)), (9, (20, 180)), (10_000, (4, 196))])
+@pytest.mark.parametrize(("length", "work"), [(1, (72, 72)), (7, (24, 168)), (10_000, (3, 189))])
 @pytest.mark.parametrize("seconds_a_reading", [0, 1000])
 def test_the_trials_work_is_fixed_whatever_the_clock_says(monkeypatch, length, work, seconds_a_reading):
     clock = itertools.count(step=seconds_a_reading)
@@ -231,9 +247,9 @@ def test_a_repeat_takes_the_saved_verdict_unless_an_option_has_changed(run, tmp_
         return run(*arguments, **settings), len(log.read_text())
 
     first, resets = resets_in(tmp_path / "walk.py", "random", options={"log": str(log)}, test_games=5)
-    assert (recorded(first)["instances"], resets) == ("many", 48 + 5)
+    assert (recorded(first)["instances"], resets) == ("many", 72 + 5)
     assert resets_in(first.folder / "experiment.toml")[1] == 5
-    assert resets_in(first.folder / "experiment.toml", options={"pay": 2})[1] == 48 + 5
+    assert resets_in(first.folder / "experiment.toml", options={"pay": 2})[1] == 72 + 5
 
 
 WALK = """
@@ -274,7 +290,7 @@ def test_a_close_that_raises_hides_neither_results_nor_the_other_instances(play)
             raise OSError("no window")
 
     returns, said = play(Stuck, parallel=4)
-    assert (returns, len(closed), said.count("close() raised OSError: no window")) == ({10}, 4, 1)
+    assert (returns, len(closed), said.count("close() raised OSError: no window")) == ({10}, 2 + 4, 1)
 
 
 def test_an_error_that_only_random_actions_cause_is_reported_and_stops_nothing(play):
