@@ -67,6 +67,10 @@ class BatchAgent(Agent, ABC):
     takes_parts: ClassVar[bool] = False  # if not, it is given a list of the parts' combinations
     uses_global_state: ClassVar[bool] = False
 
+    # For a loaded or served policy. What an agent does not deny, it is taken to do.
+    tells_teammates_apart = True  # if so, the caller must say which agent acts
+    has_memory = True  # of earlier states in a game. If so, no game is forgotten to make room
+
     agent_ids: Sequence[AgentId]
     team_agents: Sequence["BatchAgent"]  # an instance for each group of alike teammates, this one included
     slot_count: int

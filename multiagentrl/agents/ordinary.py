@@ -1,21 +1,61 @@
 """Lets ordinary agents be used as one `BatchAgent`, with an instance for each seat."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from multiagentrl.agents.base import Agent, BaseControllerAgent, Transition
-from multiagentrl.agents.batch import BatchAgent
-from multiagentrl.agents.row import Row
-from multiagentrl.common.errors import require
+from multiagentrl.agents.batch import BatchAgent, Decisions, Transitions
+from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.pictures import Layer
 from multiagentrl.common.terms import AgentId, Array
 from multiagentrl.messages.codec import decode, encode
 
 
+class Row(Mapping[str, Any]):
+    """A BatchSimulator's record and constants, read-only, as `row.name` or `row["name"]`."""
+
+    __slots__ = ("_constants", "_record")
+
+    def __init__(self, record: Any, constants: Mapping[str, Any]) -> None:
+        self._record, self._constants = record, constants
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._record.dtype.fields:
+            value = self._record[name]
+            return value.item() if isinstance(value, np.generic) else value
+        return self._constants[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(unknown("state field", name, self)) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*self._record.dtype.names, *self._constants))
+
+    def __len__(self) -> int:
+        return len(self._record.dtype.names) + len(self._constants)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Row) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[bytes, ...]:
+        return tuple(self._record[name].tobytes() for name in self._record.dtype.names)
+
+    def __repr__(self) -> str:
+        return repr({name: self._record[name].tolist() for name in self._record.dtype.names})
+
+
 class OrdinaryAgents(BatchAgent):
-    """It is given one row at a time, with a plain value in place of each column.
+    """It alone goes through columns row by row. Its actions and legal actions are plain values.
 
     A group that learns has one slot, so that each of its instances sees every game.
     """
@@ -26,6 +66,7 @@ class OrdinaryAgents(BatchAgent):
         """`games` is the number of the game in each slot, and `id_at` tells who sits in a seat."""
         self._instances, self._games, self._id_at = instances, games, id_at
         self._is_started = [False] * len(instances)
+        self.seat_in_turn = 0  # whose agent was called last, for an error
 
     def start_games(self, slots: Array) -> None:
         size = len(self.agent_ids)
@@ -43,23 +84,31 @@ class OrdinaryAgents(BatchAgent):
                 agent.rng = None
             agent.start_game()
 
-    def perceive(self, decisions: Any) -> Any:
-        """Called only for a BatchSimulator's records, which it makes read-only."""
-        record = np.array([decisions.states])
-        record.flags.writeable = False
-        return Row(record[0], self.constants) if record.dtype.names else record[0]
+    def perceive(self, decisions: Decisions) -> Array:
+        """A BatchSimulator's records become read-only."""
+        if (states := decisions.states).dtype.hasobject:
+            return states
+        states = states.copy()
+        states.flags.writeable = False
+        rows = (Row(record, self.constants) for record in states) if states.dtype.names else states
+        return np.fromiter(rows, object, len(states))
 
-    def act(self, decisions: Any, explore: bool) -> Any:
-        legal = decisions.legal  # a list is copied, so that the agent may shuffle or prune it
-        agent = self._instances[decisions.seats]
-        return agent.act(decisions.states, legal[:] if type(legal) is list else legal, explore)
+    def act(self, decisions: Decisions, explore: bool) -> Any:
+        actions = []
+        for seat, state, legal in zip(
+            decisions.seats.tolist(), decisions.states.tolist(), decisions.legal.tolist(), strict=True
+        ):
+            self.seat_in_turn = seat
+            actions.append(self._instances[seat].act(state, _copied(legal), explore))
+        return actions
 
-    def learn(self, t: Any) -> None:
-        legal = t.next_legal[:] if type(t.next_legal) is list else t.next_legal
-        reward, duration = float(t.rewards), float(t.durations)
-        self._instances[t.seats].observe(
-            Transition(t.states, t.actions, reward, t.next_states, legal, t.terminated, t.truncated, duration)
-        )
+    def learn(self, t: Transitions) -> None:
+        durations = t.durations.tolist() if isinstance(t.durations, np.ndarray) else [t.durations] * len(t)
+        for row, seat in enumerate(t.seats.tolist()):
+            self.seat_in_turn = seat
+            outcome = t.rewards.item(row), t.next_states[row], _copied(t.next_legal[row])
+            ending = t.terminated.item(row), t.truncated.item(row), durations[row]
+            self._instances[seat].observe(Transition(t.states[row], t.actions[row], *outcome, *ending))
 
     def finish_games(self, slots: Array) -> Mapping[str, Array]:
         size, figures = len(self.agent_ids), {}
@@ -121,3 +170,8 @@ class OrdinaryAgents(BatchAgent):
             )
             if saves and agent_id in encoded:
                 getattr(agent, method)(decode(encoded[agent_id]))
+
+
+def _copied(legal: Any) -> Any:
+    """So that the agent may shuffle or prune it."""
+    return legal[:] if type(legal) is list else legal

@@ -1,6 +1,8 @@
 """Importing code that the user or the catalog names. No name from a message ever comes here."""
 
+import contextlib
 import importlib
+import importlib.metadata
 import importlib.util
 import inspect
 import sys
@@ -23,6 +25,8 @@ _EXTRAS = {
     "pettingzoo": "farama",
     "distributed": "cluster",
 }
+# Our own dependencies that can change no result.
+_PLUMBING = {"click", "filelock", "msgpack", "msgspec", "platformdirs", "rich", "tomli_w", "typer", "zmq"}
 
 
 def load(path: str) -> Any:
@@ -44,6 +48,18 @@ def load(path: str) -> Any:
 def plugins(group: str) -> dict[str, str]:
     """The import path of each entry point that installed packages add to `group`."""
     return {point.name: point.value for point in entry_points(group=f"multiagentrl.{group}")}
+
+
+def library_versions() -> dict[str, str]:
+    """Of the installed libraries that this process has imported, by the names that they are imported by."""
+    versions = {}
+    for name in sorted(name for name in list(sys.modules) if name.isidentifier() and name[0] != "_"):
+        fields = getattr(sys.modules.get(name), "__dict__", {})
+        if name not in _PLUMBING and "-packages" in str(fields.get("__file__")):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                own = fields.get("__version__")
+                versions[name] = str(own) if isinstance(own, str) else importlib.metadata.version(name)
+    return versions
 
 
 def is_file_name(source: str) -> bool:

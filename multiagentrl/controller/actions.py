@@ -1,227 +1,429 @@
-"""Holds a group's legal and chosen actions by seat, in the form that its agent takes them."""
+"""Turns legal and chosen actions into the columns that an agent takes, and back.
 
+There is one codec for each kind of action space. As they arrive, legal actions are None for all, a row of
+flags for each state, or a column of objects that are each None, a row of flags or what a State holds.
+"""
+
+import itertools
+import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from itertools import compress
-from typing import Any
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
 from multiagentrl.common import limits
-from multiagentrl.common.errors import ProtocolError, require
+from multiagentrl.common.errors import ProtocolError
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Actions, Array, Box, Parts
-from multiagentrl.controller.action_codecs import (
-    ActionCodec,
-    ActionTable,
-    CombinationTable,
-    MalformedActionError,
-)
-from multiagentrl.controller.columns import SeatTable, all_set
+from multiagentrl.controller.columns import all_below, all_set, column, lone
+from multiagentrl.messages.spaces import write_actions
+
+_FLAG_TYPES = frozenset({bool, int, np.bool_, np.int8, np.int64})
 
 
-class ActionStore(ABC):
-    """`legal`, `last_legal` and `last_actions` are indexed by seats."""
+class MalformedActionError(Exception):
+    """What the agent returned is no action at all."""
 
-    legal: Any
-    last_legal: Any
-    last_actions: Any
+    def __init__(self, chosen: Any, wanted: str, row: int | None = None) -> None:
+        super().__init__(f"chose the illegal action {chosen!r:.200}: `act` must return {wanted}")
+        self.row = row
 
-    def __init__(
-        self, space: Actions | None, codec: ActionCodec, seat_count: int, replies_in_rows: bool
-    ) -> None:
-        """States that come as records are answered by rows of numbers, and not by the actions themselves."""
-        self.space, self.codec = space, codec
-        self._seat_count, self._replies_in_rows = seat_count, replies_in_rows
-        # Until it does, every action that the codec knows is legal in every seat.
-        self.varies = space is None or (isinstance(space, Sequence) and len(space) < codec.width)
-        self._allocate()
+
+class ActionCodec(ABC):
+    """An action is a row of `shape`. The legal actions are `width` flags."""
+
+    shape: tuple[int, ...] = ()
+    dtype: type = np.float64
+    width = 0
+    usual: Array | None = None  # the flags of a state that gives none, unless those are all set
 
     @abstractmethod
-    def _allocate(self) -> None: ...
-
-    def set_legal(self, seats: Any, legal: Any) -> None:
-        """For one seat, its legal actions. For many, a list of those or a row of flags each. None is all."""
-        if isinstance(self.space, Box):
-            return
-        self.varies = True
-        if type(seats) is int:
-            self._set_listed(seats, legal)
-        elif type(legal) is list and not (legal and type(legal[0]) is list and self._are_flags(legal[0])):
-            if len(legal) != len(seats):
-                raise ProtocolError(f"legal_actions must hold a list for each of the {len(seats)} states")
-            for seat, own in zip(seats.tolist(), legal, strict=True):
-                self._set_listed(seat, own)
-        elif legal is None:
-            self._set_listed(seats.item(0), None)
-            self._set_alike(seats)
-        else:
-            self._set_flags(seats, self.codec.read_flags(legal, len(seats)))
-
-    def _are_flags(self, row: list[Any]) -> bool:
-        """A list of booleans stands for an array of flags, unless the actions are booleans themselves."""
-        first_action = self.space[0] if isinstance(self.space, Sequence) else None
-        return (
-            bool(row) and type(row[0]) is bool and self.space is not None and type(first_action) is not bool
-        )
+    def to_row(self, action: Any) -> Any:
+        """Raises ValueError or TypeError for what is no action."""
 
     @abstractmethod
-    def _set_listed(self, seat: int, legal: Any) -> None: ...
+    def to_actions(self, rows: Array) -> list[Any]:
+        """As a reply carries them."""
 
     @abstractmethod
-    def _set_alike(self, seats: Array) -> None:
-        """Give them all the legal actions of the first."""
+    def are_legal(self, rows: Array, flags: Array | None) -> Array | None:
+        """None stands for all, in both places."""
 
     @abstractmethod
-    def _set_flags(self, seats: Array, flags: Array) -> None: ...
+    def allowed_by(self, flags: Array) -> Any:
+        """One state's legal actions, as ordinary values."""
 
-    @abstractmethod
-    def dead_ends(self, seats: Any) -> Sequence[int]:
-        """The seats that have no legal action."""
+    def flag_places(self, legal: Any) -> Sequence[int]:
+        return ()
 
-    @abstractmethod
-    def set_executed(self, seat: int, action: Any) -> None: ...
+    def by_action(self, row: Array) -> dict[Any, float]:
+        """A number for each flag, under its action as a key. With parts, the key is (part, value)."""
+        return {}
 
-    @abstractmethod
-    def check(self, chosen: Any, seats: Any) -> tuple[Any, Any, Any]:
-        """The actions as stored, the same for the reply, and True or else a flag for each that is legal."""
+    def read_flags(self, legal: Any, count: int) -> Array:
+        """From a message that has a row of flags for each of `count` states."""
+        return column("legal_actions", legal, np.bool_, (count, self.width))
 
-    def fit_width(self) -> None:
-        """Call it when the codec has gained actions, as it does if none were declared."""
-
-    def listed(self, seat: int) -> Any:
-        return self.legal[seat]
-
-    def in_reply(self, replies: Any, row: int) -> Any:
-        """The action itself."""
-        return self.codec.from_reply(replies[row]) if self._replies_in_rows else replies[row]
-
-    def _allowed_by(self, flags: Array) -> Any:
-        if isinstance(self.codec, ActionTable):
-            return list(compress(self.codec.values, flags.tolist()))
-        return self.space.allowed_by(flags) if isinstance(self.space, Parts) else self.space
-
-
-class ActionValues(ActionStore):
-    """For ordinary agents, one seat at a time: the actions themselves, in the simulator's own order."""
-
-    def _allocate(self) -> None:
-        codec, seat_count = self.codec, self._seat_count
-        self.legal, self.last_legal, self.last_actions = ([self.space or []] * seat_count for _ in range(3))
-        self._flags: list[Array | None] = [None] * seat_count  # of actions with parts
-        self._replies_as_given = isinstance(codec, ActionTable) and not (
-            self._replies_in_rows or isinstance(codec, CombinationTable)
-        )
-
-    def _set_listed(self, seat: int, legal: Any) -> None:
+    def read_legal(self, legal: Array | None, count: int) -> Array:
+        """The column that the agent is given."""
+        if legal is not None and legal.ndim == 2:
+            return self.read_flags(legal, count)
         if legal is None:
-            self.legal[seat], self._flags[seat] = self.space or [], None
-        elif isinstance(self.codec, ActionTable):
-            self.legal[seat] = self.codec.listed(legal)
-            if self.codec.is_declared:
-                self.codec.places(self.legal[seat])  # refuses one that was not declared
-        else:
-            self._set_flags(
-                np.array([seat]), np.isin(np.arange(self.codec.width), self.codec.flag_places(legal))[None]
-            )
+            flags = np.empty((count, self.width), bool)
+            flags[:] = True if self.usual is None else self._usual_flags()
+            return flags
+        places = list(map(self._places_in, legal.tolist()))  # first, since it may add actions
+        flags = np.zeros((count, self.width), bool)
+        for row, own in enumerate(places):
+            flags[row].put(own, True)
+        return flags
 
-    def _set_alike(self, seats: Array) -> None:
-        for seat in seats.tolist():
-            self._set_listed(seat, None)
+    def _usual_flags(self) -> Array:
+        return np.isin(np.arange(self.width), cast(Array, self.usual))
 
-    def _set_flags(self, seats: Array, flags: Array) -> None:
-        for seat, own, has_choice in zip(seats.tolist(), flags, self.codec.have_choice(flags), strict=True):
-            self.legal[seat], self._flags[seat] = self._allowed_by(own) if has_choice else [], own[None]
+    def _places_in(self, legal: Any) -> Any:
+        if legal is None:
+            return range(self.width) if self.usual is None else self.usual
+        if type(legal) is np.ndarray:
+            return self.read_flags(legal[None], 1)[0].nonzero()[0]
+        return self.flag_places(legal)
 
-    def dead_ends(self, seats: Any) -> Sequence[int]:
-        return [seat for seat in ([seats] if type(seats) is int else seats.tolist()) if not self.legal[seat]]
+    def to_reply(self, rows: Array) -> Array:
+        """As the reply to records carries them."""
+        return rows.astype(np.uint16) if self.dtype is np.intp else rows
 
-    def set_executed(self, seat: int, action: Any) -> None:
-        self.last_actions[seat] = action
+    def from_reply(self, row: Any) -> Any:
+        """The action itself."""
+        return self.to_actions(np.array([row]))[0]
 
-    def check(self, chosen: Any, seats: int) -> tuple[Any, Any, Any]:
-        legal, codec = self.legal[seats], self.codec
-        if type(legal) is list:
-            try:
-                # The simulator's own value, such as 1 for np.int64(1).
-                action, is_legal = legal[legal.index(chosen)], True
-            except ValueError:  # it may be an array, or a tuple for a list
-                matches = [action for action in legal if hashable(action) == hashable(chosen)]
-                action, is_legal = matches[0] if matches else chosen, bool(matches)
-            if self._replies_as_given:
-                return action, action, is_legal
-            chosen = action
+    def have_choice(self, flags: Array) -> Array:
+        return np.ones(len(flags), bool)
+
+    def checked_rows(self, chosen: Any, count: int) -> Array:
+        rows = np.asarray(chosen)
+        if (
+            rows.shape != (count, *self.shape)
+            or rows.dtype.kind not in "iuf"
+            or not all_set(np.isfinite(rows))
+        ):
+            raise MalformedActionError(chosen, f"finite numbers, of shape {(count, *self.shape)}")
+        return rows.astype(float, copy=False)
+
+    def check(self, chosen: Any, count: int, legal: Array | None) -> tuple[Array, Array | None]:
+        """What the agent chose as a column, and whether each action is legal. None stands for all."""
+        rows = self.checked_rows(chosen, count)
+        return rows, self.are_legal(rows, legal)
+
+
+class ActionTable(ActionCodec):
+    """Numbers the declared actions or, if there are none, each legal action in the order first seen."""
+
+    dtype = np.intp
+
+    def __init__(self, declared: Sequence[Any] | None) -> None:
+        self.values: list[Any] = []
+        self._places: dict[Hashable, int] = {}
+        self.is_declared = False
+        if declared is None:
+            self.usual = np.empty(0, np.intp)
+        elif not 0 < len(declared) == len(set(self.places(declared))):
+            raise ProtocolError(f"actions must be one or more, all different: {reprlib.repr(declared)}")
+        self.is_declared = declared is not None
+
+    def find(self, action: Any) -> int | None:
         try:
-            rows = codec.checked_rows([codec.to_row(chosen)], 1)
-        except (TypeError, ValueError, ProtocolError, MalformedActionError):
-            raise MalformedActionError(chosen, f"one of {self.space!r:.500}") from None
-        [reply] = codec.to_actions(rows)
+            return self._places.get(hashable(action))
+        except TypeError:  # an object that could never have been sent
+            return None
+
+    def places(self, actions: Sequence[Any]) -> list[int]:
+        try:
+            return [self._places[action] for action in actions]
+        except (KeyError, TypeError):
+            return list(map(self.to_row, actions))
+
+    def to_row(self, action: Any) -> int:
+        if (place := self.find(action)) is not None:
+            return place
+        if self.is_declared:
+            declared = reprlib.repr(self.values)
+            raise ProtocolError(f"{reprlib.repr(action)} is not among the declared actions {declared}")
+        if self.width == limits.ACTIONS:
+            raise ProtocolError(f"a team has more than the limit of {limits.ACTIONS:,} different actions")
+        self._places[hashable(action)] = self.width
+        self.values.append(action)
+        self.width += 1
+        return self.width - 1
+
+    def truncate(self, width: int) -> None:
+        """Forget the actions that were met last."""
+        while self.width > width:
+            self._places.popitem()
+            self.values.pop()
+            self.width -= 1
+
+    def to_actions(self, rows: Array) -> list[Any]:
+        return list(map(self.values.__getitem__, rows.tolist()))
+
+    def allowed_by(self, flags: Array) -> list[Any]:
+        return list(itertools.compress(self.values, flags.tolist()))
+
+    def listed(self, legal: Any) -> list[Any]:
+        """Legal actions from a message, as a list of the actions themselves."""
         if type(legal) is not list:
-            action, is_legal = reply, bool(codec.are_legal(rows, self._flags[seats]))
-        return action, codec.to_reply(rows)[0] if self._replies_in_rows else reply, is_legal
-
-
-class ActionColumns(ActionStore):
-    """For a BatchAgent: the legal actions as rows of flags, and the chosen ones as rows of numbers."""
-
-    def _allocate(self) -> None:
-        codec, seat_count = self.codec, self._seat_count
-        self.legal, self.last_legal = (SeatTable(seat_count, (bool, (1,))) for _ in range(2))
-        self.last_actions = np.zeros((seat_count, *codec.shape), codec.dtype)
-        self.fit_width()
-        self._set_listed(0, None)
-        self._set_alike(np.arange(seat_count))
-
-    def fit_width(self) -> None:
-        if (width := self.codec.width) != self.legal.array.shape[1]:
-            needed = width * self._seat_count
-            require(
-                needed <= limits.TABLE_BYTES, f"legal actions would take {needed:,} bytes: lower --parallel"
-            )
-            self.legal.resize(width)
-            self.last_legal.resize(width)
-
-    def _set_listed(self, seat: int, legal: Any) -> None:
-        if legal is not None:
-            places = self.codec.flag_places(legal)
-            self.fit_width()
-        elif isinstance(self.space, Sequence) and len(self.space) < self.codec.width:
-            places = self.codec.flag_places(self.space)
-        else:
-            self.legal.array[seat] = self.space is not None
-            return
-        flags = self.legal.array[seat]
-        flags.fill(False)
-        flags.put(places, True)
-
-    def _set_alike(self, seats: Array) -> None:
-        self.legal.array[seats] = self.legal.array[seats[0]]
-
-    def _set_flags(self, seats: Array, flags: Array) -> None:
-        self.legal[seats] = flags
-
-    def dead_ends(self, seats: Any) -> Sequence[int]:
-        if type(seats) is int and isinstance(self.codec, ActionTable):
-            return () if np.count_nonzero(self.legal.array[seats]) else [seats]
-        seats = np.atleast_1d(seats)
-        have_choice = self.codec.have_choice(self.legal[seats])
-        return () if all_set(have_choice) else seats[~have_choice].tolist()
-
-    def set_executed(self, seat: int, action: Any) -> None:
-        try:
-            self.last_actions[seat] = self.codec.to_row(action)
-        except (TypeError, ValueError):
+            raise ProtocolError(f"legal actions must be a list, not {reprlib.repr(legal)}")
+        if legal and type(legal[0]) in _FLAG_TYPES and self._is_mask(legal):
             raise ProtocolError(
-                f"the executed action {action!r:.100} does not fit {self.space!r:.300}"
-            ) from None
-        self.fit_width()
+                f"legal actions must be the actions themselves, not the flags {reprlib.repr(legal)}. "
+                "A mask must be an array of booleans"
+            )
+        return legal
 
-    def check(self, chosen: Any, seats: Array) -> tuple[Any, Any, Any]:
-        codec = self.codec
-        rows = codec.checked_rows(chosen, len(seats))
-        are_legal = codec.are_legal(rows, self.legal[seats] if self.varies else None)
-        replies = codec.to_reply(rows) if self._replies_in_rows else codec.to_actions(rows)
-        return rows, replies, are_legal is None or all_set(are_legal) or are_legal
+    def _is_mask(self, legal: list[Any]) -> bool:
+        if not all(type(action) in _FLAG_TYPES and action in (0, 1) for action in legal):
+            return False
+        are_numbers = self.is_declared and type(self.values[0]) not in (bool, np.bool_)
+        return len(set(legal)) < len(legal) or (are_numbers and type(legal[0]) in (bool, np.bool_))
 
-    def listed(self, seat: int) -> Any:
-        return self._allowed_by(self.legal[seat])
+    def flag_places(self, legal: Any) -> Sequence[int]:
+        return self.places(self.listed(legal))
+
+    def by_action(self, row: Array) -> dict[Any, float]:
+        return dict(zip(self._places, row.tolist(), strict=True))
+
+    def have_choice(self, flags: Array) -> Array:
+        return np.asarray(flags @ np.ones(self.width, bool))  # far quicker than `any` on short rows
+
+    def checked_rows(self, chosen: Any, count: int) -> Array:
+        rows = np.asarray(chosen)
+        if rows.shape != (count,) or rows.dtype.kind not in "iu":
+            raise MalformedActionError(chosen, f"places in `actions`, of shape {(count,)}")
+        rows = rows.astype(np.intp, copy=False)
+        if not all_below(rows, self.width):
+            stray = rows[(rows < 0) | (rows >= self.width)].item(0)
+            raise MalformedActionError(stray, f"places in `actions`, from 0 to {self.width - 1}")
+        return rows
+
+    def are_legal(self, rows: Array, flags: Array | None) -> Array | None:
+        return None if flags is None else flags.take(np.arange(0, flags.size, self.width) + rows)
+
+
+class CombinationTable(ActionTable):
+    """Lists the combinations of discrete parts, as tuples. Messages go by parts, whichever agent plays."""
+
+    def __init__(self, declared: Sequence[Any], space: Parts) -> None:
+        super().__init__(declared)
+        self._parts = [ActionTable(cast(list[Any], part)) for part in space.parts]
+        self._first_flags, self._flag_count = [own.start for own in space.flags], space.flags[-1].stop
+
+    @cached_property
+    def _part_places(self) -> Array:
+        """For each combination, the place of each part's value."""
+        by_part = zip(self._parts, zip(*self.values, strict=True), strict=True)
+        return np.array([part.places(values) for part, values in by_part]).T
+
+    def to_actions(self, rows: Array) -> list[Any]:
+        return list(map(list, super().to_actions(rows)))
+
+    def listed(self, legal: Any) -> list[Any]:
+        if type(legal) is not dict:
+            return super().listed(legal)
+        pairs = zip(_legal_parts(legal, len(self._parts)), self._parts, strict=True)
+        return list(itertools.product(*(part.values if own is None else own for own, part in pairs)))
+
+    def read_flags(self, legal: Any, count: int) -> Array:
+        by_part = column("legal_actions", legal, np.bool_, (count, self._flag_count))
+        flags = np.ones((count, self.width), bool)
+        for places in (self._part_places + self._first_flags).T:
+            flags &= by_part[:, places]
+        return flags
+
+    def to_reply(self, rows: Array) -> Array:
+        return self._part_places[rows].astype(float)
+
+    def from_reply(self, row: Any) -> Any:
+        return [part.values[int(place)] for part, place in zip(self._parts, row, strict=True)]
+
+
+class BoxCodec(ActionCodec):
+    def __init__(self, box: Box, replies_in_lists: bool) -> None:
+        """A client that declared its bounds as lists may not read arrays."""
+        self._box, self.shape, self._replies_in_lists = box, box.low.shape, replies_in_lists
+
+    def read_legal(self, legal: Array | None, count: int) -> Array:
+        return np.empty((count, 0), bool)
+
+    def to_row(self, action: Any) -> Array:
+        return np.array(action, float).reshape(self.shape)
+
+    def to_actions(self, rows: Array) -> list[Any]:
+        return list(rows.tolist() if self._replies_in_lists else rows)
+
+    def are_legal(self, rows: Array, flags: Array | None) -> Array:
+        return self._box.holds(rows)
+
+    def allowed_by(self, flags: Array) -> Box:
+        return self._box
+
+
+class PartsCodec(ActionCodec):
+    """A row has each part's numbers in turn, and the flags have each discrete part's in turn."""
+
+    def __init__(self, space: Parts, replies_in_lists: bool) -> None:
+        codecs = [
+            BoxCodec(p, replies_in_lists) if isinstance(p, Box) else ActionTable(p) for p in space.parts
+        ]
+        self._space, self._parts = space, list(zip(codecs, space.columns, space.flags, strict=True))
+        self.shape, self.width = (space.size,), space.flags[-1].stop
+
+    def to_row(self, action: Any) -> Array:
+        try:
+            return np.hstack(
+                [np.ravel(codec.to_row(own)) for (codec, _, _), own in zip(self._parts, action, strict=True)]
+            )
+        except ProtocolError as error:
+            raise ValueError(str(error)) from None
+
+    def _split(self, rows: Array) -> list[Array]:
+        return [
+            rows[:, columns].astype(codec.dtype).reshape(len(rows), *codec.shape)
+            for codec, columns, _ in self._parts
+        ]
+
+    def to_actions(self, rows: Array) -> list[Any]:
+        by_part = [
+            codec.to_actions(own) for (codec, _, _), own in zip(self._parts, self._split(rows), strict=True)
+        ]
+        return list(map(list, zip(*by_part, strict=True)))
+
+    def allowed_by(self, flags: Array) -> Parts:
+        return self._space.allowed_by(flags)
+
+    def flag_places(self, legal: Any) -> Sequence[int]:
+        places: list[int] = []
+        for (codec, _, flags), own in zip(self._parts, _legal_parts(legal, len(self._parts)), strict=True):
+            places += (
+                flags.start + at for at in (range(codec.width) if own is None else codec.flag_places(own))
+            )
+        return places
+
+    def by_action(self, row: Array) -> dict[Any, float]:
+        return {
+            (part, value): number
+            for part, (codec, _, flags) in enumerate(self._parts)
+            for value, number in codec.by_action(row[flags]).items()
+        }
+
+    def have_choice(self, flags: Array) -> Array:
+        return np.logical_and.reduce([codec.have_choice(flags[:, own]) for codec, _, own in self._parts])  # type: ignore[no-any-return]
+
+    def checked_rows(self, chosen: Any, count: int) -> Array:
+        rows = super().checked_rows(chosen, count)
+        for (codec, _, _), own in zip(self._parts, self._split(rows), strict=True):
+            codec.checked_rows(own, count)
+        return rows
+
+    def are_legal(self, rows: Array, flags: Array | None) -> Array:
+        verdict = np.ones(len(rows), bool)
+        for (codec, _, own_flags), own in zip(self._parts, self._split(rows), strict=True):
+            if (
+                are_legal := codec.are_legal(own, None if flags is None else flags[:, own_flags])
+            ) is not None:
+                verdict &= are_legal
+        return verdict
+
+
+class PlainValues(ActionCodec):
+    """For ordinary agents: columns of the actions themselves, the legal ones in the simulator's order."""
+
+    dtype = object
+
+    def __init__(self, space: Actions | None, numbers: ActionCodec, replies_in_rows: bool) -> None:
+        """`numbers` is the codec that a BatchAgent would have."""
+        self._space, self._numbers = space or [], numbers
+        self.usual = numbers.usual
+        self._are_replies = type(numbers) is ActionTable and not replies_in_rows
+
+    def read_legal(self, legal: Array | None, count: int) -> Array:
+        rows = np.empty(count, object)
+        if legal is None or isinstance(self._space, Box):
+            rows.fill(self._space)
+        elif legal.ndim == 2:
+            flags = self._numbers.read_flags(legal, count)
+            for row, has_choice in enumerate(self._numbers.have_choice(flags).tolist()):
+                rows[row] = self._numbers.allowed_by(flags[row]) if has_choice else []
+        else:
+            for row, own in enumerate(legal.tolist()):
+                rows[row] = self._space if own is None else self._listed(own)
+        return rows
+
+    def _listed(self, legal: Any) -> Any:
+        numbers = self._numbers
+        if not isinstance(numbers, ActionTable) or type(legal) is np.ndarray:
+            flags = numbers.read_legal(lone(legal), 1)
+            return numbers.allowed_by(flags[0]) if numbers.have_choice(flags)[0] else []
+        listed = numbers.listed(legal)
+        if numbers.is_declared:
+            numbers.places(listed)  # refuses one that was not declared
+        return listed
+
+    def have_choice(self, flags: Array) -> Array:
+        return flags.astype(bool)
+
+    def allowed_by(self, flags: Any) -> Any:
+        return flags
+
+    def to_row(self, action: Any) -> Any:
+        return action
+
+    def check(self, chosen: Any, count: int, legal: Array | None) -> tuple[Array, Array | None]:
+        rows, are_legal = np.empty(count, object), None
+        for row, action in enumerate(chosen):
+            try:
+                rows[row], is_legal = self._check(action, self._space if legal is None else legal[row])
+            except (TypeError, ValueError, ProtocolError, MalformedActionError):
+                raise MalformedActionError(action, f"one of {self._space!r:.500}", row) from None
+            if not is_legal:
+                are_legal = np.ones(count, bool) if are_legal is None else are_legal
+                are_legal[row] = False
+        return rows, are_legal
+
+    def _check(self, chosen: Any, legal: Any) -> tuple[Any, bool]:
+        numbers = self._numbers
+        if type(legal) is not list:
+            flags = None if legal is self._space else numbers.read_legal(lone(write_actions(legal)), 1)
+            rows, are_legal = numbers.check([numbers.to_row(chosen)], 1, flags)
+            return numbers.to_actions(rows)[0], bool(are_legal)
+        try:
+            return legal[legal.index(chosen)], True  # the simulator's own value, such as 1 for np.int64(1)
+        except ValueError:  # it may be an array, or a tuple for a list
+            if matches := [action for action in legal if hashable(action) == hashable(chosen)]:
+                return matches[0], True
+        if not self._are_replies:
+            numbers.to_row(chosen)  # refuses what no reply could carry
+        return chosen, False
+
+    def are_legal(self, rows: Array, flags: Array | None) -> Array | None:
+        return self.check(rows, len(rows), flags)[1]
+
+    def to_actions(self, rows: Array) -> list[Any]:
+        return list(map(list, rows)) if type(self._numbers) is CombinationTable else rows.tolist()
+
+    def to_reply(self, rows: Array) -> Array:
+        numbers = self._numbers
+        return numbers.to_reply(np.array(list(map(numbers.to_row, rows)), numbers.dtype))
+
+    def from_reply(self, row: Any) -> Any:
+        return self._numbers.from_reply(row)
+
+
+def _legal_parts(legal: Any, count: int) -> list[Any]:
+    """The legal values of each part, or None for all."""
+    parts = legal.get("parts") if type(legal) is dict else None
+    if type(parts) is not list or len(parts) != count:
+        raise ProtocolError(
+            f"legal actions must be a map whose `parts` has {count} lists, not {reprlib.repr(legal)}"
+        )
+    return [own if type(own) is list else None for own in parts]

@@ -1,4 +1,4 @@
-"""Checks and copies for columns, in the forms that NumPy does quickest."""
+"""Columns are the one form of data inside the controller: an array with a row for each agent or game."""
 
 from typing import Any
 
@@ -29,6 +29,24 @@ def column(label: str, given: Any, dtype: type, shape: tuple[int, ...] | None = 
     raise ProtocolError(f"{label} must be an array of {noun} of shape {shape}, not {given!r:.100}")
 
 
+def objects(label: str, given: Any, count: int) -> Array:
+    """A column of any values."""
+    if (
+        not isinstance(given, list | tuple | np.ndarray)
+        or getattr(given, "ndim", 1) == 0
+        or len(given) != count
+    ):
+        raise ProtocolError(f"{label} must have a row for each of the {count} games")
+    return np.fromiter(given, object, count)
+
+
+def lone(value: Any) -> Array:
+    """A column of one value."""
+    rows = np.empty(1, object)
+    rows[0] = value
+    return rows
+
+
 def all_set(flags: Any) -> bool:
     return bool(np.count_nonzero(flags) == flags.size)  # several times quicker than `all` on short arrays
 
@@ -37,6 +55,10 @@ def all_below(places: Array, limit: int) -> bool:
     if places.size == 1:
         return bool(0 <= places.item() < limit)
     return all_set(places.view(np.uintp) < limit)  # as unsigned numbers, negative ones are huge
+
+
+def has_repeats(places: Array) -> bool:
+    return len(places) > 1 and int(np.count_nonzero(np.bincount(places))) < len(places)
 
 
 def whole_rows(table: Array) -> Array:
@@ -48,16 +70,17 @@ def whole_rows(table: Array) -> Array:
 
 
 class SeatTable:
-    """A row for each seat. Unless it is given them, it takes its dtype and shape from the first rows."""
+    """A row for each seat. It takes its dtype and shape from the first rows."""
 
-    def __init__(self, seat_count: int, dtype: Any = None) -> None:
-        self.array: Array = np.zeros(0 if dtype is None else seat_count, dtype)
-        self._seat_count, self._rows = seat_count, self.array if dtype is None else whole_rows(self.array)
+    def __init__(self, seat_count: int) -> None:
+        self._seat_count = seat_count
+        self.array: Array = np.zeros(0)
+        self._rows = self.array
 
-    def __getitem__(self, seats: Any) -> Any:
+    def __getitem__(self, seats: Array) -> Array:
         return self.array.take(seats, axis=0)
 
-    def __setitem__(self, seats: Any, rows: Array) -> None:
+    def __setitem__(self, seats: Array, rows: Array) -> None:
         if not len(self.array):
             self.array = np.zeros((self._seat_count, *rows.shape[1:]), rows.dtype)
             self._rows = whole_rows(self.array)
@@ -68,7 +91,8 @@ class SeatTable:
             )
         self._rows[seats] = rows if self._rows is self.array else whole_rows(np.ascontiguousarray(rows))
 
-    def resize(self, width: int) -> None:
-        kept = self.array[:, :width]
-        self.array = np.pad(kept, ((0, 0), (0, width - kept.shape[1])))
-        self._rows = whole_rows(self.array)
+    def widen(self, width: int) -> None:
+        """For rows of flags, which gain a column with each action that was not declared."""
+        if self.array.ndim == 2:
+            self.array = np.pad(self.array, ((0, 0), (0, width - self.array.shape[1])))
+            self._rows = whole_rows(self.array)

@@ -1,109 +1,444 @@
-"""An experiment with a run folder: it is saved as it goes, when its adapters stop and when it fails."""
+"""An experiment owns one position. It deals the games of each block, and at the barrier does what is due.
+
+A block ends after a fixed number of games, or sooner if something is due by the steps: an evaluation, a
+league's snapshot or the budget's end. Then no more games start, and those in flight finish.
+"""
 
 import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from multiagentrl.common.errors import MultiagentError, StoppedError
-from multiagentrl.common.terms import Array, Phase
-from multiagentrl.controller.assignment import Assignment
-from multiagentrl.controller.blocks import Blocks
-from multiagentrl.controller.config import Config
-from multiagentrl.controller.dealer import Dealer
+import msgspec
+
+from multiagentrl.common import limits
+from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
+from multiagentrl.common.seeds import world_seeds
+from multiagentrl.common.terms import PHASES, Array, Phase
+from multiagentrl.controller.checkpoint import Checkpoint, Position, Resumption
+from multiagentrl.controller.columns import has_repeats
+from multiagentrl.controller.dealing import Deal, Dealer
 from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.games import Games, Substitutions
+from multiagentrl.controller.league import League
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.records.checkpoints import Checkpoints
-from multiagentrl.controller.records.identity import digest, identify
-from multiagentrl.controller.records.recorder import Recorder
-from multiagentrl.controller.records.resuming import Resumption
-from multiagentrl.controller.teams import Teams
-from multiagentrl.messages.replies import UNSAVED_NOTICE
-from multiagentrl.storage.run_folder import RunFolder, RunState, RunStatus, slug
+from multiagentrl.controller.records import Records
+from multiagentrl.controller.replays import Replays
+from multiagentrl.controller.results import BlockRows
+from multiagentrl.messages import replies
+from multiagentrl.messages.requests import OpenMessage
+from multiagentrl.storage.policies import Experience
+from multiagentrl.storage.run_folder import RunFolder
 
 log = logging.getLogger("multiagentrl.controller")
 
-_FLUSH_SECONDS = 4.0  # between writing finished games, within a block
+# In a block. Its last games leave slots idle, so it should be long; an exact checkpoint waits for its end.
+_GAMES_PER_SLOT = 16
 _NO_ENDING_NOTICE = (
     "The learn phase's steps were spent before any game ended, so no ending was learned from. "
     "Unless the task has no end, raise --learn-steps or lower --parallel."
 )
+_REPLAYED_NOTICE = (
+    "The games that were in flight are played again, so the result will differ from an unbroken run's. "
+    "`resume --exact` would go back to the last block's end."
+)
 
 
-class Experiment(Dealer):
-    def __init__(
-        self, declared: Declarations, plan: Plan, config: Config, resumption: Resumption | None
-    ) -> None:
-        """Makes the agents. Nothing is written until `begin`."""
-        self._config, self.identity = config, identify(declared, plan)
-        if resumption is not None:
-            resumption.check(plan, self.identity)
-        super().__init__(plan, Teams(declared, plan, resumption))
-        self.blocks = Blocks(plan, self.teams)
-        self.schedule, self.last_notices = self.blocks.schedule, self.blocks.notices
-        self.first_notices += [
-            f"{team.label} {UNSAVED_NOTICE}" for team in plan.teams.values() if team.is_unsaved
-        ]
-        self._should_stop, self._next_flush = False, math.inf
+class Experiment:
+    def __init__(self, declared: Declarations, plan: Plan) -> None:
+        """Makes the agents. No game is dealt until it begins."""
+        self.plan, self.settings, self.position = plan, plan.settings, Position()
+        self.games, self._block = Games(declared, plan), BlockRows(plan, declared.groups)
+        plan.drop_policies()
+        self.dealer = Dealer(self.settings, any(group.state_dtype is not None for group in declared.groups))
+        has_league = self.settings.league and plan.has_learn_phase
+        self._league = League(plan, lambda team: self.games.snapshot(team, None)) if has_league else None
+        self.records: Records | None = None  # a served policy's games are not recorded
+        self.failure: MultiagentError | None = None  # once set, every adapter is told
+        self.is_finished = self._should_stop = False
+        unsaved = (team.label for team in plan.teams.values() if team.is_unsaved)
+        self.first_notices = [f"{label} {replies.UNSAVED_NOTICE}" for label in unsaved]
+        self.last_notices: list[str] = []
+        self._news: dict[Deal, tuple[list[Any], list[Any]]] = {}  # evaluations and figures, for its next deal
+        self._evaluated_at = 0  # in learn steps, like the next two
+        self._pause_at = self._cut_at = math.inf
+        self._timed_until = time.monotonic()
 
-    def begin(self, folder: RunFolder, resumption: Resumption | None) -> None:
-        self.folder, self._lock = folder, folder.lock()
-        try:
-            self.recorder = Recorder(folder, self.teams.builders, self.settings.record, self.settings.live)
-            self._checkpoints = Checkpoints(
-                folder, self.plan, self.identity, self.teams, self._config.checkpoint_seconds
+    def begin(self, folder: RunFolder) -> None:
+        self.folder = folder
+        record = 0 if self.records is None else self.settings.record
+        self.replays = Replays(folder, self.games.lineups, record, self.settings.live)
+        self._open_block()
+
+    def begin_recorded(self, records: Records, resumption: Resumption, agents_from: Sequence[str]) -> None:
+        self.records = records
+        with records.opened():
+            self._restore(records, resumption)
+            records.write_settings(agents_from)
+            self.begin(records.folder)
+
+    def _restore(self, records: Records, resumption: Resumption) -> None:
+        checkpoint = resumption.checkpoint
+        position = self.position = checkpoint.position or Position()
+        changes = resumption.identity.changes(records.identity) if resumption.identity else []
+        learns_on = position.phase is Phase.TEST and (resumption.is_finished or not self._is_learning_over)
+        if resumption.has_progress and (resumption.is_finished or changes):
+            self.first_notices.append(
+                f"The results so far are kept in {records.folder.keep_copy(position.steps)}."
             )
-            progress = resumption if resumption and resumption.has_progress else None
-            self.blocks.begin(folder, self._checkpoints, progress)
-            if progress:
-                phase, games = self.schedule.stretch.phase, self.schedule.first + self.schedule.finished
-                self.first_notices += [f"Going on from {phase} game {games:,}.", *progress.notices(self.plan)]
-            self._checkpoints.write_settings(self._config.registry.sources)
-            self._write_status("running")
-            log.info(
-                "%s: %s %s",
-                folder.path,
-                "resumed" if resumption else "started",
-                slug(self.settings.simulator),
+        if resumption.identity is not None:
+            records.identity.compared_from = (
+                position.steps + 1 if changes else resumption.identity.compared_from
             )
-            self._open_block()
-        except BaseException:
-            self._lock.release()
-            raise
+        if changes:
+            self.first_notices.append(
+                f"The simulator has changed since this run was saved: {', '.join(changes)}. "
+                "No score from before is compared or averaged with a later one."
+            )
+        if starts_afresh := position.phase is not Phase.LEARN and (learns_on or bool(changes)):
+            position.restart(position.phase)
+            position.phase = Phase.LEARN if learns_on else position.phase
+        elif checkpoint.block is not None:
+            self._block.set_checkpoint(checkpoint.block)
+        records.restore(
+            position, {} if starts_afresh else checkpoint.tables, self._block, resumption.is_finished
+        )
+        self._evaluated_at = records.evaluated_at
+        if position.phase is Phase.EVALUATE and position.steps == self._evaluated_at:
+            position.restart(Phase.EVALUATE)
+            position.phase = Phase.LEARN
+        if self._league is not None:
+            done = position.first[Phase.LEARN], position.steps
+            position.standings = self._league.begin(position.standings, *done, records.last_ratings)
+        if starts_afresh:
+            self._save()
+            records.folder.remove_test_results()
+        if resumption.has_progress:
+            game = position.first[position.phase] + self._block.count
+            self.first_notices.append(f"Going on from {position.phase} game {game:,}.")
+            self.first_notices += [_REPLAYED_NOTICE] * bool(position.end and position.phase is Phase.LEARN)
 
-    def add_adapter(self, wants_figures: bool) -> Assignment:
-        assignment = super().add_adapter(wants_figures)
-        if wants_figures:
-            self.blocks.curves.listeners[assignment] = assignment.add_figures
-        return assignment
+    # Where it stands
 
-    def finish_games(self, assignment: Assignment, games: Array, truncated: Array, outcomes: Array) -> None:
-        super().finish_games(assignment, games, truncated, outcomes)
-        self._update_progress()
+    @property
+    def steps(self) -> int:
+        """Of the learn phase, with those of the games in flight."""
+        position = self.position
+        return position.steps + (self.games.steps if position.end and position.phase is Phase.LEARN else 0)
+
+    @property
+    def _phase_games(self) -> int:
+        settings = self.settings
+        counts = {Phase.LEARN: settings.learn_games, Phase.EVALUATE: settings.eval_games}
+        return (
+            limits.GAMES if (count := counts.get(self.position.phase, settings.test_games)) is None else count
+        )
+
+    @property
+    def progress(self) -> float:
+        """Of the phase."""
+        position, budget = self.position, self.settings.learn_steps
+        by_games = (position.first[position.phase] + self._block.count) / max(1, self._phase_games)
+        return min(1.0, max(by_games, self.steps / budget if budget and position.phase is Phase.LEARN else 0))
+
+    @property
+    def _is_learning_over(self) -> bool:
+        budgets = self.settings.learn_games, self.settings.learn_steps
+        done = self.position.first[Phase.LEARN], self.position.steps
+        return any(
+            budget is not None and count >= budget for count, budget in zip(done, budgets, strict=True)
+        )
+
+    @property
+    def _next_evaluation(self) -> float:
+        every = self.settings.eval_every
+        return (self._evaluated_at // every + 1) * every if every else math.inf
+
+    def summary(self) -> dict[str, Any]:
+        summary = {phase.value: self.position.totals[phase].summary() for phase in PHASES}
+        if self._evaluated_at:
+            summary[Phase.TEST]["policy"] = "final"
+        return summary
+
+    def describe(self) -> dict[str, Any]:
+        """For `multiagentrl status`."""
+        position = self.position
+        return {
+            "folder": str(self.folder.path),
+            "simulator": self.settings.simulator,
+            "phase": position.phase.value,
+            "progress": 1.0 if self.is_finished else self.progress,
+            "games": position.first[position.phase] + self._block.count,
+            "steps": position.totals[position.phase].steps + self.games.steps * bool(position.end),
+            "adapters": len(self.dealer.deals),
+        }
+
+    # What adapters ask of it
+
+    def add_adapter(self, opening: OpenMessage) -> Deal:
+        deal = self.dealer.add_adapter(opening)
+        self._news[deal] = [], []
+        if self.records is not None and opening.wants_figures:
+            self.records.curves.listeners[deal] = lambda *point: self._news[deal][1].append(list(point))
+        return deal
+
+    def deal(self, deal: Deal) -> replies.GamesMessage:
+        if deal.in_flight or (deal.unfinished and not self.dealer.is_pausing):
+            raise ProtocolError(f"{deal.unfinished} of the games that NextGames gave have not finished")
+        self.dealer.take_back(deal)
+        self._pass_barrier()
+        news, self._news[deal] = self._news[deal], ([], [])
+        if self.is_finished:
+            return replies.GamesMessage(None, [], [], 0, 0, 1.0, False, *news)
+        self.dealer.deal(deal)
+        phase = self.position.phase
+        seeds = world_seeds(
+            self.settings.seed, phase, deal.games + self.plan.first_world * (phase is Phase.LEARN)
+        )
+        dealt = phase.as_played.value, deal.games.tolist(), seeds.tolist(), deal.parallel
+        watched = self.replays.watched_below(phase)
+        return replies.GamesMessage(*dealt, watched, self.progress, phase is Phase.EVALUATE, *news)
+
+    def start_games(self, deal: Deal, games: Array) -> Array:
+        deal.check_startable(games)
+        slots = self.games.start(games)
+        deal.start(games, slots)
+        self.dealer.started_below = max(self.dealer.started_below, int(games.max()) + 1)
+        self.replays.start_games(self.position.phase, games, slots)
+        return slots
+
+    def finish_games(self, deal: Deal, games: Array, truncated: Array, outcomes: Array) -> None:
+        if has_repeats(slots := deal.slots(games)):
+            raise ProtocolError("a game is finished twice")
+        finished = [lineup.finish_games(slots, truncated, outcomes) for lineup in self.games.lineups]
+        for slot in self.replays.watched.keys() & slots.tolist() if self.replays.watched else ():
+            self.replays.end_game(slot)
+        self._block.add(games, finished, self.games.slots.figures(slots))
+        if self.dealer.is_cutting and self.records is not None:
+            self.records.add_cut_off(games[truncated], self.steps)
+        deal.finish(games)
+        self.games.slots.free(slots.tolist())
+        self._follow_learning()
+
+    def after_request(self, deal: Deal) -> Sequence[Any]:
+        """Returns what the adapter must be told besides its answers."""
+        if self._pause_at < math.inf:
+            self._follow_learning()
+        if self.records is not None and time.monotonic() >= self.records.next_flush:
+            self.update()
+        if frames := self.replays.live_frames:
+            self.replays.live_frames = []
+            return frames
+        if self.dealer.is_pausing and deal.in_flight:
+            if self.dealer.is_cutting:
+                return [replies.EnoughMessage()]
+            return [replies.PauseMessage()] * deal.opening.can_pause
+        return ()
+
+    def _follow_learning(self) -> None:
+        if self.position.phase is not Phase.LEARN or self.dealer.is_cutting:
+            return
+        self.games.set_progress(self.progress)
+        steps = self.steps
+        self.dealer.is_pausing = steps >= self._pause_at
+        if steps >= self._cut_at:
+            self.dealer.is_cutting = True
+            self.games.stop_learning()
+            if steps >= self.settings.learn_steps and not (
+                self.position.first[Phase.LEARN] or self._block.count
+            ):
+                self.last_notices.append(_NO_ENDING_NOTICE)
+
+    def remove_adapter(self, deal: Deal, failure: str | None) -> None:
+        """Its games go back to be dealt again. When the last adapter has left, the experiment is saved."""
+        self.dealer.deals.remove(deal)
+        del self._news[deal]
+        if self.records is not None:
+            self.records.curves.listeners.pop(deal, None)
+        self.replays.forget(deal.in_flight.values())
+        self.games.slots.free(list(deal.in_flight.values()))
+        self.dealer.take_back(deal)
+        if not (self.dealer.deals or self.is_finished or self.failure):
+            self._should_stop = True
+            with contextlib.suppress(MultiagentError):  # it is kept as the failure
+                if failure is None:
+                    self._pass_barrier()
+                self.fail(self._stop() if failure is None else MultiagentError(failure))
+
+    # Barriers
+
+    def _pass_barrier(self) -> None:
+        """If the block is over, record it, do what is due, and open the next."""
+        while self.dealer.is_block_over and not self.is_finished:
+            with self._failing():
+                self._close_block()
+                self._open_block(may_save=True)
+
+    def _close_block(self) -> None:
+        position, phase = self.position, self.position.phase
+        if phase is Phase.LEARN:
+            self.games.finish_learn_block()
+        self._gather()
+        position.steps, position.first[phase], position.end = self.steps, self.dealer.started_below, 0
+        position.totals[phase].add_games(self._block, self._block.scores, self._block.count)
+        if self.records is not None:
+            self.records.close_block(phase, self._block)
+            if self._league is not None and phase is Phase.LEARN:
+                ratings = self._league.close_block(self._block, position.first[phase], position.steps)
+                self.records.add_ratings(position.steps, ratings)
+        self._block.clear()
+
+    def _open_block(self, may_save: bool = False) -> None:
+        position, settings = self.position, self.settings
+        if not position.end:  # a block that is taken up again is open already
+            self._choose_phase()
+            if position.phase is Phase.TEST and position.first[Phase.TEST] >= settings.test_games:
+                return self._finish()
+            if may_save and (
+                self._should_stop or (self.records and self.records.is_save_due(between_blocks=True))
+            ):
+                self._save()
+                if self._should_stop:
+                    raise self._stop()
+            position.end = min(
+                position.first[position.phase] + _GAMES_PER_SLOT * self.plan.parallel, self._phase_games
+            )
+        first, substitutions = position.first[position.phase], Substitutions()
+        self._pause_at = self._cut_at = math.inf
+        if position.phase is Phase.LEARN:
+            # A task with no end has no games that finish by themselves.
+            is_endless = settings.learn_steps is not None and settings.test_game_steps is not None
+            self._cut_at = min(
+                settings.learn_steps or math.inf, self._next_evaluation if is_endless else math.inf
+            )
+            self._pause_at = min(self._cut_at, self._next_evaluation)
+            if self._league is not None:
+                substitutions = self._league.substitutions(first)
+                if settings.learn_games:
+                    position.end = min(position.end, self._league.period_end(settings.learn_games))
+                if settings.learn_steps:
+                    self._pause_at = min(self._pause_at, self._league.period_end(settings.learn_steps))
+        self.games.start_block(position.phase, first, substitutions)
+        self.dealer.open_block(first, position.end, self._block.games, self._pause_at < math.inf)
+        self._timed_until = time.monotonic()
+        return self._follow_learning()
+
+    def _choose_phase(self) -> None:
+        position = self.position
+        if position.phase is Phase.EVALUATE and position.first[Phase.EVALUATE] >= self.settings.eval_games:
+            self._conclude_evaluation()
+        if position.phase is not Phase.LEARN:
+            return
+        # The final policy is evaluated too, since it may be the best.
+        is_last_due = (
+            self._is_learning_over and self.settings.eval_every and position.steps > self._evaluated_at
+        )
+        if is_last_due or position.steps >= self._next_evaluation:
+            position.phase = Phase.EVALUATE
+        elif self._is_learning_over:
+            self._end_learning()
+            position.phase = Phase.TEST
+
+    def _conclude_evaluation(self) -> None:
+        assert self.records is not None
+        self._save()  # so that a resumed run never goes back behind what is written next
+        position, learned = self.position, self.position.totals[Phase.LEARN]
+        teams = {team: scores.summary() for team, scores in position.totals[Phase.EVALUATE].teams.items()}
+        counts = {"steps": position.steps, "games": learned.games, "seconds": round(learned.seconds, 3)}
+        self.records.add_evaluation(evaluation := counts | {"teams": teams}, self._policy_of)
+        for evaluations, _ in self._news.values():
+            evaluations.append(evaluation)
+        self._evaluated_at, position.phase = position.steps, Phase.LEARN
+        position.restart(Phase.EVALUATE)
+
+    def _end_learning(self) -> None:
+        if self.records is not None:
+            learned = self.position.totals[Phase.LEARN]
+            self.records.end_learning(learned, self.position.steps, self._policy_of)
+            idle = [team for team, own in learned.teams.items() if own.was_paid and not own.steps]
+            self.last_notices += self.games.learning_notices(idle) + self.records.evaluation_notices()
+
+    def _finish(self) -> None:
+        if self.records is not None:
+            self.records.finish(self.position, self.summary())
+            log.info("%s: finished", self.folder.path)
+        self.is_finished = True
+
+    # Saving
+
+    def _gather(self) -> None:
+        position, now = self.position, time.monotonic()
+        totals = position.totals[position.phase]
+        if position.end:
+            totals.seconds, self._timed_until = totals.seconds + now - self._timed_until, now
+            totals.mark_paid(self.plan.teams, self.games.paid)
+        self._block.gather()
+        if self.records is not None and position.phase is Phase.LEARN and position.end:
+            self.records.follow_learning(self._block, totals, self.steps)
+            self.records.write_settled(self.games.settled())
 
     def update(self) -> None:
-        """Follow a budget of steps, and write what is due."""
-        self._update_progress()
-        if time.monotonic() >= self._next_flush and self.failure is None and not self.is_finished:
-            self._next_flush = time.monotonic() + min(_FLUSH_SECONDS, self._config.checkpoint_seconds + 0.1)
+        """Write what is due by the clock, which changes no result."""
+        records = self.records
+        if (
+            records
+            and time.monotonic() >= records.next_flush
+            and self.failure is None
+            and not self.is_finished
+        ):
             with self._failing():
-                self.blocks.results.flush()
-                if self._checkpoints.is_due(between_blocks=False):
-                    self.blocks.save()
-                self._write_status("running")
-        self.next_update = 0.0 if self.schedule.stretch.steps is not None else self._next_flush
+                self._gather()
+                records.flush(self.position.phase, self._block)
+                if records.is_save_due(between_blocks=False):
+                    self._save()
 
-    def _update_progress(self) -> None:
-        schedule = self.schedule
-        if schedule.stretch.phase is Phase.LEARN and not self.is_out_of_steps:
-            self.teams.set_progress(schedule.progress)
-            if schedule.must_cut_games:
-                self.is_out_of_steps = True
-                self.teams.stop_learning()
-                if schedule.is_out_of_steps and not (schedule.first or schedule.finished):
-                    self.last_notices.append(_NO_ENDING_NOTICE)
+    def _policy_of(self, team: str) -> Any:
+        plan, position = self.plan.teams[team], self.position
+        games, worlds = position.totals[Phase.LEARN].games, position.first[Phase.LEARN]
+        if position.phase is Phase.LEARN and position.end:
+            games, worlds = games + self._block.count, position.end
+        learned = Experience(
+            plan.earlier.games + games, plan.earlier.steps + self.steps, self.plan.first_world + worlds
+        )
+        return self.games.snapshot(team, learned if plan.learns else plan.earlier)
+
+    def _save(self) -> None:
+        if (records := self.records) is None:
+            return
+        self._gather()
+        with records.saving():
+            tables = records.sync(self.position.phase, self._block)
+            teams = {
+                team: self.games.snapshot(team, None, as_checkpoint=True).plain() for team in self.plan.teams
+            }
+            position = msgspec.structs.replace(self.position, steps=self.steps)
+            records.write_checkpoint(Checkpoint(position, self._block.get_checkpoint(), tables, teams))
+            if position.phase is not Phase.TEST:
+                records.write_policies(self._policy_of)
+
+    # Endings
+
+    def _stop(self) -> StoppedError:
+        return StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
+
+    def ask_to_stop(self) -> None:
+        """At the block's end, unless there is nothing to save."""
+        self._should_stop = True
+        if self.records is None:
+            self.fail(StoppedError("the server is shutting down"))
+
+    def fail(self, error: MultiagentError) -> None:
+        """End the experiment for every adapter. What has been learned is saved first."""
+        if self.failure is None and not self.is_finished:
+            try:
+                self._save()
+            except MultiagentError as trouble:
+                is_stop = isinstance(error, StoppedError)
+                error = trouble if is_stop else type(error)(f"{error}\nSaving failed too: {trouble}")
+            finally:
+                self._end(error)
 
     @contextlib.contextmanager
     def _failing(self) -> Iterator[None]:
@@ -116,88 +451,9 @@ class Experiment(Dealer):
             )
             raise
 
-    def _turn_block(self) -> None:
-        if self.is_finished or self.schedule.finished < self.schedule.size:
-            return
-        with self._failing():
-            evaluations = self.blocks.close()
-            for assignment in self.assignments:
-                assignment.evaluations += evaluations
-            self._open_block(may_save=True)
-
-    def _open_block(self, may_save: bool = False) -> None:
-        if not self.blocks.find_next():
-            return self._finish()
-        if may_save and (self._should_stop or self._checkpoints.is_due(between_blocks=True)):
-            self.blocks.save()
-            if self._should_stop:
-                raise StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
-        self.blocks.open()
-        self.schedule, self._rows = self.blocks.schedule, self.blocks.rows
-        self.is_out_of_steps = False
-        self._next_flush = min(self._next_flush, time.monotonic() + _FLUSH_SECONDS)
-        return self.update()
-
-    def _write_status(self, state: RunState, reason: str = "") -> None:
-        self.folder.write_status(
-            RunStatus(state, reason, time.time(), digest(self.identity, self.settings.name))
-        )
-
-    def _finish(self) -> None:
-        self.blocks.curves.close()
-        self.blocks.results.finish()
-        self.is_finished = True
-        self._write_status("finished")
-        self._lock.release()
-        self.folder.remove_working_files()
-        self._config.write_report(self.folder.path)
-        log.info("%s: finished", self.folder.path)
-
-    def summary(self) -> dict[str, Any]:
-        return self.blocks.results.summary()
-
-    def ask_to_stop(self) -> None:
-        """At the block's end."""
-        self._should_stop = True
-
-    def remove_adapter(self, assignment: Assignment, failure: str | None) -> None:
-        """Its games go back to be dealt again. When the last adapter has left, the experiment is saved."""
-        self.assignments.remove(assignment)
-        self.blocks.curves.listeners.pop(assignment, None)
-        self.recorder.forget(assignment.in_flight.values())
-        self.teams.slots.free(list(assignment.in_flight.values()))
-        self.schedule.take_back(assignment.give_up())
-        if not (self.assignments or self.is_finished or self.failure):
-            self._should_stop = True
-            with contextlib.suppress(MultiagentError):  # it is kept as the failure
-                if failure is None:
-                    self._turn_block()
-                stop = StoppedError(f"the experiment was stopped, and is saved in {self.folder.path}")
-                self.fail(stop if failure is None else MultiagentError(failure))
-
-    def fail(self, error: MultiagentError) -> None:
-        """What has been learned is saved first."""
-        if self.failure is None and not self.is_finished:
-            try:
-                if isinstance(error, StoppedError) and self._checkpoints.is_quick_to_replay:
-                    self.blocks.results.flush()
-                    self.blocks.save_policies()
-                else:
-                    self.blocks.save()
-            except MultiagentError as trouble:
-                error = (
-                    trouble
-                    if isinstance(error, StoppedError)
-                    else type(error)(f"{error}\nSaving failed too: {trouble}")
-                )
-            finally:
-                self._end(error)
-
     def _end(self, error: MultiagentError) -> None:
         if self.failure is None:
             self.failure, is_stop = error, isinstance(error, StoppedError)
-            with contextlib.suppress(MultiagentError):  # the disk may be the trouble
-                self._write_status("stopped" if is_stop else "failed", "" if is_stop else str(error))
-            self.blocks.curves.close()
-            self._lock.release()
-            log.log(logging.INFO if is_stop else logging.WARNING, "%s: %s", self.folder.path, error)
+            if self.records is not None:
+                self.records.close("stopped" if is_stop else "failed", "" if is_stop else str(error))
+                log.log(logging.INFO if is_stop else logging.WARNING, "%s: %s", self.folder.path, error)

@@ -5,22 +5,23 @@ import hmac
 import logging
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from pathlib import Path
 
 from multiagentrl import __version__
 from multiagentrl.common.errors import MultiagentError, StoppedError, require
-from multiagentrl.controller.assignment import Assignment
-from multiagentrl.controller.config import Config
-from multiagentrl.controller.dealer import Dealer
+from multiagentrl.controller.checkpoint import Resumption
+from multiagentrl.controller.dealing import Deal
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.experiment import Experiment
+from multiagentrl.controller.identity import identify
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.records.identity import changed_files, check_same, digest, identify
-from multiagentrl.controller.records.resuming import Resumption
+from multiagentrl.controller.records import CHECKPOINT_SECONDS, Records
+from multiagentrl.controller.registry import Registry
 from multiagentrl.messages.replies import ActivityMessage, PlanMessage, ResultsMessage
 from multiagentrl.messages.requests import OpenMessage
-from multiagentrl.storage.run_folder import RunFolder, new_folder, numbered
+from multiagentrl.storage.run_folder import RunFolder, new_folder, numbered, slug
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -28,11 +29,24 @@ _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 Finished = tuple[PlanMessage, ResultsMessage]  # for a worker that has come too late
 
 
+@dataclass
+class Config:
+    """What the controller's owner decides. No message can change it."""
+
+    out: Path
+    registry: Registry
+    single_run: bool = False  # `out` is the one run's folder, not a parent of many
+    resume: bool = False  # of a single run
+    token: str = ""  # if set, adapters must show it
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
+    write_report: Callable[[Path], object] = lambda folder: None
+
+
 class ExperimentManager:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.free_if_deserted: Callable[[Dealer], None] = lambda _: None  # set by the owner of sessions
-        self.running: list[Dealer] = []
+        self.free_if_deserted: Callable[[Experiment], None] = lambda _: None  # set by the owner of sessions
+        self.running: list[Experiment] = []
         self.is_stopping = False
 
     def admit(self, settings: OpenMessage) -> Declarations:
@@ -51,7 +65,7 @@ class ExperimentManager:
         require(settings.max_parallel is None or settings.max_parallel > 0, "max_parallel must be at least 1")
         return Declarations(settings)
 
-    def join(self, declared: Declarations) -> Dealer | Finished:
+    def join(self, declared: Declarations) -> Experiment | Finished:
         if (experiment := self._named(declared.settings.name)) is not None:
             self.free_if_deserted(experiment)  # this adapter may be a dead one, started again
         if (experiment := self._named(declared.settings.name)) is None:
@@ -61,18 +75,15 @@ class ExperimentManager:
             settings.share and experiment.settings.share,
             f"{what} has an adapter already. To feed it from several, start each with --share",
         )
-        plan = Plan(declared, self._config.registry, experiment.plan.greedy)
+        plan = experiment.plan.for_another_adapter(declared)
         plan.check_sharable()
-        identity = identify(declared, plan)
-        check_same(experiment.identity, identity, what, experiment.identity | identity)
-        files = changed_files(experiment.settings.digests, settings.digests)
-        require(not files, f"{what} has another version of the simulator: {files} differs")
+        assert experiment.records is not None
+        experiment.records.identity.check_joinable(identify(declared, plan), what)
         log.info("%s: an adapter joined", experiment.folder.path)
         return experiment
 
     def _named(self, name: str | None) -> Experiment | None:
-        recorded = (one for one in self.running if isinstance(one, Experiment))
-        open_ones = (one for one in recorded if one.failure is None and not one.is_finished)
+        open_ones = (one for one in self.running if one.failure is None and not one.is_finished)
         return next((one for one in open_ones if name and one.settings.name == name), None)
 
     def _start(self, declared: Declarations) -> Experiment | Finished:
@@ -89,10 +100,20 @@ class ExperimentManager:
                 folder.is_unused,
                 f"{folder.path} holds an earlier run or other files, and is never overwritten{hint}",
             )
-        resumption = Resumption.read(folder, settings.exact) if folder and is_resumed else None
-        plan = Plan(declared, config.registry, resumption.greedy_teams if resumption else ())
-        experiment = Experiment(declared, plan, config, resumption)
-        experiment.begin(folder or RunFolder(new_folder(config.out, settings.simulator)), resumption)
+        resumption = Resumption.read(folder, settings.exact) if folder and is_resumed else Resumption()
+        plan = Plan(
+            declared,
+            config.registry,
+            resumption.teams,
+            not resumption.is_finished and resumption.has_progress,
+        )
+        identity = identify(declared, plan, config.registry.sources)
+        resumption.check(plan, identity)
+        experiment = Experiment(declared, plan)  # nothing is written unless the agents can be made
+        folder = folder or RunFolder(new_folder(config.out, settings.simulator))
+        records = Records(folder, plan, identity, config.checkpoint_seconds, config.write_report)
+        experiment.begin_recorded(records, resumption, config.registry.sources)
+        log.info("%s: %s %s", folder.path, "resumed" if is_resumed else "started", slug(settings.simulator))
         self.running.append(experiment)
         return experiment
 
@@ -103,18 +124,18 @@ class ExperimentManager:
 
     def _finished(self, declared: Declarations, folder: RunFolder) -> Finished | None:
         plan = Plan(declared, self._config.registry)
-        if folder.read_status().digest != digest(identify(declared, plan), plan.settings.name):
+        if folder.read_status().digest != identify(declared, plan).digest(plan.settings.name):
             return None
         notice = (
             f"The experiment {plan.settings.name} has finished already. To play it again, give another name."
         )
         return plan.describe(str(folder.path), [notice]), ResultsMessage(True, folder.read_summary(), [])
 
-    def leave(self, experiment: Dealer, assignment: Assignment, failure: str | None) -> None:
+    def leave(self, experiment: Experiment, deal: Deal, failure: str | None) -> None:
         try:
-            experiment.remove_adapter(assignment, failure)
+            experiment.remove_adapter(deal, failure)
         finally:
-            if not experiment.assignments:
+            if not experiment.dealer.deals:
                 self.running.remove(experiment)
 
     def update(self) -> None:
@@ -130,17 +151,4 @@ class ExperimentManager:
 
     def activity(self) -> ActivityMessage:
         require(not self._config.token, "this controller is private to the run that started it")
-        return ActivityMessage(__version__, [_describe(experiment) for experiment in self.running])
-
-
-def _describe(experiment: Dealer) -> dict[str, Any]:
-    schedule = experiment.schedule
-    return {
-        "folder": str(experiment.folder.path),
-        "simulator": experiment.settings.simulator,
-        "phase": schedule.stretch.phase.value,
-        "progress": 1.0 if experiment.is_finished else schedule.progress,
-        "games": schedule.first + schedule.finished,
-        "steps": schedule.steps,
-        "adapters": len(experiment.assignments),
-    }
+        return ActivityMessage(__version__, [one.describe() for one in self.running if one.failure is None])

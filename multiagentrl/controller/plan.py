@@ -1,7 +1,7 @@
 """Decides who plays each team, how many games there are, and how many run side by side."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from multiagentrl.common.terms import AgentId, Box, Parts
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.registry import Registry, unknown_agent
 from multiagentrl.messages.replies import PlanMessage
-from multiagentrl.storage.policies import SavedPolicy
+from multiagentrl.storage.policies import Experience, SavedPolicy
 
 _USUAL_SEATS = 16_384
 _USUAL_INSTANCES = 64  # of an ordinary agent, whose constructor may be costly
@@ -59,6 +59,10 @@ class TeamPlan:
     distinct: list[AgentChoice]  # more than one only if the adapter named ordinary agents of several classes
     policy: SavedPolicy | None  # to start from
     learns: bool
+    is_checkpoint: bool = False  # if so, `policy` has all that learning needs to go on
+    earlier: Experience = Experience()  # what it had learned before this run  # noqa: RUF009
+    first_progress: float = 0.0  # from a policy, learning goes on as if this were the end of a longer run
+    checks_states: bool = False  # if so, a bad state is refused, and play goes on
 
     @property
     def label(self) -> str:
@@ -75,20 +79,27 @@ class TeamPlan:
 
 
 class Plan:
-    def __init__(self, declared: Declarations, registry: Registry, greedy: Collection[str] = ()) -> None:
-        """The `greedy` teams go on from a checkpoint of format 1, which tested the likeliest action."""
+    def __init__(
+        self,
+        declared: Declarations,
+        registry: Registry,
+        resumed: Mapping[str, SavedPolicy] | None = None,
+        from_checkpoint: bool = False,
+    ) -> None:
+        """`resumed` has what the teams have learned in this run, if it goes on."""
         self._declared, self._registry, settings = declared, registry, declared.settings
-        self.greedy = greedy
+        self._resumed, self._from_checkpoint = resumed, from_checkpoint
         self._check_names()
-        teams = [self._plan_team(name, name in greedy) for name in declared.teams]
+        teams = list(map(self._plan_team, declared.teams))
         choices = [choice for team in teams for choice in team.distinct]
         learn_games = settings.learn_games
         if learn_games is None and settings.learn_steps is None:
             caps = filter(None, (choice.agent_class.learn_games for choice in choices))
             has_learner = any(c.shows_learning for team in teams if team.learns for c in team.distinct)
             learn_games = min([settings.suggested_learn_games, *caps]) if has_learner else 0
-        has_learn_phase = learn_games != 0 and settings.learn_steps != 0
-        self.teams = {team.name: replace(team, learns=team.learns and has_learn_phase) for team in teams}
+        self.has_learn_phase = learn_games != 0 and settings.learn_steps != 0
+        self.teams = {team.name: self._with_history(team, learn_games) for team in teams}
+        self.first_world = max(team.earlier.worlds for team in self.teams.values())  # of the learn phase
         self.opponents = [own for text in settings.opponents for own in self._plan_opponents(text)]
         self._why_not_shared = ""
         self.parallel = self._choose_parallel(learn_games)
@@ -96,6 +107,26 @@ class Plan:
         self.settings.check_bounds()
         if settings.expects_others:
             self.check_sharable()
+
+    def _with_history(self, team: TeamPlan, learn_games: int | None) -> TeamPlan:
+        learn_steps, earlier = self._declared.settings.learn_steps, Experience()
+        if team.policy is not None and self._resumed is not None:
+            earlier = team.policy.earlier
+        elif team.policy is not None:  # one that does not say is taken to have had this run's budget
+            earlier = team.policy.experience or Experience(
+                learn_games or 0, learn_steps or 0, limits.GAMES // 2
+            )
+        done, budget = (earlier.steps, learn_steps) if learn_steps else (earlier.games, learn_games or 1)
+        learns = team.learns and self.has_learn_phase
+        return replace(team, learns=learns, earlier=earlier, first_progress=done / (done + budget))
+
+    def drop_policies(self) -> None:
+        """Once the agents have them. A checkpoint with a replay buffer is large."""
+        for group in (group for team in self.teams.values() if team.policy for group in team.policy.groups):
+            group.policy = None
+
+    def for_another_adapter(self, declared: Declarations) -> "Plan":
+        return Plan(declared, self._registry, self._resumed, self._from_checkpoint)
 
     def describe(self, folder: str, notices: list[str]) -> PlanMessage:
         settings, agents = self.settings, {name: team.label for name, team in self.teams.items()}
@@ -127,7 +158,7 @@ class Plan:
             known = {known for team in teams for known in self._registry.choices(settings.game, team)}
             require(name in known, unknown_agent(name, known))
 
-    def _plan_team(self, team: str, is_greedy: bool) -> TeamPlan:
+    def _plan_team(self, team: str) -> TeamPlan:
         settings, policy = self._declared.settings, None
         source = f"the policy for {team} in {settings.policies.get(team, 'Open')}"
         asked, for_all = settings.agents.get(team), settings.agents.get("")
@@ -136,23 +167,23 @@ class Plan:
         if team in self._declared.policy_files:
             policy = SavedPolicy.read(self._declared.policy_files[team], source)
             asked = asked or (None if "+" in parse_agent(policy.agent)[0] else policy.agent)
-            only_plays = team in settings.frozen or 0 in (settings.learn_games, settings.learn_steps)
-            is_greedy |= policy.was_tested_greedily and only_plays
+        policy = policy if self._resumed is None else self._resumed.get(team)
+        only_plays = team in settings.frozen or 0 in (settings.learn_games, settings.learn_steps)
+        as_tested = only_plays or self._from_checkpoint
         texts = {
             agent_id: asked or message.agent_class or self._registry.fallback
             for agent_id, message in self._declared.teams[team].items()
         }
-        chosen = {text: self._choose(team, text, policy, is_greedy) for text in dict.fromkeys(texts.values())}
+        chosen = {text: self._choose(team, text, policy, as_tested) for text in dict.fromkeys(texts.values())}
         distinct = list(chosen.values())
         learns = team not in settings.frozen and any(choice.agent_class.learns for choice in distinct)
-        plan = TeamPlan(
-            team, {agent: chosen[text] for agent, text in texts.items()}, distinct, policy, learns
-        )
+        choices = {agent: chosen[text] for agent, text in texts.items()}
+        plan = TeamPlan(team, choices, distinct, policy, learns, self._from_checkpoint)
         require(
             len(distinct) == 1 or not any(choice.is_batch for choice in distinct),
             f"team {team} mixes {plan.label}, but a BatchAgent plays a whole team: use separate teams",
         )
-        owner = plan.label if policy is None else parse_agent(policy.agent)[0]
+        owner = plan.label if policy is None or self._resumed is not None else parse_agent(policy.agent)[0]
         require(owner == plan.label, f"{source} was learned by {owner}, so {plan.label} cannot use it")
         return plan
 
@@ -167,14 +198,14 @@ class Plan:
         known = {team: self._registry.choices(declared.settings.game, team) for team in declared.teams}
         teams = [named] if named else [team for team in known if name in known[team]]
         require(teams, unknown_agent(name, {one for names in known.values() for one in names}))
-        is_greedy = policy is not None and policy.was_tested_greedily
-        choices = {team: self._choose(team, agent, policy, is_greedy) for team in teams}
+        choices = {team: self._choose(team, agent, policy, as_tested=True) for team in teams}
         return [
             TeamPlan(team, dict.fromkeys(declared.teams[team], choice), [choice], policy, learns=False)
             for team, choice in choices.items()
         ]
 
-    def _choose(self, team: str, text: str, policy: SavedPolicy | None, is_greedy: bool) -> AgentChoice:
+    def _choose(self, team: str, text: str, policy: SavedPolicy | None, as_tested: bool) -> AgentChoice:
+        """`as_tested` asks for the options that the policy was tested with."""
         name, options = parse_agent(text)
         agent_class = self._registry.find(self._declared.settings.game, team, name)
         require(not inspect.isabstract(agent_class), f"agent {name} has no `act` method")
@@ -184,8 +215,9 @@ class Plan:
             spaces = [group.actions for group in self._declared.groups if group.team == team]
             parts = [part for own in spaces for part in (own.parts if isinstance(own, Parts) else [own])]
             options = {**agent_class.league_options(any(isinstance(part, Box) for part in parts)), **options}
-        if is_greedy and defaults(agent_class).get("deterministic") is False:
-            options = {"deterministic": True} | options
+        for option, value in policy.test_options.items() if policy is not None and as_tested else ():
+            if type(defaults(agent_class).get(option)) is type(value):
+                options.setdefault(option, value)
         return AgentChoice(name, agent_class, check_options(f"agent {name}", agent_class, options))
 
     def _choose_parallel(self, learn_games: int | None) -> int:

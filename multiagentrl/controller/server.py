@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from multiagentrl.common.errors import ProtocolError
-from multiagentrl.controller.config import Config
-from multiagentrl.controller.dealer import Dealer
-from multiagentrl.controller.manager import ExperimentManager
+from multiagentrl.controller.experiment import Experiment
+from multiagentrl.controller.manager import Config, ExperimentManager
 from multiagentrl.controller.peers import RECONNECT_SECONDS, Peer, Peers, Probe, error_reply
 from multiagentrl.controller.session import Session
 from multiagentrl.messages.codec import Decoder, Encoder
@@ -30,7 +29,7 @@ class _LocalPeer(Peer):
     @property
     def shares_experiment(self) -> bool:
         experiment = self.session.experiment
-        return experiment is not None and len(experiment.assignments) > 1
+        return experiment is not None and len(experiment.dealer.deals) > 1
 
 
 class Server:
@@ -44,12 +43,14 @@ class Server:
         new_session: Callable[[ExperimentManager, Encoder], Session] = Session,
     ) -> None:
         self.experiments, experiments.free_if_deserted = experiments, self._free_if_deserted
+        self.last_session: Session | None = None  # that was answered
         self._decode, encoder = Decoder().decode, Encoder()
         self._peers = Peers(
             lambda name: _LocalPeer(name, new_session(experiments, encoder)), probe, reconnect_seconds
         )
 
     def handle(self, request: bytes, route: Any) -> bytes | None:
+        self.last_session = None
         name, number = "", 0
         try:
             name, number, messages = unseal(self._decode(request))
@@ -59,14 +60,14 @@ class Server:
         session, peer.route = peer.session, route
         if number != peer.received + 1:
             return peer.earlier_reply(number)
-        peer.received = number
+        peer.received, self.last_session = number, session
         reply = peer.seal(number, session.encode(session.answer(messages)))
         peer.record_reply(reply)
         if session.stage is Stage.CLOSED:
             self._peers.close(peer)
         return reply
 
-    def _free_if_deserted(self, experiment: Dealer) -> None:
+    def _free_if_deserted(self, experiment: Experiment) -> None:
         own = [peer for peer in self._peers.open.values() if peer.session.experiment is experiment]
         for peer in self._peers.take_if_all_gone(own):
             peer.session.close()
@@ -99,6 +100,8 @@ def answer_requests(server: Server, listener: Listener, stop: threading.Event) -
                 route, request = received
                 if (reply := server.handle(request, route)) is not None:
                     listener.send(route, reply)
+                if server.last_session is not None:
+                    server.last_session.after_reply()
             now = time.monotonic()
             if deadline is None and stop.is_set():
                 server.experiments.ask_to_stop()

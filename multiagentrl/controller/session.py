@@ -1,9 +1,10 @@
 """One adapter's conversation: applies each of its messages, and answers those that ask for something."""
 
 import logging
-import time
+import math
 import traceback
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from multiagentrl.common.errors import (
@@ -13,15 +14,14 @@ from multiagentrl.common.errors import (
     StoppedError,
     UsageError,
 )
-from multiagentrl.controller.dealer import Dealer
 from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.experiment import Experiment
 from multiagentrl.controller.game_messages import GAME_HANDLERS, GameMessages
-from multiagentrl.controller.manager import ExperimentManager
+from multiagentrl.controller.manager import Config, ExperimentManager
 from multiagentrl.messages import replies, requests
-from multiagentrl.messages.codec import Encoder, UnsendableError
-from multiagentrl.messages.message import Message
+from multiagentrl.messages.codec import Decoder, Encoder, UnsendableError
 from multiagentrl.messages.order import STAGES, Stage
-from multiagentrl.messages.schema import REQUESTS, name_of, read_message
+from multiagentrl.messages.schema import REPLIES, REQUESTS, name_of, read_message
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -37,7 +37,7 @@ class Session:
         self.stage, self._allowed = Stage.NEW, STAGES[Stage.NEW]
 
     @property
-    def experiment(self) -> Dealer | None:
+    def experiment(self) -> Experiment | None:
         return None if self._games is None else self._games.experiment
 
     @property
@@ -46,7 +46,6 @@ class Session:
         return self._declarations
 
     def answer(self, messages: list[Any]) -> list[Any]:
-        """A message is a map of its fields, unless it was made in this process."""
         answers: list[Any] = []
         self.requests_answered += 1
         try:
@@ -55,7 +54,7 @@ class Session:
             for number, fields in enumerate(messages, 1):
                 message = None
                 try:
-                    message = fields if isinstance(fields, Message) else read_message(fields, REQUESTS)
+                    message = read_message(fields, REQUESTS)
                     if (stage := self._allowed.get(kind := type(message))) is not self.stage:
                         self._enter(stage, message)
                     if handle := GAME_HANDLERS.get(kind):
@@ -69,17 +68,18 @@ class Session:
                     ) from None
             if (games := self._games) is not None:
                 games.decide()
-                experiment = games.experiment
-                if time.monotonic() >= experiment.next_update:
-                    experiment.update()
-                if frames := experiment.recorder.live_frames:
-                    answers += frames
-                    frames.clear()
-                elif experiment.is_out_of_steps and games.assignment.in_flight:
-                    answers.append(replies.EnoughMessage())
+                answers += games.experiment.after_request(games.deal)
         except Exception as error:
             return [self._fail(error)]
         return answers or [replies.AckMessage()]
+
+    def after_reply(self) -> None:
+        """Let the agents learn while the simulator takes its step. An error is told at the next request."""
+        if self._games is not None and (experiment := self._games.experiment).failure is None:
+            try:
+                experiment.games.catch_up()
+            except MultiagentError as error:
+                experiment.fail(error)
 
     def encode(self, answers: list[Any]) -> list[bytes]:
         try:
@@ -110,7 +110,7 @@ class Session:
         games, self._games, self._declarations = self._games, None, None
         self._enter(Stage.CLOSED)
         if games is not None:
-            self._manager.leave(games.experiment, games.assignment, failure)
+            self._manager.leave(games.experiment, games.deal, failure)
 
     def _status(self, message: requests.StatusMessage) -> list[Any]:
         return [self._manager.activity()]
@@ -126,20 +126,20 @@ class Session:
 
     def _next_games(self, message: requests.NextGamesMessage) -> list[Any]:
         if self._games is not None:
-            return [self._games.experiment.deal(self._games.assignment)]
+            return [self._games.experiment.deal(self._games.deal)]
         declared, self._declarations = self._declared, None  # it may be large
         settings = declared.settings
         joined = self._manager.join(declared)
-        if not isinstance(joined, Dealer):
+        if not isinstance(joined, Experiment):
             plan, self._results = joined
             self._enter(Stage.TOO_LATE)
             return [plan, replies.GamesMessage(None, [], [], 0, 0, 1.0)]
-        assignment = joined.add_adapter(settings.wants_figures)
-        self._games = GameMessages(joined, assignment)
+        deal = joined.add_adapter(settings)
+        self._games = GameMessages(joined, deal)
         answers: list[Any] = [joined.plan.describe(str(joined.folder.path), joined.first_notices)]
         if settings.has_global_state:
             answers.append(replies.NeedsMessage(joined.plan.uses_global_state))
-        return [*answers, joined.deal(assignment)]
+        return [*answers, joined.deal(deal)]
 
     def _finish_experiment(self, message: requests.FinishExperimentMessage) -> list[Any]:
         if message.agent_id is not None:  # one agent's goodbye
@@ -167,3 +167,25 @@ _HANDLERS: dict[type, Callable[[Session, Any], Any]] = {
     requests.NextGamesMessage: Session._next_games,
     requests.FinishExperimentMessage: Session._finish_experiment,
 }
+
+
+class LocalLink(Session):
+    """A link to a controller in the adapter's own process. Values are copied as a socket would copy them."""
+
+    timeout = math.inf
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(ExperimentManager(config), Encoder())
+        self._decode, self._replies = Decoder(max_items=math.inf).decode, deque[list[Any]]()
+        self.receive = self._replies.popleft
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._replies
+
+    def send(self, encoded: list[bytes], last: Sequence[Any]) -> None:
+        answers = self.answer(list(map(self._decode, (*encoded, *map(self._encode, last)))))
+        answers = [read_message(self._decode(answer), REPLIES) for answer in self.encode(answers)]
+        if self.failure is not None:
+            raise self.failure
+        self._replies.append(answers)

@@ -1,7 +1,6 @@
 """Reads an experiment's TOML file, and lays the user's other settings over it."""
 
 import os
-import tomllib
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,12 @@ from multiagentrl import catalog
 from multiagentrl.adapters.exec.command import is_exec
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import is_file_name, load
-from multiagentrl.common.options import parse_agent, parse_value, plain
+from multiagentrl.common.options import parse_agent, plain
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.team_names import once_each, split_again
 from multiagentrl.launch.simulators import own_source, with_file_moved, with_paths_from
 from multiagentrl.messages.schema import whole
-from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.storage.run_folder import RunFolder, read_toml
 
 _KINDS = {dict: "a table", list: "a list of text", bool: "true or false"}
 
@@ -32,7 +31,7 @@ def with_saved_regrouping(settings: Settings, policies: Iterable[tuple[str, str]
     """Unless the user regroups, agents play in the teams in which their policies were learned."""
     regroup: dict[str, list[str]] = {}
     for team, folder in () if settings.regroup else policies:
-        if os.path.isfile(file := RunFolder(Path(folder)).settings):  # noqa: PTH113  (never raises)
+        if os.path.isfile(file := RunFolder(Path(folder)).run.settings):  # noqa: PTH113  (never raises)
             saved = read_settings(file).regroup
             regroup |= {own: patterns for own, patterns in saved.items() if team in ("", own)}
     return settings.replace(regroup=regroup) if regroup else settings
@@ -48,7 +47,7 @@ def _over_file(settings: Settings, keeps_agents: bool) -> Settings:
     if not (is_file and Path(settings.simulator).suffix.lower() == ".toml"):
         return settings
     path = Path(settings.simulator)
-    content = _read_toml(path)
+    content = read_toml(path)
     has_budget = settings.learn_games is not None or settings.learn_steps is not None
     if "versions" in content and (has_budget or settings.agents or not keeps_agents):
         content["parallel"] = None  # a run records what suited its own agents and budget
@@ -93,20 +92,12 @@ def _not_playable(saved: Settings, name: str) -> dict[str, str]:
 
 def read_settings(path: Path, as_written: bool = False) -> Settings:
     """Unless it is `as_written`, its paths lead from the file's folder, or to where the project has moved."""
-    return _settings_in(_read_toml(path), path, as_written)
-
-
-def _read_toml(path: Path) -> Any:
-    try:
-        return _from_toml(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    return _settings_in(read_toml(path), path, as_written)
 
 
 def _settings_in(content: dict[str, Any], path: Path, as_written: bool = False) -> Settings:
     is_recorded = content.pop("versions", None) is not None
+    content.pop("settled", None)  # what the agents worked out for themselves
     settings = _checked(content, path)
     return settings if as_written else _located(settings, path, is_recorded)
 
@@ -174,11 +165,3 @@ def _found_again(recorded: Path, file: Path) -> Path:
     candidates = [folder / end for end in ends for folder in folders]
     candidates += [folder for folder in folders if not recorded.suffix and (folder / "adapter.py").is_file()]
     return next((candidate for candidate in candidates if candidate.exists()), recorded)
-
-
-def _from_toml(value: Any) -> Any:
-    if isinstance(value, dict):
-        if value.keys() == {"literal"} and isinstance(value["literal"], str):
-            return parse_value(value["literal"])
-        return {name: _from_toml(item) for name, item in value.items()}
-    return list(map(_from_toml, value)) if isinstance(value, list) else value

@@ -17,7 +17,7 @@ from multiagentrl.launch.children import Child, answer
 
 if TYPE_CHECKING:
     from multiagentrl.adapters.client import Link
-    from multiagentrl.controller.config import Config
+    from multiagentrl.controller.manager import Config
 
 # Each side imports only its own half, inside the functions, since start-up time is most of a short run.
 
@@ -38,7 +38,7 @@ class Address:
 def controller_config(
     out: str | None, sources: list[str], classes: Mapping[str, Any] | None = None, **more: Any
 ) -> "Config":
-    from multiagentrl.controller.config import Config
+    from multiagentrl.controller.manager import Config
     from multiagentrl.controller.registry import Registry
 
     more.setdefault("single_run", out is not None)
@@ -58,7 +58,7 @@ def write_report(folder: Path) -> None:
 
 @contextlib.contextmanager
 def in_process(config: "Config") -> Iterator["Link"]:
-    from multiagentrl.controller.local_link import LocalLink
+    from multiagentrl.controller.session import LocalLink
 
     _quieten_controller()
     with contextlib.closing(LocalLink(config)) as link:

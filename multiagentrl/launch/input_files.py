@@ -1,12 +1,13 @@
 """Finds the user's files that an experiment's settings name, and the modules beside them that they import."""
 
 import ast
+import contextlib
 import hashlib
 import itertools
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from multiagentrl.launch.simulators import adapter_file, own_source
 from multiagentrl.storage.run_folder import RunFolder
 
 MAX_BYTES = 512 * 2**20
+_MOST_DIGESTED_FILES = 100_000  # of one folder
 _MAX_PARSED_BYTES = 2**22  # a syntax tree takes a hundred times the memory of its source
 _NOT_INPUT = ("experiment.toml", "ranking.json", "pyvenv.cfg")  # these mark results and virtual environments
 
@@ -60,20 +62,32 @@ class InputFiles:
         return {str(path): self._contents[path] for path in sorted(sizes)}
 
 
-def digests(settings: Settings) -> dict[str, str]:
-    """A hash of each of the simulator's own code files and of each file in an option, by short names."""
-    found: dict[str, Path] = {}
-    if isinstance(settings.simulator, str):
-        code = list(_simulator_files(settings.simulator))
-        top = os.path.commonpath([file.parent for file in code]) if code else ""
-        found = {file.relative_to(top).as_posix(): file for file in code}
-    paths = ((name, Path(value)) for name, value in settings.options.items() if _is_path(value))
-    found |= {f"the file of option {name}": path for name, path in paths if path.is_file()}
-    return {name: _digest(file) for name, file in found.items() if file.stat().st_size <= MAX_BYTES}
+def digests(
+    simulator: str, options: Mapping[str, Any], path_options: Collection[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """A hash of each file of the simulator's code and data, and one of what each option leads to.
+
+    Only the `path_options` are known to be read. Another path may be where the simulator writes.
+    """
+    code = list(_simulator_files(simulator))
+    top = os.path.commonpath([file.parent for file in code]) if code else ""
+    files = {file.relative_to(top).as_posix(): _digest(file) for file in code}
+    paths = {name: _digest(Path(value)) for name, value in options.items() if _is_path(value)}
+    return files | {
+        f"the file of option {name}": paths[name] for name in path_options if name in paths
+    }, paths
 
 
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+def _digest(path: Path) -> str:
+    """Of a file, or of a folder's files with their names. Beyond a limit, only their sizes count."""
+    digest, room = hashlib.sha256(), MAX_BYTES
+    files = sorted(itertools.islice(_files_under(path), _MOST_DIGESTED_FILES)) if path.is_dir() else [path]
+    for file in filter(Path.is_file, files):
+        digest.update(os.fsencode(file.relative_to(path).as_posix()) if file != path else b"")
+        room -= (size := file.stat().st_size)
+        with contextlib.suppress(PermissionError):
+            digest.update(file.read_bytes().replace(b"\r\n", b"\n") if room >= 0 else b"%d" % size)
+    return digest.hexdigest()[:16]
 
 
 def _simulator_files(simulator: str) -> Iterable[Path]:

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require
+from multiagentrl.common.loading import library_versions
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.experiment_file import with_teams
 from multiagentrl.launch.input_files import digests
@@ -20,8 +21,8 @@ def opening(settings: Settings, found: Found, simulator: Any) -> tuple[OpenMessa
     settings = with_teams(settings, possible_team_names(simulator, settings.regroup))
     own: dict[str, Any] = {"simulator": found.label, "options": found.options, "agents_from": []}
     own["has_global_state"] = True  # any step may bring one
-    paths = {name: value for name, value in found.options.items() if name in found.path_options}
-    own["digests"] = digests(Settings(found.label, paths))
+    own["digests"], own["option_digests"] = digests(found.label, found.options, found.path_options)
+    own["versions"] = library_versions()
     if settings.test_games is None:
         own["test_games"] = simulator.test_games
     if simulator.learn_games is not None:

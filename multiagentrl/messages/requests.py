@@ -26,6 +26,8 @@ class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_un
     suggested_parallel: int = 1
     max_parallel: int | None = None
     digests: dict[str, str] = {}  # of the simulator's files, by their names
+    option_digests: dict[str, str] = {}  # of what each option leads to, if it is a path
+    versions: dict[str, str] = {}  # of the simulator's libraries
     has_global_state: bool = False  # if so, it is told whether any learner wants one
     can_pause: bool = False  # if not, it is dealt no more games than it starts at once
     live: bool = False

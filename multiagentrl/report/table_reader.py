@@ -1,6 +1,5 @@
 """Reads a run's CSV tables as NumPy columns, a chunk at a time, while they may still be growing."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -16,7 +15,7 @@ import numpy as np
 
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import Array
-from multiagentrl.storage.tables import FLOAT_COLUMNS
+from multiagentrl.storage.tables import FLOAT_COLUMNS, is_header
 
 _CHUNK_BYTES = 2**20
 _TEXT_COLUMNS = ("phase", "agent_id", "team", "outcome", "figure")  # the rest hold numbers
@@ -81,7 +80,8 @@ class TableReader:
                 first = file.readline(_CHUNK_BYTES)
                 if not (first.endswith(b"\n") or is_complete):
                     return
-                is_ours = first.removeprefix(codecs.BOM_UTF8).strip() == self._header.encode()
+                self._columns = first.decode("utf-8-sig", "replace").strip().split(",")
+                is_ours = is_header(self._columns, self._header + "\n")
                 require(is_ours, f"{self.path} is damaged: line 1 must be {self._header}")
                 self._offset = len(first)
             is_last = False
@@ -104,6 +104,7 @@ class TableReader:
         }
         converters: dict[str, Callable[[str], Any]] = {name: codes[name].__getitem__ for name in codes}
         converters |= dict.fromkeys(FLOAT_COLUMNS, lambda field: float(field or "nan"))
+        converters["games"] = lambda field: int(field or 0)  # a rating from an earlier release does not say
         try:
             rows = np.loadtxt(
                 io.StringIO(text, newline=""),

@@ -23,7 +23,6 @@ Declared = list[StartExperimentMessage]
 
 
 def from_policy(team: str, saved: SavedPolicy) -> Declared:
-    """Today's policies carry their declarations."""
     facts = {agent_id: group.declaration for group in saved.groups for agent_id in group.agent_ids}
     vacancies = {vacancy_id(team, number) for number in range(len(facts))} & facts.keys()
     messages = []
@@ -41,17 +40,17 @@ def recorded_simulator(settings: Settings, folder: Path) -> Any:
     if name in catalog.GAMES:
         return name
     if source := own_source(name):
-        # Only the forms of version 0.1: today's can also call any function that is installed.
-        is_old = name == f"pettingzoo:{source}" or re.fullmatch(r"gym:.*-v\d+", name)
+        # Only the plain forms, since the others can call any function that is installed.
+        is_plain = name == f"pettingzoo:{source}" or re.fullmatch(r"gym:.*-v\d+", name)
         is_at_hand = name == f"gym:{source}" or outside_file(source, folder)
-        return name if is_old and is_at_hand and "wrappers" not in settings.options else None
+        return name if is_plain and is_at_hand and "wrappers" not in settings.options else None
     if Path(name).is_absolute():
         return name if outside_file(name if name.endswith(".py") else f"{name}/adapter.py", folder) else None
     return defined_class(Rules, name)
 
 
 def from_simulator(settings: Settings, teams: list[str]) -> Declared:
-    """Of all teams. A policy of format 1 has no declarations, so its simulator is made and asked."""
+    """Of all teams. For a policy that has no declarations, its simulator is made and asked."""
     with find(settings).inspected() as simulator:
         if not isinstance(simulator, Rules):  # it owns its loop, and declares nothing but ids and actions
             return []
@@ -60,7 +59,7 @@ def from_simulator(settings: Settings, teams: list[str]) -> Declared:
 
 
 def guesses(team: str, saved: SavedPolicy, is_ordinary: bool) -> Iterator[Declared]:
-    """What a policy of format 1 shows by itself. It does not say whether its actions were declared."""
+    """What a policy without declarations shows by itself. Its actions may have been declared or not."""
     [group] = saved.groups
     agent_ids = _ids_in(group.policy, is_ordinary, parse_agent(saved.agent)[1].get("shared", True))
     for actions in (group.actions or None, None):

@@ -6,7 +6,7 @@ from multiagentrl.common.errors import MultiagentError, require
 from multiagentrl.common.loading import load
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.spaces import ArraySpace
-from multiagentrl.controller.hosted_agent import HostedAgent
+from multiagentrl.controller.player import Player
 from multiagentrl.shipping.gym_form import gym_forms
 from multiagentrl.shipping.saved_run import SavedRun
 from multiagentrl.storage.files import naming, write_whole
@@ -23,10 +23,10 @@ def export(run: SavedRun, out: Path, mask: bool | None = None) -> list[str]:
     require(len(others) < len(run.teams), f"{'; '.join(others)}. load_policy and `serve` can play it")
     make_model, models = load("multiagentrl.shipping.onnx.model:make_model"), {}
     for team, saved in run.teams.items():
-        for number, hosted in enumerate(run.players(team).hosted if saved.is_neural else ()):
+        for number, player in enumerate(run.players(team).players if saved.is_neural else ()):
             path = out / f"{group_stem(saved.file.stem, number)}.onnx"
             try:
-                models[path] = make_model(hosted, _needs_mask(hosted) if mask is None else mask)
+                models[path] = make_model(player, _needs_mask(player) if mask is None else mask)
             except MultiagentError as error:
                 raise type(error)(f"cannot export team {team}: {error}") from None
     with naming(out):
@@ -37,9 +37,9 @@ def export(run: SavedRun, out: Path, mask: bool | None = None) -> list[str]:
     return written + [f"Left out: {own}." for own in others]
 
 
-def _needs_mask(hosted: HostedAgent) -> bool:
-    """Format 1 does not say whether legal actions varied. With Gymnasium's arrays they seldom do."""
-    group = hosted.group
-    if hosted.had_masks is None:
+def _needs_mask(player: Player) -> bool:
+    """A policy may not say whether legal actions varied. With Gymnasium's arrays they seldom do."""
+    group = player.group
+    if player.had_masks is None:
         return not (gym_forms(group) and isinstance(group.state_space, ArraySpace))
-    return hosted.had_masks
+    return player.had_masks

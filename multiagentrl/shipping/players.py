@@ -1,84 +1,82 @@
-"""A saved team's agents, hosted as for test games, with room for as many games as are asked for."""
+"""A saved team's players, with room for as many games as are asked for."""
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from multiagentrl.common import limits
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.terms import AgentId, Array, Phase
+from multiagentrl.common.terms import AgentId, Array
+from multiagentrl.controller.columns import lone
 from multiagentrl.controller.declarations import Group
-from multiagentrl.controller.hosted_agent import HostedAgent
 from multiagentrl.controller.plan import TeamPlan
-from multiagentrl.controller.slots import Slots
-from multiagentrl.controller.teams import host_team
-from multiagentrl.controller.transitions import TransitionBuilder
+from multiagentrl.controller.player import Observer, Player, make_players
+from multiagentrl.controller.seats import Seats, Slots
 from multiagentrl.messages.spaces import write_actions
-from multiagentrl.shipping.checked_builder import checked_builder
 from multiagentrl.shipping.gym_form import GymForm, gym_forms
 
 _GROWTH = 4  # an agent's slots are fixed when it is made, so more games take another, larger agent
-_TERMINATED = np.zeros(1, bool), np.zeros(1, np.intp)  # not truncated, and with no outcome
 
 
 @dataclass(slots=True)
 class Seat:
     """One agent in one game."""
 
-    builder: TransitionBuilder
+    player: Player
     number: int
     form: GymForm | None = None
 
-    def act(self, state: Any, legal: Any) -> Any:
-        builder, seat, form = self.builder, self.number, self.form
+    def act(self, state: Any, legal: Any, observer: Observer | None = None) -> Any:
+        player, form = self.player, self.form
         if form is not None:
             state, legal = form.read(state, legal)
-        is_flags = type(legal) is np.ndarray and legal.dtype == bool
-        if not (legal is None or is_flags or type(legal) is dict):
-            legal = write_actions(legal)
-        if (dtype := builder.group.state_dtype) is None and not is_flags:
-            builder.report(seat, None, state, legal, True)
-            action = builder.decide(seat, False)
-        else:
-            seats = np.array([seat])
-            states = np.fromiter([state], object, 1) if dtype is None else _record(state, dtype)
-            builder.report(seats, None, states, legal[None] if is_flags else [legal], True)
-            action = builder.hosted.actions.in_reply(builder.decide(seats, False), 0)
+        if type(legal) is np.ndarray and legal.dtype == bool:
+            legal = legal[None].copy()
+        elif legal is not None:
+            legal = lone(legal if type(legal) is dict else write_actions(legal))
+        states = lone(state) if (dtype := player.group.state_dtype) is None else _record(state, dtype)
+        action = player.action_in(player.act(np.array((self.number,)), states, legal, False, observer), 0)
         return action if form is None else form.to_action(action)
 
     def leave(self) -> None:
-        self.builder.leave(np.array([self.number]), *_TERMINATED)
-        # Nobody reads the scores of the lives that are over, and in an endless game they would pile up.
-        self.builder.accounts.close(np.array([self.number // self.builder.size]))
+        seats, own = self.player.seats, np.array([self.number])
+        seats.leave(own, np.zeros(1, bool), np.zeros(1, np.intp))
+        seats.take_scores(seats.slot_of[own])  # nobody reads them, and in an endless game they would pile up
 
 
 class Slot(NamedTuple):
-    """Where one game is played. There is a builder for each of the team's groups."""
+    """Where one game is played. There is a player for each of the team's groups."""
 
-    builders: list[TransitionBuilder]
-    slots: Slots
+    players: list[Player]
     number: int
 
     def seat(self, group: int, member: int, form: GymForm | None) -> Seat:
-        builder = self.builders[group]
-        return Seat(builder, self.number * builder.size + member, form)
+        player = self.players[group]
+        return Seat(player, self.number * player.seats.size + member, form)
 
     def give_birth(self, group: int, agent_id: AgentId) -> Seat | None:
         """None if every place is taken."""
-        builder = self.builders[group]
-        living = builder.accounts.living[self.number]
-        if len(living) == len(builder.group.vacancies):
+        player = self.players[group]
+        if len(player.seats.living[self.number]) == len(player.group.vacancies):
             return None
-        builder.give_birth(self.number, agent_id, None)
-        return Seat(builder, living[agent_id])
+        player.start_lives(born := player.seats.join(player.seats.seat_newborn(self.number, agent_id, None)))
+        return Seat(player, born.item())
+
+    def finish_game(self) -> None:
+        try:
+            for player in self.players:
+                player.finish_games(np.array([self.number]))
+        finally:
+            self.players[0].seats.slots.free([self.number])
 
 
 class TeamPlayers:
     def __init__(self, plan: TeamPlan, groups: list[Group], enemies: Sequence[AgentId], seed: int) -> None:
-        self.plan, self.groups, self._enemies, self._seed = plan, groups, enemies, seed
+        self.plan, self.groups = replace(plan, checks_states=True), groups
+        self._enemies, self._seed = enemies, seed
         forms = {agent_id: form for group in groups for agent_id, form in gym_forms(group).items()}
         self.places = {  # of the declared agents, as `Slot.seat` takes them
             agent_id: (number, member, forms.get(agent_id))
@@ -87,45 +85,42 @@ class TeamPlayers:
             if member not in group.vacancies
         }
         self.birth_group = next((number for number, group in enumerate(groups) if group.vacancies), None)
-        self._hosts: list[tuple[list[TransitionBuilder], Slots]] = []
-        self._add_slots(1)
+        self._sets: dict[Slots, list[Player]] = {}
+        self.players = self._add_slots(1)  # one for each group
 
     @property
-    def hosted(self) -> list[HostedAgent]:
-        """One for each group."""
-        return [builder.hosted for builder in self._hosts[0][0]]
+    def needs_ids(self) -> bool:
+        """Whether it matters which of its agents acts."""
+        return len(self.groups) > 1 or (len(self.places) > 1 and self.players[0].agent.tells_teammates_apart)
 
-    def _add_slots(self, count: int) -> None:
-        slots = Slots(count)
-        builders = host_team(self.plan, self.groups, self._enemies, slots, self._seed, checked_builder)
-        for builder in builders:
-            builder.start_block(Phase.TEST, 0, is_learning=False, explores=False)
-            builder.hosted.set_progress(1.0)
-        self._hosts.append((builders, slots))
+    def _add_slots(self, count: int) -> list[Player]:
+        slots = Slots(count, self._seed)
+        self._sets[slots] = make_players(
+            self.plan, [Seats(group, slots) for group in self.groups], self._enemies
+        )
+        return self._sets[slots]
 
     def start_game(self, game: int) -> Slot:
-        if not any(slots.has_room for _, slots in self._hosts):
+        if not any(slots.has_room for slots in self._sets):
             most = min(limits.GAMES_IN_FLIGHT, limits.SEATS // len(self.plan.choices))
-            room = most - sum(slots.count for _, slots in self._hosts)
-            require(room, f"team {self.plan.name} remembers its limit of {most:,} games: finish some")
-            self._add_slots(min(room, _GROWTH * self._hosts[-1][1].count))
-        builders, slots = next(host for host in self._hosts if host[1].has_room)
+            counts = [slots.count for slots in self._sets]
+            require(
+                most > sum(counts),
+                f"team {self.plan.name} remembers its limit of {most:,} games: finish some",
+            )
+            self._add_slots(min(most - sum(counts), _GROWTH * counts[-1]))
+        slots, players = next(own for own in self._sets.items() if own[0].has_room)
         taken = slots.occupy(np.array([game]))
         try:
-            for builder in builders:
-                builder.start_games(taken)
-                builder.join(builder.declared_seats_by_slot[taken].ravel())
+            for player in players:
+                player.seats.start_games(taken)
+                player.start_games(taken)
+                if len(declared := player.seats.declared_by_slot[taken].ravel()):
+                    player.start_lives(player.seats.join(declared))
         except BaseException:
             slots.free(taken.tolist())
             raise
-        return Slot(builders, slots, taken.item())
-
-    def finish_game(self, slot: Slot) -> None:
-        try:
-            for builder in slot.builders:
-                builder.finish_games(np.array([slot.number]), *_TERMINATED)
-        finally:
-            slot.slots.free([slot.number])
+        return Slot(players, taken.item())
 
 
 def _record(state: Any, dtype: np.dtype[Any]) -> Array:

@@ -28,7 +28,7 @@ from multiagentrl.storage.run_folder import RunFolder
 
 
 class UndeclaredError(UsageError):
-    """A policy of format 1 cannot act until someone declares its spaces."""
+    """A policy that did not save its spaces cannot act until someone declares them."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class SavedRun:
     ) -> None:
         """Reads these `teams`, or all.
 
-        `given` may have `seed`, `agents`, `agents_from`, and for format 1 `simulator`.
+        `given` may have `seed`, `agents`, `agents_from`, and `simulator`.
         `own_options` replace the saved ones of the neural agents, where `given` does not.
         """
         require(folder.is_dir(), f"there is no folder {folder}")
@@ -64,9 +64,7 @@ class SavedRun:
         given.check_bounds()
         self.folder, self._given, self.seed = folder, given, given.seed or 0
         self.game = ""  # the built-in one, once an agent turns out to be its own
-        # The best policy's folder is inside its run's, and has no settings of its own.
-        self._root = folder.resolve().parent if folder.resolve().name == "best" else folder
-        self._root = self._root if RunFolder(self._root).settings.is_file() else folder
+        self._root = RunFolder(folder).run.path
         file = RunFolder(self._root).settings
         self.recorded = read_settings(file, as_written=True) if file.is_file() else Settings()
         self._classes = dict(classes or {})
@@ -142,7 +140,7 @@ class SavedRun:
             with contextlib.suppress(MultiagentError):
                 return self._players(team, guess, [])
         raise UndeclaredError(
-            f"the policy for {team} is from version 0.1, which did not save its spaces, and its simulator "
+            f"the policy for {team} did not save its spaces, and its simulator "
             f"{self.recorded.simulator!s:.200} is not at hand. Give it to load_policy as `simulator`, or "
             f"save the policy anew with `multiagentrl run SIMULATOR --policy {self.folder} --learn-games 0`"
         )

@@ -2,27 +2,79 @@
 
 import contextlib
 import functools
+import io
 import itertools
 import logging
 import threading
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from multiagentrl.common.errors import MultiagentError, StoppedError, UsageError
-from multiagentrl.controller.manager import ExperimentManager
+from multiagentrl.common.errors import MultiagentError, StoppedError, UsageError, require
+from multiagentrl.controller.declarations import Declarations
+from multiagentrl.controller.experiment import Experiment
+from multiagentrl.controller.manager import Config, ExperimentManager
 from multiagentrl.controller.peers import RECONNECT_SECONDS
+from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.server import Server, answer_requests
 from multiagentrl.controller.session import Session
 from multiagentrl.messages import replies
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.messages.order import Stage
+from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.shipping.saved_run import SavedRun, UndeclaredError
-from multiagentrl.shipping.served_experiment import ServedExperiments
 from multiagentrl.shipping.short_form import SHORT_FORM_TYPES, ShortForm
+from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.transport.listener import Listener
 
 log = logging.getLogger("multiagentrl.controller")
+
+# The fields of Open that matter to test games. The rest are about learning, sharing and the run folder.
+_KEPT = "simulator agents test_games parallel game suggested_parallel max_parallel has_global_state live"
+
+
+class _ClientDeclarations(Declarations):
+    def add_policy_piece(self, team: str, data: bytes) -> None:
+        """The client started its training from this policy, and the served one has gone on from there."""
+
+
+class _ServedTests(ExperimentManager):
+    """A client that speaks the whole protocol gets a test of the saved policies, which is not recorded."""
+
+    def __init__(self, run: SavedRun) -> None:
+        super().__init__(Config(run.folder, run.registry))
+        self._run, self._recorded = run, run.unsaved_agents()
+
+    def admit(self, settings: OpenMessage) -> Declarations:
+        kept = {name: getattr(settings, name) for name in _KEPT.split()}
+        seed = self._run.seed if settings.seed is None else settings.seed
+        return _ClientDeclarations(super().admit(OpenMessage(**kept, seed=seed, learn_games=0)).settings)
+
+    def join(self, declared: Declarations) -> Experiment:
+        run, asked = self._run, declared.settings.agents
+        saved = {team: run.teams[team] for team in declared.teams if team in run.teams}
+        if len(declared.teams) == len(run.teams) == 1:  # a lone policy plays a lone team of any name
+            saved = dict(zip(declared.teams, run.teams.values(), strict=True))
+        held, wanted = ", ".join(run.teams), ", ".join(declared.teams)
+        require(saved, f"this server has policies for {held}, and none for {wanted:.300}")
+        agents = {team: text for team, text in self._recorded.items() if team in declared.teams} | asked
+        agents |= {team: own.agent for team, own in saved.items()}
+        if agents.keys() >= declared.teams.keys():
+            agents.pop("", None)
+        declared.settings = declared.settings.replace(agents=agents, game=run.game or declared.settings.game)
+        declared.policy_files = {team: io.BytesIO(own.data) for team, own in saved.items()}
+        plan = Plan(declared, run.registry)
+        for name, team in plan.teams.items():
+            require(
+                name in saved or not any(choice.shows_learning and choice.saves for choice in team.distinct),
+                f"this server has no policy for team {name}, so {team.label} would play untrained",
+            )
+        plan.teams = {name: replace(team, checks_states=True) for name, team in plan.teams.items()}
+        self.running.append(experiment := Experiment(declared, plan))
+        experiment.first_notices.append(f"The saved policies of {run.folder} play. {replies.SERVED_NOTICE}")
+        experiment.begin(RunFolder(run.folder))
+        return experiment
 
 
 class ServingSession(Session):
@@ -54,7 +106,7 @@ class ServingSession(Session):
         if not is_playing or isinstance(error, StoppedError):
             return super()._fail(error)
         if self._games is not None:
-            self._games.asks.clear()
+            self._games.due.clear()
         if not isinstance(error, MultiagentError):
             log.error("a request failed", exc_info=error)
             error = MultiagentError(f"the server failed:\n{''.join(traceback.format_exception(error))}")
@@ -75,7 +127,7 @@ def _is_short(messages: list[Any]) -> bool:
 class PolicyServer:
     def __init__(self, run: SavedRun) -> None:
         """Makes the agents, so that a policy that cannot play is refused before any client comes."""
-        self._experiments, self._unnamed_games = ServedExperiments(run), itertools.count()
+        self._experiments, self._unnamed_games = _ServedTests(run), itertools.count()
         self._no_short_form = ""  # the reason
         try:
             self._teams = [run.players(team) for team in run.teams]

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from multiagentrl.common.errors import MultiagentError, ProtocolError, unknown
+from multiagentrl.common.errors import MultiagentError, ProtocolError, require, unknown
 from multiagentrl.common.terms import AgentId
-from multiagentrl.controller import message_columns as read
-from multiagentrl.controller.columns import all_below, column
+from multiagentrl.controller.columns import all_below, column, objects
 from multiagentrl.messages import replies, requests
 from multiagentrl.messages.schema import REQUESTS, read_message
 from multiagentrl.shipping.players import TeamPlayers
 from multiagentrl.shipping.policy import Policy
 
-REMEMBERED_AGENTS = 4096  # by one session, beyond the declared ones of a game
+REMEMBERED_AGENTS = 16_384  # by one session, beyond the declared ones of a game
 
 
 class ShortForm:
@@ -24,9 +23,14 @@ class ShortForm:
     def __init__(self, teams: list[TeamPlayers], unnamed_games: Iterator[int]) -> None:
         """`unnamed_games` numbers the games that clients leave without one, so that their draws differ."""
         self._teams, self._unnamed_games = {team.plan.name: team for team in teams}, unnamed_games
-        self._usual_id = next(iter(teams[0].places), 0) if len(teams) == 1 else None
+        self._usual_id = (
+            next(iter(teams[0].places), 0) if len(teams) == 1 and not teams[0].needs_ids else None
+        )
         self._games: dict[int | None, Policy] = {}
-        # A client need not say when a game or a life ends, so the agents unheard for longest are forgotten.
+        # A client need not say when a game or a life ends. If the agents have no memory to lose, those
+        # that were unheard for longest make room.
+        self._can_forget = not any(own.agent.has_memory for team in teams for own in team.players)
+        self._has_forgotten = False
         self._heard: dict[tuple[int | None, AgentId], None] = {}
         self._most_heard = REMEMBERED_AGENTS + sum(len(team.places) for team in teams)
         self.is_closed = False
@@ -45,7 +49,13 @@ class ShortForm:
         return answers or [replies.AckMessage()]
 
     def _state(self, fields: dict[str, Any]) -> list[Any]:
-        if fields.get("agent_id") is None and self._usual_id is not None:
+        if fields.get("agent_id") is None:
+            ids = (
+                {name: list(team.places) for name, team in self._teams.items()}
+                if self._usual_id is None
+                else {}
+            )
+            require(not ids, f"say which agent acts, as agent_id: the teams are {ids!r:.500}")
             fields["agent_id"] = self._usual_id
         message = read_message(fields, REQUESTS)
         if not message.wants_action:
@@ -53,20 +63,33 @@ class ShortForm:
         action = self._act(message.game, message.agent_id, message.state, message.legal_actions)
         return [replies.ActionMessage(message.game or 0, message.agent_id, action)]
 
-    def _act(self, game: int | None, agent_id: AgentId, state: Any, legal: Any) -> Any:
-        if (policy := self._games.get(game)) is None:
-            if game is not None and not 0 <= game < 2**62:
-                raise ProtocolError(f"a game's number must be 0 to 2**62, not {game!r:.30}")
-            numbers = self._unnamed_games if game is None else itertools.repeat(game)
-            policy = self._games[game] = Policy(list(self._teams.values()), numbers)
-        heard, key = self._heard, (game, agent_id)
-        heard[key] = heard.pop(key, None)
-        try:
-            action = policy.act(state, legal, agent_id)
-        finally:
-            if len(heard) > self._most_heard:
-                self._forget(*next(iter(heard)))
+    def _act(
+        self, game: int | None, agent_id: AgentId, state: Any, legal: Any, team: TeamPlayers | None = None
+    ) -> Any:
+        action = self._meet(game, agent_id, team).act(state, legal, agent_id)
         return action if type(action) in (int, str) else _plain(action)
+
+    def _meet(self, game: int | None, agent_id: AgentId, team: TeamPlayers | None) -> Policy:
+        """The policy of this game, in which the agent then has a seat."""
+        heard, key = self._heard, (game, agent_id)
+        if key in heard:
+            heard[key] = heard.pop(key)
+            return self._games[game]
+        if game is not None and not 0 <= game < 2**62:
+            raise ProtocolError(f"a game's number must be 0 to 2**62, not {game!r:.30}")
+        if len(heard) >= self._most_heard:
+            require(
+                self._can_forget,
+                f"this session remembers its limit of {self._most_heard:,} agents: "
+                "send a FinishGame for each game or agent that is over",
+            )
+            self._forget(*next(iter(heard)))
+            self._has_forgotten = True  # so a game that comes back must not repeat its draws
+        numbers = self._unnamed_games if game is None or self._has_forgotten else itertools.repeat(game)
+        policy = self._games.get(game) or Policy(list(self._teams.values()), numbers)
+        policy.join(agent_id, team)
+        self._games[game], heard[key] = policy, None
+        return policy
 
     def _forget(self, game: int | None, agent_id: AgentId | None) -> None:
         """One agent, or with None the whole game."""
@@ -85,20 +108,35 @@ class ShortForm:
         return _HANDLERS[type(message)](self, message)  # type: ignore[no-any-return]
 
     def _states(self, message: requests.StatesMessage) -> list[Any]:
-        if (team := self._teams.get(message.team)) is None:
-            raise ProtocolError(unknown("team", message.team, self._teams))
+        team = self._team(message.team)
         games, ids = column("games", message.games, np.intp), list(team.plan.choices)
         if not all_below(members := column("members", message.members, np.intp, games.shape), len(ids)):
             raise ProtocolError(f"members must be 0 to {len(ids) - 1}, for the agents of team {message.team}")
-        states, legal = read.objects("states", message.states, len(games)), [None] * len(games)
+        states, legal = objects("states", message.states, len(games)), [None] * len(games)
         if message.legal_actions is not None:
-            legal = read.objects("legal_actions", message.legal_actions, len(games)).tolist()
+            legal = objects("legal_actions", message.legal_actions, len(games)).tolist()
         if not message.wants_action:
             return []
         agent_ids = map(ids.__getitem__, members.tolist())
-        return [replies.ActionsMessage(list(map(self._act, games.tolist(), agent_ids, states, legal)))]
+        actions = map(self._act, games.tolist(), agent_ids, states, legal, itertools.repeat(team))
+        return [replies.ActionsMessage(list(actions))]
 
-    def _finish_game(self, message: requests.FinishGameMessage | requests.StartGameMessage) -> None:
+    def _team(self, name: str) -> TeamPlayers:
+        if name not in self._teams:
+            raise ProtocolError(unknown("team", name, self._teams))
+        return self._teams[name]
+
+    def _start_game(self, message: requests.StartGameMessage) -> None:
+        self._forget(message.game, message.agent_id)
+        if message.agent_id is not None and message.agent_team is not None:
+            team = self._team(message.agent_team)
+            can_join = message.agent_id in team.places or team.birth_group is not None
+            require(
+                can_join, f"team {message.agent_team} has no births, and no agent {message.agent_id!r:.70}"
+            )
+            self._meet(message.game, message.agent_id, team)
+
+    def _finish_game(self, message: requests.FinishGameMessage) -> None:
         self._forget(message.game, message.agent_id)
 
     def _finish_games(self, message: requests.FinishGamesMessage | requests.StartGamesMessage) -> None:
@@ -124,7 +162,7 @@ def _plain(action: Any) -> Any:
 
 _HANDLERS: dict[type, Callable[[ShortForm, Any], Any]] = {
     requests.StatesMessage: ShortForm._states,
-    requests.StartGameMessage: ShortForm._finish_game,
+    requests.StartGameMessage: ShortForm._start_game,
     requests.StartGamesMessage: ShortForm._finish_games,
     requests.FinishGameMessage: ShortForm._finish_game,
     requests.FinishGamesMessage: ShortForm._finish_games,

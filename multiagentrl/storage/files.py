@@ -25,7 +25,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise MultiagentError(f"cannot write {path}: {error.strerror}") from None
+        raise MultiagentError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class GroupPolicy(msgspec.Struct):
     policy: Any  # from `get_policy`, or in a checkpoint from `get_checkpoint`
     agent_ids: list[int | str] = []
     declaration: dict[str, Any] = {}  # the group's spaces and constants, as in StartExperiment
-    had_masks: bool | None = None  # whether its legal actions have ever varied; format 1 does not say
+    had_masks: bool | None = None  # whether its legal actions have ever varied, if that is known
 
 
 class SavedPolicy(msgspec.Struct):
@@ -33,9 +33,9 @@ class SavedPolicy(msgspec.Struct):
     team: str | None = None
     experience: Experience | None = None
     earlier: Experience = Experience()  # the share of it from before the run that saved this
-    was_tested_greedily: bool = False
     team_ids: list[int | str] = []  # in the order declared
     enemy_ids: list[int | str] = []
+    test_options: dict[str, Any] = {}  # by which it was tested, where `agent` does not give them
 
     def plain(self) -> dict[str, Any]:
         """Most teams have one group, so the first group's fields stand at the top."""

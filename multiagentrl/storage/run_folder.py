@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import json
 import re
+import shutil
 import time
+import tomllib
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +14,13 @@ from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 import msgspec
+import tomli_w
 
 from multiagentrl.common.errors import MultiagentError, UsageError, require
+from multiagentrl.common.options import parse_value
 from multiagentrl.messages.codec import decode, encode
 from multiagentrl.storage.files import DRAFT_SUFFIX, dump, load, naming, replacing, write_whole
+from multiagentrl.storage.migrations import identity_from_settings, upgrade_settings
 from multiagentrl.storage.policies import SavedPolicy
 
 _LOCK = ".lock"
@@ -43,6 +48,8 @@ class RunFolder:
         self.progress = path / "progress.csv"
         self.evaluations = path / "evaluations.csv"
         self.ratings = path / "ratings.csv"
+        self.cut_off = path / "cut_off.csv"
+        self.identity = path / "identity.msgpack"
         self.tensorboard = path / "tensorboard"
         self.summary = path / "summary.json"
         self.checkpoint = path / "checkpoint.msgpack"
@@ -52,8 +59,16 @@ class RunFolder:
 
     @property
     def best(self) -> "RunFolder":
-        """It holds only policies."""
+        """It holds only policies and settings."""
         return RunFolder(self.path / "best")
+
+    @property
+    def run(self) -> "RunFolder":
+        """For a run's best/, that run. Otherwise this folder."""
+        path = self.path.resolve()
+        return (
+            parent if path.name == "best" and (parent := RunFolder(path.parent)).settings.is_file() else self
+        )
 
     @property
     def is_unused(self) -> bool:
@@ -84,7 +99,33 @@ class RunFolder:
             file.unlink(missing_ok=True)
 
     def write_status(self, status: RunStatus) -> None:
-        write_whole(self.status, json.dumps(vars(status), indent=2).encode() + b"\n")
+        data = json.dumps(vars(status), indent=2).encode() + b"\n"
+        try:
+            write_whole(self.status, data)
+        except MultiagentError:  # a full disk still has room where the file is
+            with naming(self.status), self.status.open("r+b") as file:
+                file.write(data)
+                file.truncate()
+
+    def write_settings(self, content: dict[str, Any]) -> None:
+        write_whole(self.settings, tomli_w.dumps(_for_toml(content)).encode())
+
+    def read_identity(self) -> Any:
+        if self.identity.exists():
+            return _read("identity", self.identity)
+        earlier = self.read_checkpoint(exact=True).get("identity") if self.checkpoint.exists() else None
+        return earlier or identity_from_settings(read_toml(self.settings))
+
+    def write_identity(self, identity: dict[str, Any]) -> None:
+        _write("identity", self.identity, identity)
+
+    def keep_copy(self, steps: int) -> Path:
+        """Of the results after so many learn steps, before the run goes on and replaces them."""
+        copy = new_folder(self.path / "earlier", f"after-{steps}-steps", is_timed=False)
+        working = shutil.ignore_patterns("earlier", _LOCK, self.checkpoint.name, self.latest_save.name)
+        with naming(copy):
+            shutil.copytree(self.path, copy, ignore=working, dirs_exist_ok=True)
+        return copy
 
     def read_status(self) -> RunStatus:
         """A killed run had no time to say so, but its lock went with its process."""
@@ -155,7 +196,7 @@ class RunFolder:
         """Whether there is a save from after the run's start."""
         if self.summary.exists() or (self.latest_save.exists() and not exact):
             return True
-        return self.checkpoint.exists() and "schedule" in self.read_checkpoint(exact=True)
+        return self.checkpoint.exists() and bool(self.read_checkpoint(exact=True).get("position"))
 
     def write_checkpoint(self, content: dict[str, Any], is_exact: bool = True) -> None:
         _write("checkpoint", self.checkpoint if is_exact else self.latest_save, content)
@@ -190,6 +231,33 @@ def read_policy(path: Path) -> SavedPolicy:
         return SavedPolicy.read(file, path)
 
 
+def read_toml(path: Path) -> dict[str, Any]:
+    """An experiment's file, written by a run or by hand."""
+    try:
+        return upgrade_settings(_from_toml(tomllib.loads(path.read_text(encoding="utf-8-sig"))))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _for_toml(value: Any) -> Any:
+    """What TOML has no exact form for, such as None or a tuple, is written as a Python literal."""
+    if type(value) is dict and all(type(name) is str for name in value):
+        return {name: _for_toml(item) for name, item in value.items()}
+    if type(value) is list:
+        return list(map(_for_toml, value))
+    return value if type(value) in (str, int, float, bool) else {"literal": repr(value)}
+
+
+def _from_toml(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {"literal"} and isinstance(value["literal"], str):
+            return parse_value(value["literal"])
+        return {name: _from_toml(item) for name, item in value.items()}
+    return list(map(_from_toml, value)) if isinstance(value, list) else value
+
+
 def _read(kind: str, path: Path) -> Any:
     with path.open("rb") as file:
         return load(kind, file, path)
@@ -209,9 +277,9 @@ def timed_name(label: str) -> str:
     return f"{slug(label)}-{time.strftime('%Y%m%d-%H%M%S')}"
 
 
-def new_folder(parent: Path, label: str) -> Path:
+def new_folder(parent: Path, label: str, is_timed: bool = True) -> Path:
     """Make a folder that no earlier run has used, named after `label` and the time."""
-    stem, number = timed_name(label), 1
+    stem, number = timed_name(label) if is_timed else label, 1
     with naming(parent):
         parent.mkdir(parents=True, exist_ok=True)
         while True:

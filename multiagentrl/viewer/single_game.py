@@ -13,7 +13,7 @@ from multiagentrl.common.errors import UsageError
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box, Parts
-from multiagentrl.controller.local_link import LocalLink
+from multiagentrl.controller.session import LocalLink
 from multiagentrl.launch.hosting import controller_config
 from multiagentrl.launch.opening import opening
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
@@ -54,7 +54,7 @@ def play(
     def frame_so_far() -> dict[str, Any]:
         """A frame is sent once everyone has acted, which is too late for a person."""
         assert link.experiment is not None
-        return link.experiment.recorder.frame_so_far(slot=0)
+        return link.experiment.replays.frame_so_far(slot=0)
 
     hosted = {HUMAN: _human_agent(observer, frame_so_far), **(classes or {})}
     with (

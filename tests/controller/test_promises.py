@@ -285,7 +285,7 @@ class TestNoCodeCrossesTheWire:
         saved = msgpack.unpackb(
             (run(Corridor, "sarsa", learn_games=5).folder / "policies/walker.msgpack").read_bytes()
         )
-        assert (saved["multiagentrl"], saved["format"]) == ("policy", 2)
+        assert (saved["multiagentrl"], saved["format"]) == ("policy", 3)
         assert msgpack.unpackb(saved["body"])["agent"].startswith("sarsa:")
 
 

@@ -11,8 +11,7 @@ import pytest
 import multiagentrl
 from multiagentrl import core
 from multiagentrl.common import limits
-from multiagentrl.controller import experiment
-from multiagentrl.controller.records import checkpoints
+from multiagentrl.controller import records
 from multiagentrl.storage import files
 from multiagentrl.storage.run_folder import RunFolder, read_policy
 from tests.support.corridor import Corridor
@@ -89,20 +88,15 @@ def test_an_agents_limit_that_stopped_a_run_can_be_raised(tmp_path):
     assert numbers(tmp_path) == list(range(1000))
 
 
-@pytest.mark.parametrize(("is_quick", "state"), [(True, "exact"), (False, "newest")])
-def test_a_stop_within_a_block_is_saved_unless_the_block_is_quick_to_play_again(
-    run, tmp_path, monkeypatch, is_quick, state
-):
-    monkeypatch.setattr(checkpoints, "_QUICK_BLOCK_SECONDS", 1000 * is_quick)
-    monkeypatch.setattr(checkpoints, "_QUICK_REPLAY_SECONDS", 1000)
+def test_a_plain_resume_goes_on_from_the_stop_however_soon_that_came(tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        multiagentrl.run(failing_at(900, KeyboardInterrupt), "sarsa", out=tmp_path / "run", **SETTINGS)
-    folder = RunFolder(tmp_path / "run")
-    assert (folder.read_status().state, folder.latest_save.exists()) == ("stopped", state == "newest")
-    assert steps_learned(folder.path) >= 2 * 890
-    multiagentrl.resume(folder.path, Corridor)
-    is_unbroken = games_bytes(folder.path) == games_bytes(run(Corridor, "sarsa", **SETTINGS).folder)
-    assert (is_unbroken, numbers(folder.path)) == (is_quick, list(range(200)))
+        multiagentrl.run(failing_at(900, KeyboardInterrupt), "sarsa", out=tmp_path, **SETTINGS)
+    assert RunFolder(tmp_path).read_status().state == "stopped"
+    finished, learned = games(tmp_path), steps_learned(tmp_path)
+    multiagentrl.resume(tmp_path, Corridor)
+    assert learned >= 2 * 890
+    assert all(row in games(tmp_path) for row in finished)
+    assert numbers(tmp_path) == list(range(200))
 
 
 def test_one_long_game_is_saved_and_finished_games_are_written_while_its_simulator_is_busy(start_controller):
@@ -114,7 +108,7 @@ def test_one_long_game_is_saved_and_finished_games_are_written_while_its_simulat
         wire.ask(message("StartGames", games=[0, 1]), message("FinishGame", game=1))
         for state in range(3):
             wire.ask(message("State", agent_id=0, state=state, reward=1))
-        wait_until(lambda: folder.latest_save.exists() and folder.read_checkpoint()["schedule"]["steps"] == 3)
+        wait_until(lambda: folder.latest_save.exists() and folder.read_checkpoint()["position"]["steps"] == 3)
         assert [row["game"] for row in games(folder.path)] == ["1"]
         assert folder.read_status().state == "running"
         controller.process.kill()
@@ -132,7 +126,7 @@ def test_a_killed_run_is_told_from_a_live_one(tmp_path):
 
 def test_rows_that_were_written_early_end_up_as_if_they_had_not_been(run, monkeypatch):
     whole = run(Corridor, "policy-gradient", **SETTINGS)
-    monkeypatch.setattr(experiment, "_FLUSH_SECONDS", 0.0)
+    monkeypatch.setattr(records, "_FLUSH_SECONDS", 0.0)
     eager = run(Corridor, "policy-gradient", **SETTINGS)
     assert games_bytes(eager.folder) == games_bytes(whole.folder)
     assert eager.summary["learn"]["teams"] == whole.summary["learn"]["teams"]

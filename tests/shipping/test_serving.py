@@ -15,7 +15,7 @@ from multiagentrl.common.settings import Settings
 from multiagentrl.messages.spaces import write_actions
 from multiagentrl.shipping import short_form
 from multiagentrl.shipping.saved_run import SavedRun
-from tests.shipping.test_format_1 import without_settings
+from tests.shipping.test_stored_policies import without_settings
 from tests.shipping.trained import KINDS, SEED, counting_run
 from tests.shipping.worlds import MOVES, TEST_GAMES, assert_same_action, games_in, numbers, words, world
 from tests.support.processes import ROOT, cli

@@ -2,12 +2,11 @@
 
 import shutil
 
-import numpy as np
 import pytest
 
-from multiagentrl import core, load_policy
+from multiagentrl import load_policy
 from multiagentrl.common.errors import UsageError
-from multiagentrl.controller.transitions import TransitionBuilder
+from multiagentrl.controller.player import Player
 from tests.shipping.worlds import assert_same_action
 from tests.storage.test_formats import FORMAT_1, HERE, POLICIES, settings_of
 
@@ -15,20 +14,24 @@ from tests.storage.test_formats import FORMAT_1, HERE, POLICIES, settings_of
 @pytest.fixture
 def decisions(monkeypatch):
     """Each decision of a run in this process: its game, agent, state, legal actions and action."""
-    log, decide = [], TransitionBuilder.decide
+    log, act = [], Player.act
 
-    def logging_decide(builder, seats, *arguments):
-        replies = decide(builder, seats, *arguments)
-        store, games = builder.hosted.actions, builder._slots.games
-        is_innermost = (type(seats) is int) == builder.hosted.is_ordinary
-        rows = [replies] if type(seats) is int else replies
-        for row, seat in enumerate(np.ravel(seats).tolist()) if is_innermost else ():
-            legal = None if isinstance(store.space, core.Box | core.Parts) else list(store.listed(seat))
-            whose = games[seat // builder.size], builder.accounts.agent_id(seat)
-            log.append((*whose, builder.states[np.array([seat])][0], legal, store.in_reply(rows, row)))
+    def logging_act(player, seats, states, legal, *arguments):
+        replies, codec = act(player, seats, states, legal, *arguments), player.codec
+        for row, (seat, flags) in enumerate(zip(seats, codec.read_legal(legal, len(seats)), strict=True)):
+            listed = codec.allowed_by(flags)
+            whose = player.seats.slots.games[seat // player.seats.size], player.seats.agent_id(seat)
+            log.append(
+                (
+                    *whose,
+                    states[row],
+                    listed if type(listed) is list else None,
+                    player.action_in(replies, row),
+                )
+            )
         return replies
 
-    monkeypatch.setattr(TransitionBuilder, "decide", logging_decide)
+    monkeypatch.setattr(Player, "act", logging_act)
     return log
 
 

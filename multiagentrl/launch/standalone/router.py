@@ -14,8 +14,7 @@ import msgpack
 
 from multiagentrl import __version__
 from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
-from multiagentrl.controller.config import Config
-from multiagentrl.controller.manager import ExperimentManager
+from multiagentrl.controller.manager import Config, ExperimentManager
 from multiagentrl.controller.peers import RECONNECT_SECONDS, Peers, error_reply
 from multiagentrl.controller.session import Session
 from multiagentrl.launch.child_main import GRACE_SECONDS

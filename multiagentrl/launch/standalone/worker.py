@@ -66,6 +66,7 @@ class _Worker:
         if len(self._experiments.running) != self._reported_count or time.monotonic() > self._next_report:
             self._report_activity()  # first, so that whoever has the reply sees it in `status`
         self._channel.send(kind, key, reply)
+        session.after_reply()
 
     def _report_activity(self) -> None:
         self._next_report = time.monotonic() + _ACTIVITY_SECONDS

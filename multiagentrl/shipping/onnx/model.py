@@ -13,8 +13,8 @@ from multiagentrl import __version__
 from multiagentrl.agents.deep.agent import NeuralAgent
 from multiagentrl.common.errors import MultiagentError, UsageError, require
 from multiagentrl.common.terms import Box, Parts
-from multiagentrl.controller.action_codecs import ActionTable
-from multiagentrl.controller.hosted_agent import HostedAgent
+from multiagentrl.controller.actions import ActionTable
+from multiagentrl.controller.player import Player
 from multiagentrl.messages.spaces import write_actions
 from multiagentrl.shipping.onnx.checking import check, random_inputs
 from multiagentrl.shipping.onnx.graph import PolicyGraph
@@ -37,8 +37,8 @@ _ACTION_MEANINGS = {
 }
 
 
-def make_model(hosted: HostedAgent, has_mask: bool) -> bytes:
-    agent, codec = hosted.agent, hosted.actions.codec
+def make_model(player: Player, has_mask: bool) -> bytes:
+    agent, codec = player.agent, player.codec
     assert isinstance(agent, NeuralAgent)
     require(hasattr(agent, "policy"), "it never acted, so it has no network")
     for name in ("perceive", "act"):
@@ -48,12 +48,12 @@ def make_model(hosted: HostedAgent, has_mask: bool) -> bytes:
     graph = PolicyGraph(agent.policy, layout, codec.width, has_mask)
     model = _trace(graph, random_inputs(agent.policy, layout, graph, 3, np.random.default_rng(0)))
 
-    space: Any = codec.values if isinstance(codec, ActionTable) else hosted.group.actions
+    space: Any = codec.values if isinstance(codec, ActionTable) else player.group.actions
     meanings = _MEANINGS | {"action": _ACTION_MEANINGS.get(type(space), "A place in the metadata `actions`.")}
     meanings["action"] += " If the state was not finite, a place is -1 and a number is NaN."
     metadata = {
-        "team": hosted.group.team,
-        "learner": hosted.plan.text,
+        "team": player.group.team,
+        "learner": player.plan.text,
         "agents": agent.policy.encoder.agent_ids,
         "state": layout.describe(),
         "actions": write_actions(space),

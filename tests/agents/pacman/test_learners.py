@@ -111,7 +111,7 @@ def test_a_resumed_run_goes_on_exactly(run, tmp_path, monkeypatch, agent):
                 raise KeyboardInterrupt
 
     monkeypatch.setattr(
-        "multiagentrl.controller.records.checkpoints.Checkpoints.is_due",
+        "multiagentrl.controller.records.Records.is_save_due",
         lambda _, between_blocks: between_blocks,
     )
     with pytest.raises(KeyboardInterrupt):

@@ -13,7 +13,7 @@ import numpy as np
 from multiagentrl.common import limits
 from multiagentrl.common.images import GameImages, is_image
 from multiagentrl.common.terms import OUTCOMES, Array, Phase
-from multiagentrl.controller.transitions import TransitionBuilder
+from multiagentrl.controller.games import Lineup
 from multiagentrl.messages.codec import Encoder, decode
 from multiagentrl.messages.replies import FrameMessage
 from multiagentrl.storage.run_folder import RunFolder
@@ -68,48 +68,47 @@ class _Replay:
         return len(self.frames) >= limits.REPLAY_FRAMES or self.size >= limits.REPLAY_BYTES
 
 
-class Recorder:
-    def __init__(
-        self, folder: RunFolder, builders: Sequence[TransitionBuilder], record: int, live: bool
-    ) -> None:
-        self._folder, self._builders, self._record, self._live = folder, builders, record, live
-        self.replays: dict[int, _Replay] = {}  # by slot
+class Replays:
+    def __init__(self, folder: RunFolder, lineups: Sequence[Lineup], record: int, live: bool) -> None:
+        self._folder, self._lineups, self._record, self._live = folder, lineups, record, live
+        self.watched: dict[int, _Replay] = {}  # by slot
         self.live_frames: list[FrameMessage] = []
         self._moves: dict[int, list[dict[str, Any]]] = {}
         self._encode, self._brief = Encoder(exact=False).encode, _Brief().repr
 
-    def watched(self, phase: Phase) -> int:
-        """The games below this number are watched."""
+    def watched_below(self, phase: Phase) -> int:
+        """The games that are watched have a lower number."""
         return 0 if phase is not Phase.TEST else limits.GAMES if self._live else self._record
 
     def start_games(self, phase: Phase, games: Array, slots: Array) -> None:
-        watched = self.watched(phase)
+        watched = self.watched_below(phase)
         for row in np.flatnonzero(games < watched).tolist() if watched else ():
-            self.replays[slots.item(row)] = _Replay(games.item(row))
+            self.watched[slots.item(row)] = _Replay(games.item(row))
 
     def forget(self, slots: Iterable[int]) -> None:
         for slot in slots:
-            self.replays.pop(slot, None)
+            self.watched.pop(slot, None)
 
     def set_picture(self, slot: int, picture: Any) -> None:
-        if slot in self.replays:
-            self.replays[slot].picture = picture
+        if slot in self.watched:
+            self.watched[slot].picture = picture
 
-    def note_moves(self, builder: TransitionBuilder, seats: Array, actions: Any) -> None:
-        for slot, replay in self.replays.items():
+    def note_moves(self, lineup: Lineup, seats: Array, states: Array, actions: Any) -> None:
+        for slot, replay in self.watched.items():
             if self._live or not replay.is_full:
-                for row in np.flatnonzero(seats // builder.size == slot).tolist():
+                for row in np.flatnonzero(seats // lineup.seats.size == slot).tolist():
+                    action = lineup.own.action_in(actions, row)
                     self._moves.setdefault(slot, []).append(
-                        self._move(builder, seats.item(row), builder.hosted.actions.in_reply(actions, row))
+                        self._move(lineup, seats.item(row), states[row], action)
                     )
 
-    def _move(self, builder: TransitionBuilder, seat: int, action: Any) -> dict[str, Any]:
+    def _move(self, lineup: Lineup, seat: int, state: Any, action: Any) -> dict[str, Any]:
         return ({} if isinstance(action, str | int) else {"value": action}) | {
-            "agent": str(builder.accounts.agent_id(seat)),
-            "state": self._brief(builder.states[seat])[:_TEXT_LENGTH],
+            "agent": str(lineup.seats.agent_id(seat)),
+            "state": self._brief(state)[:_TEXT_LENGTH],
             "action": action[:_TEXT_LENGTH] if isinstance(action, str) else self._brief(action),
-            "thought": _text(_ask(builder, "thought", seat)),
-            "overlay": builder.hosted.call("overlay", _plain_layers, _ask(builder, "overlay", seat)),
+            "thought": _text(_ask(lineup, "thought", seat)),
+            "overlay": lineup.own.call("overlay", _plain_layers, _ask(lineup, "overlay", seat)),
         }
 
     def end_tick(self) -> None:
@@ -120,15 +119,15 @@ class Recorder:
     def end_game(self, slot: int) -> None:
         endings = [
             {
-                "agent": str(builder.accounts.agent_id(seat)),
-                "outcome": OUTCOMES[builder.accounts.outcome[seat]].value,
-                "thought": _text(_ask(builder, "closing_thought", seat)),
-                "report": _text(_ask(builder, "final_report", seat)),
+                "agent": str(lineup.seats.agent_id(seat)),
+                "outcome": OUTCOMES[lineup.seats.outcome[seat]].value,
+                "thought": _text(_ask(lineup, "closing_thought", seat)),
+                "report": _text(_ask(lineup, "final_report", seat)),
             }
-            for builder, seat in self._seats(slot)
+            for lineup, seat in self._seats(slot)
         ]
         self._add_frame(slot, [], endings)
-        replay = self.replays.pop(slot)
+        replay = self.watched.pop(slot)
         if replay.game < self._record:
             for step in replay.steps_with_images:
                 frame = decode(replay.frames[step]) | {"picture": replay.images.picture(step)}
@@ -136,19 +135,19 @@ class Recorder:
             self._folder.write_replay(replay.game, replay.frames)
 
     def frame_so_far(self, slot: int) -> dict[str, Any]:
-        replay = self.replays[slot]
+        replay = self.watched[slot]
         scores = [
             {
-                "agent": str(builder.accounts.agent_id(seat)),
-                "team": builder.group.team,
-                "return": builder.accounts.returns.item(seat),
+                "agent": str(lineup.seats.agent_id(seat)),
+                "team": lineup.group.team,
+                "return": lineup.seats.returns.item(seat),
             }
-            for builder, seat in self._seats(slot)
+            for lineup, seat in self._seats(slot)
         ]
         return {"game": replay.game, "picture": replay.picture, "moves": [], "scores": scores, "endings": []}
 
     def _add_frame(self, slot: int, moves: list[dict[str, Any]], endings: list[dict[str, Any]]) -> None:
-        replay, frame = self.replays[slot], self.frame_so_far(slot) | {"moves": moves, "endings": endings}
+        replay, frame = self.watched[slot], self.frame_so_far(slot) | {"moves": moves, "endings": endings}
         picture, replay.picture = replay.picture, None
         if self._live:
             self.live_frames.append(FrameMessage(frame))
@@ -160,15 +159,14 @@ class Recorder:
             replay.frames.append(self._encode(frame))
             replay.size += len(replay.frames[-1])
 
-    def _seats(self, slot: int) -> list[tuple[TransitionBuilder, int]]:
-        seats = (
-            (builder, seat) for builder in self._builders for seat in builder.seats_by_slot[slot].tolist()
-        )
-        return [(builder, seat) for builder, seat in seats if builder.accounts.took_part[seat]]
+    def _seats(self, slot: int) -> list[tuple[Lineup, int]]:
+        seats = ((lineup, seat) for lineup in self._lineups for seat in lineup.seats.by_slot[slot].tolist())
+        return [(lineup, seat) for lineup, seat in seats if lineup.seats.took_part[seat]]
 
 
-def _ask(builder: TransitionBuilder, method: str, seat: int) -> Any:
-    return builder.hosted.call(method, getattr(builder.hosted.agent, method), seat)
+def _ask(lineup: Lineup, method: str, seat: int) -> Any:
+    player = lineup.player_at(seat)
+    return player.call(method, getattr(player.agent, method), seat)
 
 
 def _text(value: Any) -> str:

@@ -1,20 +1,22 @@
-"""The rows of games.csv and figures.csv for one block's finished games, as numbers and as text."""
+"""Finished games: the present block's as rows of numbers and of text, and each phase's as totals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from multiagentrl.common.terms import OUTCOMES, AgentId, Array
-from multiagentrl.controller.accounts import ACCOUNT
+from multiagentrl.common.self_play import MAX_SEATS, count_opposed, plays_itself
+from multiagentrl.common.statistics import Mean
+from multiagentrl.common.terms import OUTCOMES, AgentId, Array, Outcome
 from multiagentrl.controller.declarations import Group
+from multiagentrl.controller.games import Finished
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.stand_in import Lineup
-from multiagentrl.controller.transitions import Finished
+from multiagentrl.controller.seats import SCORE
 from multiagentrl.storage.tables import cell
 
 # `agent` is a place in `BlockRows.agents`, and `figure` is one in its list of names.
-_SCORES = ("returns", "steps", "illegal", "outcome")
+_SCORES = ("returns", "steps", "illegal", "outcome", "player")
 GAME_ROW = np.dtype(
     [("game", "<i8"), ("agent", "<i8"), ("returns", "<f8"), *((name, "<i8") for name in _SCORES[1:])]
 )
@@ -34,7 +36,6 @@ class BlockRows:
         for number, (agent_id, team) in enumerate(self.agents):
             if team and team not in has_births:
                 self.seats[team][number] = str(agent_id)
-        self.lineup = Lineup()
         numbers = {agent: number for number, agent in enumerate(self.agents)}
         self._groups = [
             (own.team, np.array([numbers[one, own.team] for one in own.agent_ids])) for own in groups
@@ -46,12 +47,13 @@ class BlockRows:
 
     def clear(self) -> None:
         del self.agents[self._declared_count :]
-        self.games = np.empty(0, np.intp)
+        self.games, self.count = np.empty(0, np.intp), 0  # which counts those not yet gathered too
         self.scores, self.figures = np.empty(0, GAME_ROW), np.empty(0, _FIGURE_ROW)
 
     def add(self, games: Array, groups: Sequence[Finished], figures: Mapping[str, Array]) -> None:
         """They become rows only at `gather`, since that costs as much for one game as for a thousand."""
         self._added.append((games, groups, figures))
+        self.count += len(games)
 
     def gather(self) -> None:
         if not (added := self._added):
@@ -63,12 +65,10 @@ class BlockRows:
         ]
         for index, (team, numbers) in enumerate(self._groups):
             parts = [(own, groups[index]) for own, groups, _ in added]
-            accounts = np.frombuffer(b"".join([part.accounts.tobytes() for _, part in parts]), ACCOUNT)
-            rows, members = np.divmod(places := accounts["took_part"].nonzero()[0], len(numbers))
+            table = np.frombuffer(b"".join([part.scores.tobytes() for _, part in parts]), SCORE)
+            rows, members = np.divmod(places := table["took_part"].nonzero()[0], len(numbers))
             scores.append(
-                _records(
-                    GAME_ROW, games[rows], numbers[members], *(accounts[name][places] for name in _SCORES)
-                )
+                _records(GAME_ROW, games[rows], numbers[members], *(table[name][places] for name in _SCORES))
             )
             scores.append(np.array(list(self._life_rows(team, parts)), GAME_ROW))
             figures += self._figure_rows([(own, part.figures) for own, part in parts], numbers)
@@ -78,9 +78,9 @@ class BlockRows:
     def _life_rows(self, team: str, parts: list[tuple[Array, Finished]]) -> Iterator[tuple[Any, ...]]:
         for games, part in parts:
             for game, lives in zip(games, part.lives, strict=False):
-                for agent_id, account in lives:
+                for agent_id, score in lives:
                     self.agents.append((agent_id, team))
-                    yield game, len(self.agents) - 1, *account[: len(_SCORES)]
+                    yield game, len(self.agents) - 1, *score[: len(_SCORES)]
 
     def _figure_rows(
         self, tables: list[tuple[Array, Mapping[str, Array]]], numbers: Array
@@ -92,12 +92,6 @@ class BlockRows:
             figure = self._figure_names.setdefault(name, len(self._figure_names))
             yield _records(_FIGURE_ROW, games[rows], numbers[members], figure, values[rows, members])
 
-    def own(self, rows: Array) -> Array:
-        """Without the rows of a league's opponents, which say nothing of the team's own agent."""
-        if not self.lineup.opponents:
-            return rows
-        return rows[~np.array([self.lineup.replaces(*agent) for agent in self.agents])[rows["agent"]]]  # type: ignore[no-any-return]
-
     def by_team(self, rows: Array) -> dict[str, Array]:
         """The simulator's own rows are under ""."""
         teams = {team: number for number, team in enumerate(("", *self.seats))}
@@ -108,16 +102,16 @@ class BlockRows:
 
     def means(self, scores: Array, figures: Array) -> dict[str, float]:
         """Under the names return/TEAM, figures/NAME and figures/TEAM/NAME."""
-        teams, names = self.by_team(self.own(scores)).items(), list(self._figure_names)
+        teams, names = self.by_team(own_rows(scores)).items(), list(self._figure_names)
         means = {f"return/{team}": float(rows["returns"].mean()) for team, rows in teams if len(rows)}
-        for team, rows in self.by_team(self.own(figures)).items():
+        for team, rows in self.by_team(figures).items():
             for figure in np.unique(rows["figure"]).tolist():
                 name = "/".join(filter(None, ("figures", team, names[figure])))
                 means[name] = float(rows["value"][rows["figure"] == figure].mean())
         return means
 
     def score_lines(self, phase: str, start: int = 0) -> list[str]:
-        rows = in_order(self.own(self.scores[start:]))
+        rows = in_order(own_rows(self.scores[start:]))
         numbers = (_as_text(rows[name]) for name in _SCORES[:3])
         columns = zip(*self._addresses(rows), *numbers, _OUTCOME_NAMES[rows["outcome"]].tolist(), strict=True)
         return [
@@ -126,7 +120,7 @@ class BlockRows:
         ]
 
     def figure_lines(self, phase: str, start: int = 0) -> list[str]:
-        rows, names = in_order(self.own(self.figures[start:])), list(map(cell, self._figure_names))
+        rows, names = in_order(self.figures[start:]), list(map(cell, self._figure_names))
         columns = zip(*self._addresses(rows), rows["figure"].tolist(), _as_text(rows["value"]), strict=True)
         return [f"{phase},{game},{agent},{names[figure]},{value}\n" for game, agent, figure, value in columns]
 
@@ -146,7 +140,89 @@ class BlockRows:
         self.agents += saved["lives"]
         self._figure_names = {name: number for number, name in enumerate(saved["figure_names"])}
         self.games, self.scores = saved["games"], np.frombuffer(saved["scores"], GAME_ROW)
-        self.figures = np.frombuffer(saved["figures"], _FIGURE_ROW)
+        self.figures, self.count = np.frombuffer(saved["figures"], _FIGURE_ROW), len(self.games)
+
+
+@dataclass
+class Scores:
+    """Of a team, or of one agent."""
+
+    returns: Mean = field(default_factory=Mean)
+    wins: int = 0
+    illegal: int = 0
+    was_paid: bool = False
+    losses: int = 0
+    steps: int = 0
+    opposed_games: int = 0  # in which its agents' returns cancelled, or one won and another lost
+
+    def add(self, rows: Array) -> None:
+        """`rows` are in the order of their games."""
+        games = rows["game"] - (rows["game"][0] if len(rows) else 0)
+        won, lost = (rows["outcome"] == outcome.code for outcome in (Outcome.WON, Outcome.LOST))
+        self.returns.add(np.bincount(games, rows["returns"]), np.bincount(games))
+        self.wins, self.losses = self.wins + int(won.sum()), self.losses + int(lost.sum())
+        self.steps, self.illegal = (
+            self.steps + int(rows["steps"].sum()),
+            self.illegal + int(rows["illegal"].sum()),
+        )
+        self.opposed_games += count_opposed(games, rows["returns"], won, lost)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "mean": self.returns.value if self.was_paid else None,
+            "ci95": self.returns.ci95 if self.was_paid else None,
+            "win_rate": self.wins / self.returns.count if self.returns.count else None,
+            "illegal": self.illegal,
+        }
+
+
+@dataclass
+class PhaseTotals:
+    games: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    teams: dict[str, Scores] = field(default_factory=dict)
+    seats: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by team and agent
+
+    def add_games(self, block: BlockRows, rows: Array, games: int) -> None:
+        self.games, self.steps = self.games + games, self.steps + int(rows["steps"].sum())
+        by_team = block.by_team(in_order(own_rows(rows)))
+        for team, agents in block.seats.items():
+            self.teams.setdefault(team, Scores()).add(own := by_team[team])
+            for number, name in agents.items() if 1 < len(agents) <= MAX_SEATS else ():
+                seats = self.seats.setdefault(team, {})
+                seats.setdefault(name, Scores(was_paid=True)).add(own[own["agent"] == number])
+
+    @property
+    def rows(self) -> int:
+        return round(sum(scores.returns.count for scores in self.teams.values()))
+
+    @property
+    def unpaid(self) -> list[str]:
+        return [team for team, scores in self.teams.items() if not scores.was_paid]
+
+    def mark_paid(self, teams: Iterable[str], paid: Collection[str]) -> None:
+        for team in teams:
+            self.teams.setdefault(team, Scores()).was_paid |= team in paid
+
+    def summary(self) -> dict[str, Any]:
+        opposed = [team for team, own in self.teams.items() if plays_itself(own.returns, own.opposed_games)]
+        seats = {team: own for team, own in self.seats.items() if team in opposed}
+        return {
+            "games": self.games,
+            "steps": self.steps,
+            "seconds": self.seconds,
+            "teams": {team: scores.summary() for team, scores in self.teams.items()},
+            "seats": {
+                team: {name: scores.summary() for name, scores in own.items()} for team, own in seats.items()
+            },
+            "has_winners": any(scores.wins or scores.losses for scores in self.teams.values()),
+        }
+
+
+def own_rows(rows: Array) -> Array:
+    """Without the rows of substitutes, which say nothing of the team's own agent."""
+    return rows[rows["player"] == 0] if rows["player"].any() else rows
 
 
 def in_order(rows: Array) -> Array:
