@@ -40,6 +40,7 @@ _NO_ENDING_NOTICE = (
     "The learn phase's steps were spent before any game ended, so no ending was learned from. "
     "Unless the task has no end, raise --learn-steps or lower --parallel."
 )
+_REWARD_ROWS = 100  # for each team, in a task with no end
 _REPLAYED_NOTICE = (
     "The games that were in flight are played again, so the result will differ from an unbroken run's. "
     "`resume --exact` would go back to the last block's end."
@@ -62,8 +63,8 @@ class Experiment:
         self.first_notices = [f"{label} {replies.UNSAVED_NOTICE}" for label in unsaved]
         self.last_notices: list[str] = []
         self._news: dict[Deal, tuple[list[Any], list[Any]]] = {}  # evaluations and figures, for its next deal
-        self._evaluated_at = 0  # in learn steps, like the next two
-        self._pause_at = self._cut_at = math.inf
+        self._evaluated_at = 0  # in learn steps, like those below
+        self._pause_at = self._cut_at = self._rewards_at = math.inf
         self._timed_until = time.monotonic()
 
     def begin(self, folder: RunFolder) -> None:
@@ -242,6 +243,9 @@ class Experiment:
             return
         self.games.set_progress(self.progress)
         steps = self.steps
+        if steps >= self._rewards_at and self.records is not None:
+            self.records.add_rewards(steps, self.games.mean_rewards())
+            self._rewards_at = steps + self.settings.learn_steps / _REWARD_ROWS
         self.dealer.is_pausing = steps >= self._pause_at
         if steps >= self._cut_at:
             self.dealer.is_cutting = True
@@ -314,6 +318,7 @@ class Experiment:
                 settings.learn_steps or math.inf, self._next_evaluation if is_endless else math.inf
             )
             self._pause_at = min(self._cut_at, self._next_evaluation)
+            self._rewards_at = position.steps + 1 if is_endless else math.inf
             if self._league is not None:
                 substitutions = self._league.substitutions(first)
                 if settings.learn_games:

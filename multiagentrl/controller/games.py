@@ -54,6 +54,7 @@ class Lineup:
         self.observer: TransitionBuilder | None = None  # the builder, while the team is learning
         self.steps = 0
         self.was_paid = False
+        self.earned: float | None = None  # since `Games.mean_rewards` last asked, if it has
 
     def player_at(self, seat: int) -> Player:
         return self.substitutes[number][0] if (number := self.seats.player.item(seat)) else self.own
@@ -95,6 +96,8 @@ class Lineup:
             raise ProtocolError(f"the reward for {place} must be a finite number, not {rewards[row]}")
         self.seats.returns[seats] += rewards
         self.was_paid = True
+        if self.earned is not None:
+            self.earned += float(rewards.sum())
         if self.observer is not None:
             self.observer.rewards[seats] += rewards
 
@@ -164,6 +167,7 @@ class Games:
         }
         self._with_births = {lineup.group.team: lineup for lineup in self.lineups if lineup.group.vacancies}
         self._member_places = {name: self._places_of(name) for name in plan.teams}
+        self._steps_followed: dict[str, int] = {}
         self._substitutions = Substitutions()
         self._learners: list[Player] = []
 
@@ -192,10 +196,25 @@ class Games:
         """The teams that have had a reward in this block."""
         return [lineup.group.team for lineup in self.lineups if lineup.was_paid]
 
+    def mean_rewards(self) -> dict[str, float]:
+        """Each team's reward for one step, since the last call in this block. The first gives none."""
+        means = {}
+        for team, lineups in self._by_team.items():
+            steps, before = sum(own.steps for own in lineups), self._steps_followed.get(team, 0)
+            if lineups[0].earned is not None:
+                if steps == before:
+                    continue
+                means[team] = sum(own.earned or 0.0 for own in lineups) / (steps - before)
+            self._steps_followed[team] = steps
+            for lineup in lineups:
+                lineup.earned = 0.0
+        return means
+
     def start_block(self, phase: Phase, first_game: int, substitutions: Substitutions) -> None:
         self.slots.phase, self._substitutions, self._learners = phase.as_played, substitutions, []
         for lineup in self.lineups:
             lineup.steps, lineup.was_paid, lineup.substitutes = 0, False, {}
+            lineup.earned = None
             lineup.set_learning(phase is Phase.LEARN)
             lineup.own.start_block(first_game)
             if lineup.observer is not None:

@@ -62,6 +62,7 @@ class Rating(msgspec.Struct):
     team: str
     rating: float
     games: int  # that it played in the period
+    against: list[tuple[str, float, int]]  # each named opponent that it met: its points, and the games
 
 
 class League:
@@ -191,7 +192,12 @@ class League:
         for team in self._learners:
             gain = strengths[team, standings.period] - strengths[team, standings.first_period]
             played = (games for *pair, _, games in standings.results if (team, standings.period) in pair)
-            ratings.append(Rating(team, standings.first_ratings[team] + _ELO * gain, sum(played)))
+            against = [
+                (self._plan.opponent_names[-1 - place], points, games)
+                for one, (_, place), points, games in standings.results
+                if one == (team, standings.period) and place < 0
+            ]
+            ratings.append(Rating(team, standings.first_ratings[team] + _ELO * gain, sum(played), against))
         return [rating for rating in ratings if rating.games]
 
     def _take_snapshots(self, period: int) -> None:

@@ -100,7 +100,8 @@ class Plan:
         self.has_learn_phase = learn_games != 0 and settings.learn_steps != 0
         self.teams = {team.name: self._with_history(team, learn_games) for team in teams}
         self.first_world = max(team.earlier.worlds for team in self.teams.values())  # of the learn phase
-        self.opponents = [own for text in settings.opponents for own in self._plan_opponents(text)]
+        named = [(text, own) for text in settings.opponents for own in self._plan_opponents(text)]
+        self.opponent_names, self.opponents = [text for text, _ in named], [own for _, own in named]
         self._why_not_shared = ""
         self.parallel = self._choose_parallel(learn_games)
         self.settings: Any = settings.replace(learn_games=learn_games, parallel=self.parallel)

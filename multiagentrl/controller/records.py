@@ -59,6 +59,8 @@ class Records:
         self._progress = StepTable(folder.progress, tables.PROGRESS_HEADER)
         self._evaluations = StepTable(folder.evaluations, tables.EVALUATIONS_HEADER)
         self._ratings = StepTable(folder.ratings, tables.RATINGS_HEADER)
+        self._opponents = StepTable(folder.opponents, tables.OPPONENTS_HEADER)
+        self._rewards = StepTable(folder.rewards, tables.REWARDS_HEADER)
         self._cut_off = StepTable(folder.cut_off, tables.CUT_OFF_HEADER)
         self._settings: dict[str, Any] = {}  # as experiment.toml has them
         self._cut_off_games: list[int] = []  # of the present block
@@ -100,8 +102,8 @@ class Records:
             self._note_evaluation(names.get(row["team"], ""), float(row["mean"] or "nan"), int(row["steps"]))
         ratings = self._ratings.cut_back(steps)
         self.last_ratings = {names.get(row["team"], ""): float(row["rating"]) for row in ratings}
-        self._progress.cut_back(steps)
-        self._cut_off.cut_back(steps)
+        for table in (self._progress, self._opponents, self._rewards, self._cut_off):
+            table.cut_back(steps)
         self._followed = len(block.scores), len(block.figures)
         self.curves.open(folder.tensorboard, steps)
         policies = ((team, read_policy(file)) for team, file in folder.policy_files().items())
@@ -171,6 +173,9 @@ class Records:
     def add_cut_off(self, games: Array, steps: int) -> None:
         self._cut_off_games += games.tolist()
         self._cut_off.append({"steps": steps, "game": game} for game in games.tolist())
+
+    def add_rewards(self, steps: int, means: Mapping[str, float]) -> None:
+        self._rewards.append({"steps": steps, "team": team, "reward": mean} for team, mean in means.items())
 
     def follow_learning(self, block: BlockRows, totals: PhaseTotals, steps: int) -> None:
         new = block.scores[self._followed[0] :], block.figures[self._followed[1] :]
@@ -246,6 +251,11 @@ class Records:
         if ratings:
             rows = ({"team": own.team, "rating": round(own.rating, 1), "games": own.games} for own in ratings)
             self._ratings.append(row | {"steps": steps} for row in rows)
+            self._opponents.append(
+                {"steps": steps, "team": own.team, "opponent": name, "score": points / games, "played": games}
+                for own in ratings
+                for name, points, games in own.against
+            )
             self.curves.add(steps, {f"rating/{own.team}": own.rating for own in ratings})
 
     # Checkpoints and policies

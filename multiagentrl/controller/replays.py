@@ -3,9 +3,11 @@
 docs/run-folder.md describes a frame.
 """
 
+import math
 import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,14 +21,15 @@ from multiagentrl.messages.replies import FrameMessage
 from multiagentrl.storage.run_folder import RunFolder
 
 _TEXT_LENGTH = 2000
+_FEW_ITEMS, _MOST_ITEMS = 16, 128
 
 
 class _Brief(reprlib.Repr):
-    """Short text for any state, in time that does not grow with its size."""
+    """Short text for any state."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.maxdict = self.maxlist = self.maxtuple = 16
+        self.maxdict, self.maxlist, self.maxtuple = _FEW_ITEMS, _MOST_ITEMS, _FEW_ITEMS
         self.maxlevel, self.maxstring = 3, 200
 
     def repr_dict(self, value: dict[Any, Any], level: int) -> str:
@@ -36,9 +39,15 @@ class _Brief(reprlib.Repr):
         return "{" + ", ".join(pairs) + ", ..." * (len(value) > self.maxdict) + "}" if level > 0 else "{...}"
 
     def repr_ndarray(self, value: Array, level: int) -> str:
-        if value.size > self.maxlist:
-            return f"<{value.dtype} {'x'.join(map(str, value.shape))}>"
-        return self.repr1(value.tolist(), level)
+        if value.size <= _FEW_ITEMS:
+            return self.repr1(value.tolist(), level)
+        kind = f"{value.dtype} {'x'.join(map(str, value.shape))}"
+        if value.dtype.kind not in "biuf":
+            return f"<{kind}>"
+        if value.size > _MOST_ITEMS:
+            return f"<{kind}: from {value.min():.4g} to {value.max():.4g}>"
+        rows = value.reshape(len(value) if value.ndim > 1 else 1, -1).tolist()
+        return f"<{kind}: {'; '.join(' '.join(f'{item:.4g}' for item in row) for row in rows)}>"
 
     def repr_void(self, value: np.void, level: int) -> str:
         return self.repr_dict({name: value[name] for name in value.dtype.names or ()}, level)
@@ -144,7 +153,13 @@ class Replays:
             }
             for lineup, seat in self._seats(slot)
         ]
-        return {"game": replay.game, "picture": replay.picture, "moves": [], "scores": scores, "endings": []}
+        frame = {"game": replay.game, "picture": replay.picture, "moves": [], "scores": scores, "endings": []}
+        slots = self._lineups[0].seats.slots
+        if slots.times is not None and math.isfinite(time := slots.times.item(slot)):
+            frame["time"] = time
+        latest = ((name, values.item()) for name, values in slots.figures(np.array([slot])).items())
+        figures = dict(islice(((name, value) for name, value in latest if math.isfinite(value)), _FEW_ITEMS))
+        return frame | ({"figures": figures} if figures else {})
 
     def _add_frame(self, slot: int, moves: list[dict[str, Any]], endings: list[dict[str, Any]]) -> None:
         replay, frame = self.watched[slot], self.frame_so_far(slot) | {"moves": moves, "endings": endings}

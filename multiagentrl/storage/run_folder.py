@@ -48,6 +48,8 @@ class RunFolder:
         self.progress = path / "progress.csv"
         self.evaluations = path / "evaluations.csv"
         self.ratings = path / "ratings.csv"
+        self.opponents = path / "opponents.csv"
+        self.rewards = path / "rewards.csv"
         self.cut_off = path / "cut_off.csv"
         self.identity = path / "identity.msgpack"
         self.tensorboard = path / "tensorboard"

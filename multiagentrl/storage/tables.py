@@ -14,11 +14,15 @@ FIGURES_HEADER = "phase,game,agent_id,team,figure,value\n"
 PROGRESS_HEADER = "phase,games,steps,seconds\n"
 EVALUATIONS_HEADER = "steps,games,seconds,team,mean,ci95,win_rate\n"
 RATINGS_HEADER = "steps,team,rating,games\n"
+OPPONENTS_HEADER = "steps,team,opponent,score,played\n"
+REWARDS_HEADER = "steps,team,reward\n"
 CUT_OFF_HEADER = "steps,game\n"
 _EARLIER_HEADERS = {RATINGS_HEADER: "steps,team,rating\n"}
 _CHUNK_BYTES = 2**20
-FLOAT_COLUMNS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating")  # a blank is NaN
-_NUMBERS = dict.fromkeys(("game", "games", "steps", "illegal"), int) | dict.fromkeys(FLOAT_COLUMNS, float)
+# A blank in these is NaN.
+FLOAT_COLUMNS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating", "score", "reward")
+_NUMBERS = dict.fromkeys(("game", "games", "steps", "illegal", "played"), int)
+_NUMBERS |= dict.fromkeys(FLOAT_COLUMNS, float)
 
 
 def as_text(value: object) -> str:
