@@ -1,18 +1,25 @@
 """The endurance trials of docs/running.md at full size. Each raises if it fails.
 
 python -m benchmarks.endurance [cuts] [kills] [slow] [flood] [crowd] [churn] [cluster] [workers]
+[crashes] [dask-workers] [long-table]
 """
 
 import contextlib
 import resource
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import multiagentrl
+from benchmarks import ours, subjects
+from multiagentrl import core
+from multiagentrl.storage.run_folder import RunFolder
 from tests.support import trials
-from tests.support.processes import CORRIDOR, ControllerProcess
+from tests.support.network import SCHEDULER, dask_across
+from tests.support.processes import CORRIDOR, ControllerProcess, command
 
 
 def _cap_memory():
@@ -46,6 +53,46 @@ def _workers(folder):
     return f"{rate(8) / rate(1):.2f} times"
 
 
+def _dask_workers(folder):
+    """The same on Dask, with the workers in another network namespace."""
+    (project := folder / "project").mkdir()
+    simulator = shutil.copy(CORRIDOR, project)
+
+    def rate(workers):
+        words = (
+            "--agent=q-learning",
+            "--set=pause=0.005",
+            f"--learn-games={250 * workers}",
+            "--test-games=0",
+        )
+        run = command(
+            "run", simulator, *words, f"--workers={workers}", "--cluster", SCHEDULER, f"--out={workers}"
+        )
+        subprocess.run([*near, *run], cwd=folder, check=True, capture_output=True)
+        learned = RunFolder(folder / str(workers)).read_summary()["learn"]
+        return learned["steps"] / learned["seconds"]
+
+    with dask_across(folder, project, workers=2, threads=4) as (near, _):
+        return f"{rate(8) / rate(1):.2f} times"
+
+
+def _long_table(folder):
+    """Memory and seconds of a resume that plays few games, after ten thousand rows and ten million."""
+    found = []
+    for rows in (10**4, 10**7):
+        watcher, out = core.Watcher(), folder / str(rows)
+        watcher.on_deal = lambda deal, own=watcher: setattr(own, "wants_to_stop", deal.phase == "test")
+        settings = {"learn_games": rows, "test_games": 70_000, "parallel": 4096, "record": 0}
+        with contextlib.suppress(core.StoppedError):
+            multiagentrl.run(subjects.Instant, "random", out=out, watcher=watcher, **settings)
+        (script := folder / "resume.py").write_text(
+            f"import multiagentrl, benchmarks.subjects as s\nmultiagentrl.resume({str(out)!r}, s.Instant)"
+        )
+        seconds, megabytes = ours.timed([sys.executable, script])
+        found.append(f"{rows:,} rows: {megabytes:.0f} MB, {seconds:.1f} s with its report")
+    return "; ".join(found)
+
+
 def _slow(folder):
     """The most work that one interruption lost, when a step takes 10 ms and saves are a second apart."""
     lost = trials.interrupt_slow_run(folder, 50, save_seconds=1, pause=0.01)
@@ -60,6 +107,9 @@ TRIALS = {
     "crowd": lambda controller, folder: trials.crowd(controller, folder, 200),
     "churn": lambda controller, folder: trials.churn(controller, 2000),
     "cluster": lambda controller, folder: f"{len(trials.sweep_on_a_cluster(folder, seeds=6))} rankings",
+    "crashes": lambda controller, folder: trials.kill_simulator(folder, 100, pause=0.02),
+    "dask-workers": lambda controller, folder: _dask_workers(folder),
+    "long-table": lambda controller, folder: _long_table(folder),
     "workers": lambda controller, folder: _workers(folder),
 }
 

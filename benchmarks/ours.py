@@ -62,15 +62,19 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN
 """
 
 
+def timed(words, **settings):
+    """A command's seconds, and the most memory in MB that one of its processes held."""
+    return tuple(
+        map(
+            float,
+            subprocess.check_output([sys.executable, "-c", _TIMER, *map(str, words)], **settings).split(),
+        )
+    )
+
+
 def command(*arguments, cold=False):
-    """The command's seconds, and the most memory in MB that one of its processes held."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | ({"XDG_CACHE_HOME": folder} if cold else {})
-        timed = [
-            sys.executable,
-            "-c",
-            _TIMER,
-            Path(sys.executable).with_name("multiagentrl"),
-            *map(str, arguments),
-        ]
-        return tuple(map(float, subprocess.check_output(timed, cwd=folder, env=environment).split()))
+        return timed(
+            [Path(sys.executable).with_name("multiagentrl"), *arguments], cwd=folder, env=environment
+        )

@@ -58,6 +58,25 @@ class Births(core.Simulator):
         return core.Step(states, dict.fromkeys(actions, 1.0), None, self.steps == LENGTH or [self.steps - 1])
 
 
+class Instant(core.BatchSimulator):
+    """Each game has one step."""
+
+    actions = (0, 1)
+
+    def state_dtype(self, team):
+        return np.dtype(np.int8)
+
+    def allocate(self, slots): ...
+
+    def reset(self, slots, seeds): ...
+
+    def observe(self, team, slots, agents):
+        return np.zeros(len(slots), np.int8), None
+
+    def step(self, slots, actions):
+        return core.BatchStep(actions[:, 0] * 1.0, np.ones(len(slots), bool), np.zeros(len(slots), bool))
+
+
 class Tally(core.BaseControllerAgent):
     total = 0.0
 

@@ -31,3 +31,9 @@ BRIDGES = {
     "gym": "multiagentrl.adapters.farama.gym:make_simulator",
     "pettingzoo": "multiagentrl.adapters.farama.zoo:make_simulator",
 }
+
+
+def modules_of(name: str) -> list[str]:
+    """What a process imports for a built-in game, agent or kind of simulator. None for any other name."""
+    paths = GAMES.get(name) or [own[name] for own in (GENERAL_AGENTS, BRIDGES) if name in own]
+    return [path.partition(":")[0] for path in paths]

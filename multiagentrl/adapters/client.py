@@ -8,7 +8,6 @@ from multiagentrl.messages.codec import Encoder
 from multiagentrl.messages.replies import EnoughMessage, ErrorMessage, FrameMessage, PauseMessage
 from multiagentrl.messages.requests import FinishExperimentMessage
 
-_ERRORS = {kind.code: kind for kind in errors.MultiagentError.__subclasses__()}
 _NEWS = frozenset({ErrorMessage, EnoughMessage, PauseMessage, FrameMessage})
 _SECONDS_AFTER_STOP, _SECONDS_AFTER_FAILURE = 1.7, 60.0  # for a busy agent to answer, so that it can be saved
 
@@ -61,7 +60,7 @@ class Client:
             return replies
         if type(last) is ErrorMessage:
             self._is_open = False
-            raise _ERRORS.get(last.code, errors.MultiagentError)(last.text)
+            raise errors.error_of(last.code, last.text)
         if type(last) is not FrameMessage:
             self.is_paused, self.has_enough = True, type(last) is EnoughMessage
             return replies[:-1]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from multiagentrl.adapters.client import Client, Link
-from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, require, unknown
+from multiagentrl.common.errors import CrashError, LinkError, MultiagentError, StoppedError, require, unknown
 from multiagentrl.common.terms import Array, Phase
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 from multiagentrl.messages.requests import (
@@ -36,6 +36,10 @@ class Watcher:
 
     wants_frames = False  # of every test game, as it is played
     wants_to_stop = False  # set it, and the experiment is saved once the games that were dealt have finished
+
+    @property
+    def wants_figures(self) -> bool:
+        return type(self).on_figures is not Watcher.on_figures
 
     def on_plan(self, plan: PlanMessage) -> None:
         pass
@@ -114,8 +118,7 @@ def drive(
     """`policies` has the file that each team starts from."""
     client, plan = Client(link, watcher.on_frame), None
     try:
-        wants_figures = type(watcher).on_figures is not Watcher.on_figures
-        client.queue(settings.replace(wants_figures=wants_figures, can_pause=True).fields())
+        client.queue(settings.replace(wants_figures=watcher.wants_figures, can_pause=True).fields())
         _send_policies(client, policies)
         adapter.declare(client, settings, watcher)
         plan, *needs, deal = client.exchange(NextGamesMessage())
@@ -151,6 +154,10 @@ def drive(
     for notice in results.notices:
         log.warning("%s", notice)
     return Result(Path(plan.folder), plan.agents, results.summary)
+
+
+def restart_notice(crash: CrashError) -> str:
+    return f"The simulator is started again: {crash}"
 
 
 def phase_of(deal: GamesMessage) -> Phase:

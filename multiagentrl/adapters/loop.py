@@ -16,11 +16,11 @@ import numpy as np
 from msgspec import Struct
 
 from multiagentrl.adapters.client import Client
-from multiagentrl.adapters.driver import Adapter, Progress, Watcher, log, phase_of
+from multiagentrl.adapters.driver import Adapter, Progress, Watcher, log, phase_of, restart_notice
 from multiagentrl.adapters.pictures import PictureSender
 from multiagentrl.adapters.roster import Roster
 from multiagentrl.adapters.trial import Verdict, hold_trial
-from multiagentrl.common.errors import SimulatorError
+from multiagentrl.common.errors import CrashError, SimulatorError
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Phase
@@ -47,6 +47,7 @@ class Tick(Struct):
     ended: Column = ()  # the slots whose games are over. For the agents still in them:
     truncated: Column = ()
     outcomes: Column = None
+    crashed: list[tuple[int, CrashError]] = []  # the slots whose simulators have died
 
 
 class Games(ABC):
@@ -142,6 +143,12 @@ class GameBatch:
             self._free += ended
             self._in_flight -= len(ended)
             self._loop.watcher.on_games_finished(len(ended))
+        for slot, crash in tick.crashed:
+            log.warning("%s", restart_notice(crash))
+            self._client.queue(requests.CrashMessage.of(crash, self._numbers.item(slot)))
+            self._watched = [own for own in self._watched if own != slot]
+            self._first_ticks[slot], self._in_flight = math.inf, self._in_flight - 1
+            self._free.append(slot)
 
     def _refill(self) -> bool:
         games, seeds = self._loop.next_games(len(self._free))
@@ -153,7 +160,10 @@ class GameBatch:
             self._in_flight += len(games)
             if games[0] < (watched := self._loop.pictures.watched):
                 self._watched += [slot for slot, game in zip(slots, games, strict=True) if game < watched]
-            self._send(self._form.reset(slots, games, seeds))
+            self._send(tick := self._form.reset(slots, games, seeds))
+            self._client.is_paused |= bool(
+                tick.crashed
+            )  # so that the controller hears of it, and can give up
         return bool(games)
 
     def _cut_off(self) -> None:
@@ -217,6 +227,10 @@ class Loop(Adapter, Generic[SimulatorT]):
             simulator.prepare_pictures()
         simulator.needs_global_state = self.needs_global_state
         return simulator
+
+    def discard(self, simulator: SimulatorT) -> None:
+        self._made.remove(simulator)
+        close_all([simulator])
 
     def declare(self, client: Client, settings: OpenMessage, watcher: Watcher) -> None:
         self.client, self.watcher, self._settings = client, watcher, settings

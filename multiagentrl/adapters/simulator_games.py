@@ -11,7 +11,7 @@ import numpy as np
 
 from multiagentrl.adapters.loop import Games, Loop, Tick
 from multiagentrl.adapters.roster import Group, Member, Roster
-from multiagentrl.common.errors import SimulatorError, unknown
+from multiagentrl.common.errors import CrashError, SimulatorError, unknown
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.terms import OUTCOMES, AgentId, Outcome
 from multiagentrl.messages import requests
@@ -203,9 +203,12 @@ class SimulatorGames(Games):
     def reset(self, slots: list[int], games: list[int], seeds: list[int]) -> Tick:
         loop, events = self._loop, self._new_events()
         for slot, number, seed in zip(slots, games, seeds, strict=True):
-            simulator = self._simulators[slot] = self._simulators.get(slot) or loop.new_simulator()
             try:
+                simulator = self._simulators[slot] = self._simulators.get(slot) or loop.new_simulator()
                 step = simulator.reset(Game(loop.phase, number, seed, loop.progress.at(number)))
+            except CrashError as crash:
+                self._give_up(slot, crash)
+                continue
             except Exception as error:
                 error.add_note(f"in reset of {loop.phase} game {number}")
                 raise
@@ -239,6 +242,9 @@ class SimulatorGames(Games):
             chosen = game.actions
             try:
                 step = game.simulator.step(chosen)
+            except CrashError as crash:
+                self._give_up(game.slot, crash)
+                continue
             except Exception as error:
                 error.add_note(f"in {self._loop.phase} game {game.number}, executing {chosen!r:.200}")
                 if not chosen:
@@ -247,6 +253,13 @@ class SimulatorGames(Games):
             self._read(game, step)
         events, self._events = self._events, None
         return None if events is None else events.packed()
+
+    def _give_up(self, slot: int, crash: CrashError) -> None:
+        """The slot's next game gets a new simulator."""
+        self._games.pop(slot, None)
+        if simulator := self._simulators.pop(slot, None):
+            self._loop.discard(simulator)
+        (self._events or self._new_events()).tick.crashed.append((slot, crash))
 
     def _games_to_step(self) -> list[GameInFlight]:
         """Each has its actions by now."""

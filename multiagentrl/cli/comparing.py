@@ -84,7 +84,7 @@ def compare(
     from multiagentrl.common.options import parse_option
     from multiagentrl.compare import runner
     from multiagentrl.compare.entries import Comparison
-    from multiagentrl.launch.signals import on_stop_signals
+    from multiagentrl.launch.children import on_stop_signals
 
     entries, options = list(map(split_agent, agents or ())), list(map(parse_option, sets or ()))
     saved = list(map(opt.split_policy, policies or ()))

@@ -90,14 +90,14 @@ def describe(frame: dict[str, Any], tick: int) -> str:
 
 
 class Notes(logging.Handler):
-    """Prints what the package logs, such as that it is compiling, once each."""
+    """Prints what the package logs, but only once that it is compiling."""
 
     def __init__(self) -> None:
         super().__init__()
         self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (text := record.getMessage()) not in self._said:
+        if (text := record.getMessage()) not in self._said or record.levelno > logging.INFO:
             self._said.add(text)
             print(text, file=sys.stderr)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from multiagentrl import catalog
 from multiagentrl.cli import options as opt
 from multiagentrl.common.errors import StoppedError
 from multiagentrl.common.settings import SETTINGS, Settings
@@ -13,6 +14,10 @@ from multiagentrl.common.settings import SETTINGS, Settings
 if TYPE_CHECKING:
     from multiagentrl.adapters.driver import Result, Watcher
 
+_Cluster = Annotated[
+    str | None,
+    Option("--cluster", metavar="ADDRESS", help="A Dask scheduler, whose machines run the workers."),
+]
 _RECORDED = [name for name, setting in SETTINGS.items() if setting.is_recorded]
 
 
@@ -23,13 +28,20 @@ def run(
     out: opt.Out = None,
     trace: opt.Trace = False,
     in_process: opt.InProcess = False,
+    cluster: _Cluster = None,
     timeout: opt.Timeout = None,
 ) -> None:
     """Learn, then test, with a controller process and an adapter."""
-    from multiagentrl.launch.running import Deployment, run_experiment
+    from multiagentrl.common.processes import launcher_kept
 
-    deployment = Deployment(in_process=in_process, may_kill_process=in_process, out=out, timeout=timeout)
-    _show(lambda watcher: run_experiment(_traced(settings, trace), deployment, watcher), trace)
+    modules = ["multiagentrl.launch.workers", *catalog.modules_of(simulator.partition(":")[0])]
+    with launcher_kept([] if in_process or cluster else modules):
+        from multiagentrl.launch.running import Deployment, run_experiment
+
+        deployment = Deployment(
+            in_process=in_process, may_kill_process=in_process, cluster=cluster, out=out, timeout=timeout
+        )
+        _show(lambda watcher: run_experiment(_traced(settings, trace), deployment, watcher), trace)
 
 
 @opt.takes_settings(*(name for name in SETTINGS if name != "agents_from"))
@@ -60,6 +72,7 @@ def resume(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
     settings: Settings,
     in_process: opt.InProcess = False,
+    cluster: _Cluster = None,
     timeout: opt.Timeout = None,
 ) -> None:
     """Go on from a run's newest save.
@@ -68,7 +81,9 @@ def resume(
     """
     from multiagentrl.launch.running import Deployment, resume_experiment
 
-    deployment = Deployment(in_process=in_process, may_kill_process=in_process, timeout=timeout)
+    deployment = Deployment(
+        in_process=in_process, may_kill_process=in_process, cluster=cluster, timeout=timeout
+    )
     _show(lambda watcher: resume_experiment(folder, settings, deployment, watcher))
 
 

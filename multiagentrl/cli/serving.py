@@ -39,7 +39,7 @@ def controller(
 ) -> None:
     """Host agents for any number of adapters, until Ctrl-C or SIGTERM."""
     from multiagentrl.common.settings import Settings
-    from multiagentrl.launch.hosting import controller_config, log_to_stderr
+    from multiagentrl.launch.hosting import check_agents, controller_config, log_to_stderr, standalone_config
     from multiagentrl.launch.simulators import agent_sources
     from multiagentrl.transport.keys import read_key
     from multiagentrl.transport.listener import Listener
@@ -59,15 +59,17 @@ def controller(
 
             serve = functools.partial(server.serve, controller_config(**config), listener)
         else:
-            from multiagentrl.launch.standalone.router import Router
+            from multiagentrl.controller.router import Router
 
-            serve = Router(listener, config, max_experiments).serve
+            make_config = f"{standalone_config.__module__}:{standalone_config.__name__}"
+            serve = Router(listener, (make_config, config), max_experiments).serve
+            check_agents(config["sources"])
         serve_until_signal(listener.endpoint, serve)
 
 
 def serve_until_signal(endpoint: str, serve: Callable[[threading.Event], None]) -> None:
     """The first signal sets the event, and the second interrupts."""
-    from multiagentrl.launch.signals import on_stop_signals
+    from multiagentrl.launch.children import on_stop_signals
 
     stop = threading.Event()
 

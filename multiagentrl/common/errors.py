@@ -30,6 +30,15 @@ class SimulatorError(MultiagentError):
     code = "simulator"
 
 
+class CrashError(SimulatorError):
+    """A simulator's process has died or timed out, so it can be started again."""
+
+    def __init__(self, text: str, was_killed: bool = False, seconds: float = 0.0) -> None:
+        """`was_killed` from outside, rather than by a fault of its own. It had been awaited for `seconds`."""
+        super().__init__(text)
+        self.was_killed, self.seconds = was_killed, seconds
+
+
 class AgentError(MultiagentError):
     """An agent raised, or chose an illegal action."""
 
@@ -47,6 +56,12 @@ class StoppedError(MultiagentError):
     """The experiment was stopped on request before its end."""
 
     code = "stopped"
+
+
+def error_of(code: str, text: str) -> MultiagentError:
+    """An error that has come from another process."""
+    kinds = {kind.code: kind for kind in MultiagentError.__subclasses__()}
+    return kinds.get(code, MultiagentError)(text)
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:

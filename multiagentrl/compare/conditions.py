@@ -20,7 +20,7 @@ from multiagentrl.compare.entries import Entry, Fault
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.registry import Registry
-from multiagentrl.launch.opening import opening
+from multiagentrl.launch.playing import opening
 from multiagentrl.launch.simulators import Found, find
 from multiagentrl.messages.codec import decode
 from multiagentrl.messages.requests import OpenMessage

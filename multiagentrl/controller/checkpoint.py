@@ -58,7 +58,7 @@ class Resumption:
         if is_finished := folder.summary.exists():
             learned, position = folder.read_summary()["learn"], Position(Phase.TEST)
             position.first[Phase.LEARN], position.steps = learned["games"], learned["steps"]
-            position.totals[Phase.LEARN] = PhaseTotals(learned["games"], learned["steps"], learned["seconds"])
+            position.totals[Phase.LEARN] = msgspec.convert(learned | {"teams": {}, "seats": {}}, PhaseTotals)
             checkpoint = Checkpoint(position)
             teams = {team: read_policy(file) for team, file in folder.policy_files().items()}
         elif folder.checkpoint.exists():

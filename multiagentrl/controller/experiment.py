@@ -12,13 +12,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from multiagentrl.common import limits
-from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
+from multiagentrl.common.errors import MultiagentError, ProtocolError, SimulatorError, StoppedError
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.common.terms import PHASES, Array, Phase
 from multiagentrl.controller.checkpoint import Checkpoint, Position, Resumption
 from multiagentrl.controller.columns import has_repeats
+from multiagentrl.controller.crashes import Crashes
 from multiagentrl.controller.dealing import Deal, Dealer
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.games import Games, Substitutions
@@ -28,7 +30,7 @@ from multiagentrl.controller.records import Records
 from multiagentrl.controller.replays import Replays
 from multiagentrl.controller.results import BlockRows
 from multiagentrl.messages import replies
-from multiagentrl.messages.requests import OpenMessage
+from multiagentrl.messages.requests import CrashMessage, OpenMessage
 from multiagentrl.storage.policies import Experience
 from multiagentrl.storage.run_folder import RunFolder
 
@@ -62,7 +64,8 @@ class Experiment:
         unsaved = (team.label for team in plan.teams.values() if team.is_unsaved)
         self.first_notices = [f"{label} {replies.UNSAVED_NOTICE}" for label in unsaved]
         self.last_notices: list[str] = []
-        self._news: dict[Deal, tuple[list[Any], list[Any]]] = {}  # evaluations and figures, for its next deal
+        self._news: dict[object, tuple[list[Any], list[Any]]] = {}  # evaluations and figures, by listener
+        self._crashes = Crashes(self.dealer, has_step_budget=bool(self.settings.learn_steps))
         self._evaluated_at = 0  # in learn steps, like those below
         self._pause_at = self._cut_at = self._rewards_at = math.inf
         self._timed_until = time.monotonic()
@@ -179,28 +182,51 @@ class Experiment:
     # What adapters ask of it
 
     def add_adapter(self, opening: OpenMessage) -> Deal:
+        place = opening.command, opening.worker
+        dead = [
+            own
+            for own in self.dealer.deals
+            if own.opening.command and (own.opening.command, own.opening.worker) == place
+        ]
         deal = self.dealer.add_adapter(opening)
-        self._news[deal] = [], []
+        listener = opening.command or deal  # a command is told once, through whichever adapter asks first
+        self._news.setdefault(listener, ([], []))
         if self.records is not None and opening.wants_figures:
-            self.records.curves.listeners[deal] = lambda *point: self._news[deal][1].append(list(point))
+            self.records.curves.listeners[listener] = lambda *point: self._news[listener][1].append(
+                list(point)
+            )
+        crashes = iter(opening.crashes)
+        try:
+            for own in dead:
+                self.crash(own, next(crashes, CrashMessage("it was lost with its machine", was_killed=True)))
+                self._withdraw(own)
+            for crash in crashes:  # of adapters that never joined
+                self.crash(deal, crash)
+        except SimulatorError as error:
+            self.fail(error)
+            raise
         return deal
 
     def deal(self, deal: Deal) -> replies.GamesMessage:
-        if deal.in_flight or (deal.unfinished and not self.dealer.is_pausing):
+        if deal not in self.dealer.deals:
+            raise ProtocolError("another adapter has taken this one's place")
+        if deal.in_flight or (deal.unfinished and not (self.dealer.is_pausing or deal.has_crashed)):
             raise ProtocolError(f"{deal.unfinished} of the games that NextGames gave have not finished")
         self.dealer.take_back(deal)
         self._pass_barrier()
-        news, self._news[deal] = self._news[deal], ([], [])
+        listener = deal.opening.command or deal
+        news, self._news[listener] = self._news[listener], ([], [])
         if self.is_finished:
             return replies.GamesMessage(None, [], [], 0, 0, 1.0, False, *news)
         self.dealer.deal(deal)
         phase = self.position.phase
-        seeds = world_seeds(
-            self.settings.seed, phase, deal.games + self.plan.first_world * (phase is Phase.LEARN)
-        )
-        dealt = phase.as_played.value, deal.games.tolist(), seeds.tolist(), deal.parallel
+        dealt = phase.as_played.value, deal.games.tolist(), self._seeds(deal.games).tolist(), deal.parallel
         watched = self.replays.watched_below(phase)
         return replies.GamesMessage(*dealt, watched, self.progress, phase is Phase.EVALUATE, *news)
+
+    def _seeds(self, games: Array) -> Array:
+        phase = self.position.phase
+        return world_seeds(self.settings.seed, phase, games + self.plan.first_world * (phase is Phase.LEARN))
 
     def start_games(self, deal: Deal, games: Array) -> Array:
         deal.check_startable(games)
@@ -220,6 +246,8 @@ class Experiment:
         if self.dealer.is_cutting and self.records is not None:
             self.records.add_cut_off(games[truncated], self.steps)
         deal.finish(games)
+        deal.is_new = False
+        self._crashes.note_progress()
         self.games.slots.free(slots.tolist())
         self._follow_learning()
 
@@ -255,15 +283,44 @@ class Experiment:
             ):
                 self.last_notices.append(_NO_ENDING_NOTICE)
 
-    def remove_adapter(self, deal: Deal, failure: str | None) -> None:
-        """Its games go back to be dealt again. When the last adapter has left, the experiment is saved."""
+    def crash(self, deal: Deal, crash: CrashMessage) -> None:
+        if self.is_finished or self.failure is not None:
+            return
+        games = (
+            deal.games_in_reach if crash.game is None else np.intersect1d(deal.unfinished_games, crash.game)
+        )
+        if crash.game is not None and not len(games):
+            raise ProtocolError(f"game {crash.game} is not among this adapter's unfinished ones")
+        slots = [deal.in_flight[game] for game in games.tolist() if game in deal.in_flight]
+        steps = self.games.most_steps(slots)
+        self._free(slots)
+        self._crashes.settle(crash, deal, games, self.position, self._seeds(games))
+        self._crashes.check_hope(crash, self.position, self._block.count, steps)
+
+    def _free(self, slots: list[int]) -> None:
+        self.replays.forget(slots)
+        self.games.slots.free(slots)
+
+    def _withdraw(self, deal: Deal) -> None:
+        """Its games go back to be dealt again."""
+        self._free(list(deal.in_flight.values()))
+        self.dealer.take_back(deal)
         self.dealer.deals.remove(deal)
-        del self._news[deal]
+        self._news.pop(deal, None)
         if self.records is not None:
             self.records.curves.listeners.pop(deal, None)
-        self.replays.forget(deal.in_flight.values())
-        self.games.slots.free(list(deal.in_flight.values()))
-        self.dealer.take_back(deal)
+
+    def remove_adapter(self, deal: Deal, failure: str | None, comes_back: bool) -> None:
+        """When the last adapter has left, the experiment is saved. A worker's failure ends it for all."""
+        if deal not in self.dealer.deals:  # it has been replaced
+            return
+        self._withdraw(deal)
+        if failure is not None and deal.opening.command:
+            self.fail(MultiagentError(failure))
+        if not comes_back or self._should_stop:
+            self.end_if_deserted(failure)
+
+    def end_if_deserted(self, failure: str | None = None) -> None:
         if not (self.dealer.deals or self.is_finished or self.failure):
             self._should_stop = True
             with contextlib.suppress(MultiagentError):  # it is kept as the failure
@@ -326,7 +383,13 @@ class Experiment:
                 if settings.learn_steps:
                     self._pause_at = min(self._pause_at, self._league.period_end(settings.learn_steps))
         self.games.start_block(position.phase, first, substitutions)
-        self.dealer.open_block(first, position.end, self._block.games, self._pause_at < math.inf)
+        left_out = [game for game in position.totals[position.phase].left_out if game >= first]
+        self.dealer.open_block(
+            first,
+            position.end,
+            np.union1d(self._block.games, np.array(left_out, np.intp)),
+            self._pause_at < math.inf,
+        )
         self._timed_until = time.monotonic()
         return self._follow_learning()
 
@@ -363,6 +426,11 @@ class Experiment:
             learned = self.position.totals[Phase.LEARN]
             self.records.end_learning(learned, self.position.steps, self._policy_of)
             idle = [team for team, own in learned.teams.items() if own.was_paid and not own.steps]
+            if learned.left_out:
+                games = ", ".join(map(str, learned.left_out))
+                self.last_notices.append(
+                    f"These learn games were left out, since they crash the simulator: {games:.1000}."
+                )
             self.last_notices += self.games.learning_notices(idle) + self.records.evaluation_notices()
 
     def _finish(self) -> None:
@@ -433,6 +501,7 @@ class Experiment:
         self._should_stop = True
         if self.records is None:
             self.fail(StoppedError("the server is shutting down"))
+        self.end_if_deserted()
 
     def fail(self, error: MultiagentError) -> None:
         """End the experiment for every adapter. What has been learned is saved first."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from multiagentrl.common.errors import ProtocolError, unknown
 from multiagentrl.common.terms import OUTCOMES, AgentId, Array
@@ -141,6 +142,10 @@ class GameMessages:
         games = column("games", message.games, np.intp)
         self.experiment.finish_games(self.deal, games, *_endings(message, len(games)))
 
+    def _crash(self, message: requests.CrashMessage) -> None:
+        self.decide()
+        self.experiment.crash(self.deal, replace(message, game=self.deal.meant_game(message.game)))
+
     def decide(self) -> None:
         """Fill in the replies to the states that want an action."""
         if not (waiting := self.due):
@@ -267,6 +272,7 @@ GAME_HANDLERS: dict[type, Callable[[Any, Any], Any]] = {
     requests.RewardsMessage: GameMessages._rewards,
     requests.InfoMessage: GameMessages._info,
     requests.InfosMessage: GameMessages._infos,
+    requests.CrashMessage: GameMessages._crash,
     requests.PictureMessage: GameMessages._picture,
     requests.FinishGameMessage: GameMessages._finish_game,
     requests.FinishAgentsMessage: GameMessages._finish_agents,

@@ -210,6 +210,10 @@ class Games:
                 lineup.earned = 0.0
         return means
 
+    def most_steps(self, slots: list[int]) -> int:
+        """That an agent has taken in these games."""
+        return max(int(seats.steps[seats.by_slot[slots]].max(initial=0)) for seats in self._seats)
+
     def start_block(self, phase: Phase, first_game: int, substitutions: Substitutions) -> None:
         self.slots.phase, self._substitutions, self._learners = phase.as_played, substitutions, []
         for lineup in self.lineups:

@@ -31,9 +31,11 @@ class Identity(msgspec.Struct):
     version: str = __version__
     compared_from: int = 0  # the learn steps at the last such change. Earlier evaluations are of another task
 
-    def check_joinable(self, given: "Identity", what: str) -> None:
+    def check_joinable(self, given: "Identity", what: str, is_own_worker: bool) -> None:
+        """A run's own workers have its data, though the simulator may have written there since."""
         self._check_same(given, what, self.settings | given.settings)
-        names = self.digests | given.digests if self.digests and given.digests else {}
+        both = self.digests | given.digests if self.digests and given.digests else {}
+        names = [name for name in both if not (is_own_worker and name.startswith("the file of option "))]
         files = ", ".join(name for name in names if self.digests.get(name) != given.digests.get(name))
         require(not files, f"{what} has another version of the simulator: {files} differs")
 

@@ -66,6 +66,9 @@ class ExperimentManager:
         return Declarations(settings)
 
     def join(self, declared: Declarations) -> Experiment | Finished:
+        command = declared.settings.command
+        if own := next((one for one in self.running if command and one.settings.command == command), None):
+            return self._checked(own, declared, is_own_worker=True)
         if (experiment := self._named(declared.settings.name)) is not None:
             self.free_if_deserted(experiment)  # this adapter may be a dead one, started again
         if (experiment := self._named(declared.settings.name)) is None:
@@ -75,10 +78,17 @@ class ExperimentManager:
             settings.share and experiment.settings.share,
             f"{what} has an adapter already. To feed it from several, start each with --share",
         )
+        return self._checked(experiment, declared, is_own_worker=False)
+
+    def _checked(self, experiment: Experiment, declared: Declarations, is_own_worker: bool) -> Experiment:
+        if is_own_worker and experiment.failure is not None:
+            raise experiment.failure
         plan = experiment.plan.for_another_adapter(declared)
-        plan.check_sharable()
+        if not is_own_worker:
+            plan.check_sharable()
         assert experiment.records is not None
-        experiment.records.identity.check_joinable(identify(declared, plan), what)
+        what = f"the running experiment {declared.settings.name or experiment.folder.path}"
+        experiment.records.identity.check_joinable(identify(declared, plan), what, is_own_worker)
         log.info("%s: an adapter joined", experiment.folder.path)
         return experiment
 
@@ -131,11 +141,18 @@ class ExperimentManager:
         )
         return plan.describe(str(folder.path), [notice]), ResultsMessage(True, folder.read_summary(), [])
 
-    def leave(self, experiment: Experiment, deal: Deal, failure: str | None) -> None:
+    def leave(self, experiment: Experiment, deal: Deal, failure: str | None, has_vanished: bool) -> None:
+        """The command that owns a private controller replaces a worker that has vanished."""
         try:
-            experiment.remove_adapter(deal, failure)
+            experiment.remove_adapter(
+                deal, failure, has_vanished and bool(self._config.token and deal.opening.command)
+            )
         finally:
-            if not experiment.dealer.deals:
+            if (
+                not experiment.dealer.deals
+                and experiment in self.running
+                and (experiment.failure or experiment.is_finished)
+            ):
                 self.running.remove(experiment)
 
     def update(self) -> None:
@@ -148,6 +165,7 @@ class ExperimentManager:
         self.is_stopping = True
         for experiment in self.running:
             experiment.ask_to_stop()
+        self.running = [experiment for experiment in self.running if experiment.dealer.deals]
 
     def activity(self) -> ActivityMessage:
         require(not self._config.token, "this controller is private to the run that started it")

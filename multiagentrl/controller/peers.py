@@ -9,7 +9,7 @@ from multiagentrl.common import limits
 from multiagentrl.common.errors import MultiagentError, ProtocolError
 from multiagentrl.messages.codec import Encoder
 from multiagentrl.messages.envelope import MAX_OUTSTANDING, Sealer
-from multiagentrl.messages.replies import ErrorMessage
+from multiagentrl.messages.replies import SESSION_UNKNOWN, ErrorMessage
 
 log = logging.getLogger("multiagentrl.controller")
 
@@ -64,7 +64,7 @@ class Peers(Generic[P]):
             return peer
         if number != 1:
             raise ProtocolError(
-                "this session is unknown: a first request has id 1, and a later one fails if the controller "
+                f"{SESSION_UNKNOWN}: a first request has id 1, and a later one fails if the controller "
                 "has restarted or had given the adapter up. Start again; a named experiment goes on from "
                 "its checkpoint"
             )

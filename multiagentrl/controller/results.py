@@ -183,6 +183,8 @@ class PhaseTotals:
     seconds: float = 0.0
     teams: dict[str, Scores] = field(default_factory=dict)
     seats: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by team and agent
+    restarts: int = 0  # of simulators
+    left_out: list[int] = field(default_factory=list)  # the games whose worlds kept killing the simulator
 
     def add_games(self, block: BlockRows, rows: Array, games: int) -> None:
         self.games, self.steps = self.games + games, self.steps + int(rows["steps"].sum())
@@ -216,6 +218,8 @@ class PhaseTotals:
             "seats": {
                 team: {name: scores.summary() for name, scores in own.items()} for team, own in seats.items()
             },
+            "restarts": self.restarts,
+            "left_out": self.left_out,
             "has_winners": any(scores.wins or scores.losses for scores in self.teams.values()),
         }
 

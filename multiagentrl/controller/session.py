@@ -106,11 +106,11 @@ class Session:
         self.failure = error
         return replies.ErrorMessage.of(error)
 
-    def close(self, failure: str | None = None) -> None:
+    def close(self, failure: str | None = None, has_vanished: bool = False) -> None:
         games, self._games, self._declarations = self._games, None, None
         self._enter(Stage.CLOSED)
         if games is not None:
-            self._manager.leave(games.experiment, games.deal, failure)
+            self._manager.leave(games.experiment, games.deal, failure, has_vanished)
 
     def _status(self, message: requests.StatusMessage) -> list[Any]:
         return [self._manager.activity()]

@@ -34,6 +34,7 @@ def run(
     controller: str | None = None,
     key: PathName | None = None,
     timeout: float | None = None,
+    cluster: str | None = None,
     watcher: Watcher | None = None,
     **settings: Any,
 ) -> Result:
@@ -51,7 +52,12 @@ def run(
             out is None, f"the controller at {endpoint} chooses the run folder, so give `name` and not `out`"
         )
     deployment = Deployment(
-        address, in_process, None if out is None else Path(out), timeout=timeout, classes=classes
+        address,
+        in_process,
+        None if out is None else Path(out),
+        timeout=timeout,
+        cluster=cluster,
+        classes=classes,
     )
     return run_experiment(asked, deployment, watcher or _Notices())
 
@@ -62,6 +68,7 @@ def resume(
     agents: Sequence[AgentChoice] = (),
     options: Mapping[str, Any] | None = None,
     *,
+    cluster: str | None = None,
     watcher: Watcher | None = None,
     **settings: Any,
 ) -> Result:
@@ -73,7 +80,7 @@ def resume(
     changed = [agent for agent in agents if not isinstance(agent, type)]
     require(len(changed) < 2, "give options for one agent at a time")
     asked, more = read_arguments(simulator, next(iter(changed), None), settings | {"options": options})
-    deployment = Deployment(in_process=None, classes=classes | more)
+    deployment = Deployment(in_process=None, cluster=cluster, classes=classes | more)
     return resume_experiment(Path(folder), asked, deployment, watcher or _Notices())
 
 

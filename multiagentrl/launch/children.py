@@ -1,118 +1,149 @@
-"""Starts and supervises child processes. `child_main.py` is what runs inside one.
+"""Runs a function in a child process, exchanges values with it, and passes on its log and its output."""
 
-A child leads its own process group, and the whole group ends with it. The pipe to its standard input
-is its lifeline: when that closes, on request or because the parent has died, the child is asked to
-stop, and is killed if it has not done so within `GRACE_SECONDS`.
-"""
-
+import codecs
 import contextlib
-import functools
-import json
+import faulthandler
 import logging
 import os
+import pickle
 import queue
-import subprocess
+import re
+import signal
+import socket
+import struct
 import sys
 import threading
-import weakref
-from collections import deque
-from collections.abc import Sequence
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from multiagentrl.common.errors import LinkError, MultiagentError, UsageError
-from multiagentrl.common.processes import describe_exit, kill_group
-from multiagentrl.launch.child_main import GRACE_SECONDS
-from multiagentrl.messages.codec import Encoder, decode
+from multiagentrl.common.errors import MultiagentError, error_of
+from multiagentrl.common.launcher import GRACE_SECONDS
+from multiagentrl.common.loading import load
+from multiagentrl.common.processes import Ending, Process, owned_socket_pair
+from multiagentrl.messages.codec import Decoder, Encoder
 
-_READ_CHARACTERS = 2**20  # at a time, so that output with no line breaks cannot fill the memory
-_RECORD_MARK = "\x1emultiagentrl "  # sets a child's records apart from what its agents print
-# Otherwise glibc returns each batch of pictures to the system, and faulting it back is a third of an update.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
-_lifelines: weakref.WeakSet[IO[str]] = weakref.WeakSet()
+log = logging.getLogger("multiagentrl")
+
+_LENGTH = struct.Struct("<Q")
+_TAIL_CHARACTERS, _TAIL_LINES = 4000, 12
+_OUTPUT_SECONDS = 0.5  # for its last output, since a process that has left its group may keep the pipe open
+
+
+class EndedError(MultiagentError):
+    """A child has ended, and has nothing more to say."""
+
+    def __init__(self, ending: Ending, last_output: str = "") -> None:
+        super().__init__(f"the process {ending}")
+        self.ending, self.last_output = ending, last_output
+
+
+class _Channel:
+    """Values in both directions, in the codec's form, which can hold no code."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._lock = connection, threading.RLock()
+
+    def write(self, value: Any) -> None:
+        data = _framed(value)
+        with self._lock, contextlib.suppress(OSError):  # the other side has gone
+            self._socket.sendall(data)
+
+    def __iter__(self) -> Iterator[Any]:
+        decode = Decoder(max_items=float("inf")).decode
+        with contextlib.suppress(OSError, MultiagentError), self._socket.makefile("rb") as file:
+            while len(header := file.read(_LENGTH.size)) == _LENGTH.size:
+                yield decode(file.read(*_LENGTH.unpack(header)))
 
 
 class Child:
-    """Runs `module:function(task, stop)` in a new interpreter. `stop` is a `threading.Event`."""
+    """Runs `module:function(task, stop)`. `stop` is a `threading.Event`, which is set when it should end."""
 
     def __init__(
-        self, function: str, task: dict[str, Any], quiet: bool = False, pass_fds: Sequence[int] = ()
+        self,
+        function: str,
+        task: dict[str, Any],
+        quiet: bool = False,
+        pass_fds: Sequence[int] = (),
+        preload: Sequence[str] = (),
+        on_log: Callable[[int, str], None] = log.log,
     ) -> None:
-        """What a `quiet` child prints is dropped."""
-        self._quiet = quiet
-        self._outbox = queue.SimpleQueue[str | None]()
-        first_lines = f"{json.dumps(sys.path)}\n{_as_line(task)}"
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-X", "utf8", "-m", "multiagentrl.launch.child_main", function],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL if quiet else None,
-            pass_fds=pass_fds,
-            env=_KEEP_FREED_MEMORY | os.environ,
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,  # Ctrl-C reaches only the parent, which stops things in order
-        )
-        assert self._process.stdin is not None
-        _lifelines.add(self._process.stdin)
-        self._answers: deque[dict[str, Any]] = deque()
-        self._changed = threading.Condition()
-        self._output_has_ended = False
-        self._reader = threading.Thread(target=self._read_output, daemon=True)
-        self._reader.start()
-        with contextlib.suppress(OSError):  # it has died, which `next_answer` reports
-            print(first_lines, file=self._process.stdin, flush=True)
-        threading.Thread(target=self._write_input, args=(self._process.stdin,), daemon=True).start()
+        """What a `quiet` child prints is not passed on. `preload` has modules that children may share."""
+        self._socket, theirs = owned_socket_pair()
+        self._channel, self._tail, self._on_log = _Channel(self._socket), "", on_log
+        self._outbox, self._answers = queue.SimpleQueue[bytes | None](), queue.SimpleQueue[Any]()
+        self._outbox.put(_framed(task))
+        (output, stdout), (errors, stderr), (self._faults, faults) = os.pipe(), os.pipe(), os.pipe()
+        with theirs:
+            handle = theirs.fileno() if sys.platform != "win32" else _pickled(theirs)
+            descriptors = {1: stdout, 2: stderr} | {own: own for own in (theirs.fileno(), faults, *pass_fds)}
+            try:
+                arguments = [function, handle, faults]
+                self._process = Process.of_function(
+                    f"{__name__}:_run", arguments, descriptors, [__name__, *preload]
+                )
+            finally:
+                for descriptor in (stdout, stderr, faults):
+                    os.close(descriptor)
+        self._printers = [
+            _started(self._read_output, output, None if quiet else "stdout"),
+            _started(self._read_output, errors, None if quiet else "stderr"),
+        ]
+        self._reader = _started(self._read_answers)
+        _started(self._write_input)
 
     def send(self, value: Any) -> None:
         """Put a value in the child's `parent().inbox`. This never waits, even for a child that is stuck."""
-        self._outbox.put(_as_line(value))
+        self._outbox.put(_framed(value))
 
-    def _write_input(self, pipe: IO[str]) -> None:
-        with contextlib.suppress(OSError), pipe:
-            for line in iter(self._outbox.get, None):
-                print(line, file=pipe, flush=True)
+    def _write_input(self) -> None:
+        with contextlib.suppress(OSError):  # it has died, which `next_answer` reports
+            for data in iter(self._outbox.get, None):
+                self._socket.sendall(data)
+            self._socket.shutdown(socket.SHUT_WR)
 
-    def _read_output(self) -> None:
-        assert self._process.stdout is not None
-        with self._process.stdout as lines:
-            for line in iter(lambda: lines.readline(_READ_CHARACTERS), ""):
-                printed, is_record, text = line.partition(_RECORD_MARK)
-                if printed and not self._quiet:
-                    with contextlib.suppress(OSError, ValueError):  # nobody reads our output any more
-                        sys.stdout.write(printed)
-                if is_record:
-                    with contextlib.suppress(ValueError):  # the child died while writing it
-                        self._take(json.loads(text if text.endswith("\n") else text + lines.readline()))
-        with self._changed:
-            self._output_has_ended = True
-            self._changed.notify_all()
+    def _read_output(self, pipe: int, stream: str | None) -> None:
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        with open(pipe, "rb", buffering=0) as file:
+            while data := file.read(2**16):
+                self._tail = (self._tail + (text := decode(data)))[-_TAIL_CHARACTERS:]
+                with contextlib.suppress(OSError, ValueError):  # nobody reads our output any more
+                    if stream is not None:
+                        print(text, end="", file=getattr(sys, stream), flush=True)
 
-    def _take(self, record: dict[str, Any]) -> None:
-        if "log" in record:
-            logging.getLogger("multiagentrl").log(record["level"], "%s", record["log"])
-            return
-        with self._changed:
-            self._answers.append(record)
-            self._changed.notify_all()
+    def _read_answers(self) -> None:
+        for kind, *content in self._channel:
+            if kind == "log":
+                self._on_log(*content)
+            else:
+                self._answers.put(error_of(*content) if kind == "error" else content[0])
+        ending = self._process.wait() or Ending(None)
+        for printer in self._printers:
+            printer.join(_OUTPUT_SECONDS)
+        lines = self._tail.strip().splitlines()[-_TAIL_LINES:]
+        with open(self._faults, "rb", buffering=0) as faults:  # noqa: PTH123
+            if sys.platform != "win32":
+                os.set_blocking(self._faults, False)
+                frames = re.findall(
+                    r"^ *(File .*)", (faults.read(2**16) or b"").decode(errors="replace"), re.M
+                )
+                lines += [f"It crashed at: {frame}" for frame in frames[:1]]
+        self._answers.put(EndedError(ending, "\n".join(lines)))
 
     def next_answer(self, timeout: float | None = None) -> Any:
-        """The next value that the child gave to `answer`. Raises the child's error, or TimeoutError."""
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._answers or self._output_has_ended, timeout):
-                raise TimeoutError
-        if not self._answers:
-            raise MultiagentError(f"the process {describe_exit(self._process.wait())}")
-        record = self._answers.popleft()
-        if "error" in record:
-            raise (UsageError if record["usage"] else MultiagentError)(record["error"])
-        return record["value"]
+        """The next value that the child gave to `answer`. Raises its error, EndedError or TimeoutError."""
+        try:
+            value = self._answers.get(timeout=timeout)
+        except queue.Empty:
+            raise TimeoutError from None
+        if isinstance(value, EndedError):
+            self._answers.put(value)
+        if isinstance(value, MultiagentError):
+            raise value
+        return value
 
-    def bad_ending(self) -> str | None:
-        return describe_exit(code) if (code := self._process.poll()) else None
-
-    def check_alive(self) -> None:
-        if (code := self._process.poll()) is not None:
-            raise LinkError(f"the controller's process {describe_exit(code)}")
+    @property
+    def ending(self) -> Ending | None:
+        return self._process.wait(0)
 
     def ask_to_stop(self) -> None:
         self._outbox.put(None)
@@ -120,66 +151,93 @@ class Child:
     def close(self, grace: float = GRACE_SECONDS) -> None:
         """Ask the child to stop, and after at most `grace` seconds kill whatever is left of its group."""
         self.ask_to_stop()
-        if self._process.returncode is not None:
-            # Its id may be another process's by now. Its watchdog has dealt with the group.
-            self._reader.join(grace)
-            return
-        try:
-            self._reader.join(grace)  # the output ends when the child does; unlike `wait`, this does not poll
-        finally:
-            kill_group(self._process.pid)
-            self._process.kill()  # where there are no process groups
-            self._process.wait()
+        self._process.end(grace)
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RD)  # what has come is still read
+        self._reader.join()
+        self._process.close()
+        self._socket.close()
 
 
-def _as_line(value: Any) -> str:
-    return Encoder().encode(value).hex()  # JSON would turn tuples into lists
+def _framed(value: Any) -> bytes:
+    return _LENGTH.pack(len(data := Encoder().encode(value))) + data
 
 
-def _drop_lifelines() -> None:
-    """A forked copy of the parent, such as a simulator's worker, must not keep its children alive."""
-    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        for pipe in _lifelines:
-            if not pipe.closed:
-                os.dup2(nowhere.fileno(), pipe.fileno(), inheritable=False)
+def _started(function: Callable[..., None], *arguments: Any) -> threading.Thread:
+    (thread := threading.Thread(target=function, args=arguments, daemon=True)).start()
+    return thread
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_drop_lifelines)
+def _pickled(connection: socket.socket) -> str:
+    """Windows hands a socket over in this way."""
+    from multiprocessing.reduction import ForkingPickler
+
+    return bytes(ForkingPickler.dumps(connection)).hex()
 
 
 class Parent(logging.Handler):
-    """A child's side of the pipes. As a logging handler, it passes records to the parent's log."""
+    """A child's side of the channel. As a logging handler, it passes records to the parent's log."""
 
-    def __init__(self) -> None:
+    current: "Parent"
+
+    def __init__(self, channel: _Channel) -> None:
         super().__init__()
+        self._channel = channel
         self.inbox = queue.SimpleQueue[Any]()  # what the parent sends, and then None
-        self._output = os.dup(1)  # stays the pipe, even if standard output is redirected
-        self._writing = threading.Lock()
 
-    def read_input(self, lines: IO[str], stop: threading.Event) -> None:
-        for line in lines:
-            if line.endswith("\n"):
-                self.inbox.put(decode(bytes.fromhex(line)))
+    def read_input(self, stop: threading.Event) -> None:
+        for value in self._channel:
+            self.inbox.put(value)
         stop.set()
         self.inbox.put(None)
 
-    def write(self, **record: Any) -> None:
-        data = f"{_RECORD_MARK}{json.dumps(record)}\n".encode()
-        with self._writing, contextlib.suppress(OSError):  # the parent has died
-            while data:
-                data = data[os.write(self._output, data) :]
+    def write(self, *record: Any) -> None:
+        self._channel.write(record)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.write(log=record.getMessage(), level=record.levelno)
+        self.write("log", record.levelno, _valid(record.getMessage()))
 
 
-@functools.cache
+def _valid(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
 def parent() -> Parent:
     """In a child: the process that started it."""
-    return Parent()
+    return Parent.current
 
 
 def answer(value: Any) -> None:
-    """In a child: give the parent a value that JSON can hold."""
-    parent().write(value=value)
+    """In a child: give the parent a value."""
+    parent().write("value", value)
+
+
+def _run(function: str, handle: int | str, faults: int) -> None:
+    if sys.platform != "win32":
+        faulthandler.enable(faults, all_threads=False)
+    connection = (
+        socket.socket(fileno=handle) if isinstance(handle, int) else pickle.loads(bytes.fromhex(handle))
+    )
+    Parent.current, stop = Parent(_Channel(connection)), threading.Event()
+    log.addHandler(parent())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    _started(parent().read_input, stop)
+    try:
+        with on_stop_signals(lambda *_: stop.set()):
+            if (task := parent().inbox.get()) is not None:
+                load(function)(task, stop)
+    except MultiagentError as error:
+        parent().write("error", error.code, _valid("\n".join([str(error), *getattr(error, "__notes__", ())])))
+
+
+@contextlib.contextmanager
+def on_stop_signals(handler: Any) -> Iterator[None]:
+    """Call `handler(signal number, frame)` on Ctrl-C and SIGTERM. Only the main thread can set this up."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, old_handler in earlier.items():
+            signal.signal(number, old_handler)

@@ -1,19 +1,16 @@
 """The three ways to reach a controller. Each gives a link, and tidies up after it."""
 
 import contextlib
-import gc
 import logging
 import secrets
-import sys
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from multiagentrl import catalog
-from multiagentrl.common.loading import load
-from multiagentrl.launch.children import Child, answer
+from multiagentrl.common.errors import LinkError, UsageError
+from multiagentrl.launch.children import Child, EndedError, answer
 
 if TYPE_CHECKING:
     from multiagentrl.adapters.client import Link
@@ -33,6 +30,14 @@ class Address:
     key_file: Path | None = None
     patience: float | None = None
     token: str = ""
+    secret: str = field(default="", repr=False)  # of a key that has no file
+
+    def plain(self) -> dict[str, Any]:
+        return vars(self) | {"key_file": self.key_file and str(self.key_file)}
+
+    @classmethod
+    def of(cls, plain: dict[str, Any]) -> "Address":
+        return replace(cls(**plain), key_file=Path(plain["key_file"]) if plain["key_file"] else None)
 
 
 def controller_config(
@@ -43,6 +48,27 @@ def controller_config(
 
     more.setdefault("single_run", out is not None)
     return Config(Path(out or DEFAULT_PARENT), Registry(sources, classes), write_report=write_report, **more)
+
+
+def standalone_config(**arguments: Any) -> "Config":
+    """In the process of one of a standalone controller's experiments."""
+    log_to_stderr()
+    return controller_config(**arguments)
+
+
+def check_agents(sources: list[str]) -> None:
+    """Raises if they cannot be imported. That is tried in a child, so that this process stays clean."""
+    if sources:
+        with contextlib.closing(Child(f"{__name__}:_import_agents", {"sources": sources})) as child:
+            try:
+                child.next_answer()
+            except EndedError as error:
+                raise UsageError(f"the process that imported --agents-from {error.ending}") from None
+
+
+def _import_agents(task: dict[str, Any], stop: threading.Event) -> None:
+    controller_config(None, task["sources"])
+    answer(None)
 
 
 def write_report(folder: Path) -> None:
@@ -69,10 +95,11 @@ def in_process(config: "Config") -> Iterator["Link"]:
 def connected(address: Address, timeout: float | None, **more: Any) -> Iterator["Link"]:
     from multiagentrl.adapters.remote import RemoteLink
     from multiagentrl.transport.connection import PATIENCE_SECONDS, Connection
-    from multiagentrl.transport.keys import await_key
+    from multiagentrl.transport.keys import Key, await_key
 
     patience = address.patience or PATIENCE_SECONDS
-    key = None if address.key_file is None else await_key(address.key_file, patience)
+    key = Key.of(address.secret) if address.secret else None
+    key = key if address.key_file is None else await_key(address.key_file, patience)
     with contextlib.closing(Connection(address.endpoint, key, patience, **more)) as connection:
         yield RemoteLink(connection, timeout or REPLY_SECONDS)
 
@@ -80,37 +107,34 @@ def connected(address: Address, timeout: float | None, **more: Any) -> Iterator[
 class PrivateController(Child):
     """A controller process on a free port, which serves only those that know its token."""
 
-    def __init__(self, out: str | None, sources: list[str], resume: bool, game: str = "") -> None:
+    def __init__(
+        self, out: str | None, sources: list[str], resume: bool, preload: Sequence[str] = (), host: str = ""
+    ) -> None:
+        """With a `host`, other machines reach it there, by a key that is made for this run."""
         self._token = secrets.token_hex(16)
         config = {"out": out, "sources": sources, "resume": resume, "token": self._token}
-        super().__init__(f"{__name__}:_serve_privately", {"config": config, "game": game})
+        super().__init__(f"{__name__}:_serve_privately", {"config": config, "host": host}, preload=preload)
 
     def address(self) -> Address:
-        return Address(self.next_answer(), token=self._token)
+        endpoint, secret = self.next_answer()
+        return Address(endpoint, token=self._token, secret=secret)
+
+    def check_alive(self) -> None:
+        if self.ending is not None:
+            raise LinkError(f"the controller's process {self.ending}")
 
 
 def _serve_privately(task: dict[str, Any], stop: threading.Event) -> None:
     from multiagentrl.controller.server import serve
+    from multiagentrl.transport.keys import Key
     from multiagentrl.transport.listener import Listener
 
     _quieten_controller()
+    key = Key.new() if task["host"] else None
     config = controller_config(**task["config"])
-    listener = Listener("tcp://127.0.0.1:*")
-    answer(listener.endpoint)
-    preload(task["game"])
+    listener = Listener(f"tcp://{task['host'] or '127.0.0.1'}:*", key)
+    answer((listener.endpoint, key.secret.decode() if key else ""))
     serve(config, listener, stop)
-
-
-def preload(game: str) -> None:
-    """Import a built-in game now, so that both processes do it at once rather than in turn."""
-    if game in catalog.GAMES and catalog.GAMES[game].simulator.partition(":")[0] not in sys.modules:
-        # Imports make only objects that stay, and searching them for garbage is a third of a short run.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        load(catalog.GAMES[game].simulator)
-        gc.freeze()
-        if was_collecting:
-            gc.enable()
 
 
 def log_to_stderr() -> None:

@@ -5,30 +5,30 @@ import dataclasses
 import logging
 import secrets
 import sys
-import threading
-import time
-import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from multiagentrl import catalog
 from multiagentrl.adapters.driver import Result, Watcher, drive
 from multiagentrl.agents.base import Agent
-from multiagentrl.common.errors import LinkError, SimulatorError, StoppedError, require
+from multiagentrl.common.errors import LinkError, require
+from multiagentrl.common.launcher import GRACE_SECONDS
 from multiagentrl.common.options import format_agent, parse_agent
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch import hosting
 from multiagentrl.launch.children import Child
-from multiagentrl.launch.experiment_file import expand, overlay, read_settings, sendable, with_teams
+from multiagentrl.launch.cluster import dask_workers
+from multiagentrl.launch.experiment_file import expand, overlay, read_settings, with_teams
 from multiagentrl.launch.hosting import Address, PrivateController
-from multiagentrl.launch.opening import opening
-from multiagentrl.launch.simulators import adapter_for, agent_sources, find, with_verdict
+from multiagentrl.launch.playing import opened_simulator
+from multiagentrl.launch.simulators import agent_sources
 from multiagentrl.launch.stopping import Stopper
+from multiagentrl.launch.workers import WORK, Supervisor, Worker
 from multiagentrl.storage.run_folder import RunFolder, timed_name
 
 log = logging.getLogger("multiagentrl")
-
-_WORKERS_LEAVING_SECONDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,68 +36,97 @@ class Deployment:
     """Where the controller is: at an address, in this process, or else in a process of its own."""
 
     address: Address | None = None
-    in_process: bool | None = False  # None: unless there is an address, or the settings have workers
+    in_process: bool | None = False  # None: unless there is an address, a cluster, or workers
     out: Path | None = None
     resume: bool = False
     may_kill_process: bool = False  # if an agent in it is stuck after Ctrl-C. Never for a notebook
     timeout: float | None = None  # for one reply
     expected_adapters: int | None = None  # on a shared experiment, if more than this run's workers
+    cluster: str | None = None  # the address of a Dask scheduler, whose machines run the workers
     classes: Mapping[str, type[Agent]] = dataclasses.field(default_factory=dict)  # a script's own agents
+
+    @property
+    def folder(self) -> str | None:
+        return None if self.out is None else str(self.out)
 
 
 def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher) -> Result:
     settings = expand(settings)
-    workers = settings.workers or 1
-    in_process = deployment.in_process
-    if in_process is None:
-        in_process = workers == 1
-    if workers > 1:
-        require(not in_process, "--workers needs a controller process, so leave out --in-process")
-        require(isinstance(settings.simulator, str | Path), "workers need the simulator's name or folder")
+    needs_workers = (settings.workers or 1) > 1 or deployment.cluster is not None
+    is_named = isinstance(settings.simulator, str | Path)
+    if needs_workers:
+        require(not deployment.in_process, "--workers needs a controller process, so leave out --in-process")
+        require(is_named, "workers need the simulator's name or folder")
         name = settings.name or f"{timed_name(str(settings.simulator))}-{secrets.token_hex(2)}"
-        settings = settings.replace(name=name, share=True)
-    out, sources = None if deployment.out is None else str(deployment.out), agent_sources(settings)
-    game = str(settings.simulator)
-    classes = _script_classes() | dict(deployment.classes)
+        settings = settings.replace(name=name, share=True, workers=settings.workers or 1)
+    is_private = deployment.address is None and (needs_workers or deployment.in_process is False)
+    play = _with_workers if needs_workers or (is_private and is_named) else _in_this_process
+    return play(settings, deployment, watcher, is_private)
 
-    stopper = Stopper(watcher)
-    with stopper.listening(deployment.may_kill_process), _naming_exits(), contextlib.ExitStack() as stack:
-        private = None
-        if deployment.address is None and not in_process:  # it starts up while the simulator does
-            private = PrivateController(out, sources, deployment.resume, game)
-            stack.callback(private.close)
-            hosting.preload(game)
-        found = find(settings)
-        simulator = found.make()
-        adapter = stack.enter_context(
-            adapter_for(simulator, found, lambda cls: classes.update({cls.__name__: cls}))
+
+def _with_workers(settings: Settings, deployment: Deployment, watcher: Watcher, is_private: bool) -> Result:
+    """Each simulator has a process, which is started again if it dies."""
+    preload = [WORK.partition(":")[0], *catalog.modules_of(str(settings.simulator).partition(":")[0])]
+    with contextlib.ExitStack() as stack:
+        host, keyboard = "", [0] if sys.stdin is not None and sys.platform != "win32" else []
+        start: Callable[[dict[str, Any]], Worker] = partial(Child, WORK, pass_fds=keyboard, preload=preload)
+        if deployment.cluster is not None:
+            host, start = stack.enter_context(dask_workers(deployment.cluster, WORK, settings))
+        supervisor, private = Supervisor(settings, watcher, start), None
+        if is_private:
+            private = stack.enter_context(contextlib.closing(_controller(settings, deployment, host)))
+        try:
+            task = {"timeout": deployment.timeout, "expected": deployment.expected_adapters}
+            return supervisor.run(deployment.address, private, **task)
+        except BaseException as error:
+            folder = None if supervisor.plan is None else Path(supervisor.plan.folder)
+            _after_failure(private, error, supervisor.is_controller_stuck, folder)
+            raise
+
+
+def _in_this_process(
+    settings: Settings, deployment: Deployment, watcher: Watcher, is_private: bool
+) -> Result:
+    classes, stopper = _script_classes() | dict(deployment.classes), Stopper(watcher)
+    with stopper.listening(deployment.may_kill_process), contextlib.ExitStack() as stack:
+        # A controller starts up while the simulator does.
+        private = (
+            stack.enter_context(contextlib.closing(_controller(settings, deployment))) if is_private else None
         )
-        settings = with_verdict(settings, adapter)
-        message, policies = opening(settings, found, adapter.simulator)
+        adapter, message, policies = stack.enter_context(opened_simulator(settings, classes))
         message = message.replace(
             live=watcher.wants_frames, workers=deployment.expected_adapters or settings.workers
         )
-        for notice in getattr(simulator, "notices", ()):
-            log.warning("%s", notice)
-
-        address = deployment.address if private is None else private.address()
-        if address is None:
-            config = hosting.controller_config(out, sources, classes, resume=deployment.resume)
+        if (address := deployment.address if private is None else private.address()) is None:
+            out = deployment.folder
+            config = hosting.controller_config(
+                out, agent_sources(settings), classes, resume=deployment.resume
+            )
             link = stack.enter_context(hosting.in_process(config))
         else:
             message = message.replace(token=address.token)
             checks = {} if private is None else {"check_peer": private.check_alive}
             link = stack.enter_context(hosting.connected(address, deployment.timeout, **checks))
-            others = _workers(workers - 1, settings, address, deployment.timeout, message.workers)
-            stopper.workers += stack.enter_context(others)
         try:
             return drive(adapter, link, message, policies, watcher, stopper.disarm)
         except BaseException as error:
-            if private is not None and (isinstance(error, LinkError) or not link.is_idle):
-                private.close(grace=0)  # it is stuck or frozen, and would not save
-                if isinstance(error, LinkError) and error.folder is not None:
-                    RunFolder(error.folder).record_failure(str(error))
+            _after_failure(private, error, not link.is_idle, getattr(error, "folder", None))
             raise
+
+
+def _controller(settings: Settings, deployment: Deployment, host: str = "") -> PrivateController:
+    out, game = deployment.folder, str(settings.simulator)
+    preload = catalog.modules_of(game) if game in catalog.GAMES else []
+    return PrivateController(out, agent_sources(settings), deployment.resume, preload, host)
+
+
+def _after_failure(
+    private: PrivateController | None, error: BaseException, is_stuck: bool, folder: Path | None
+) -> None:
+    if private is not None and (is_stuck or isinstance(error, LinkError)):
+        private.close(grace=0 if is_stuck else GRACE_SECONDS)  # one that is stuck would not save
+        if isinstance(error, LinkError) and folder is not None:
+            RunFolder(folder).record_failure(str(error))
 
 
 def resume_experiment(folder: Path, given: Settings, deployment: Deployment, watcher: Watcher) -> Result:
@@ -130,59 +159,7 @@ def _with_new_options(saved: Settings, given: Settings, folder: Path) -> dict[st
     return agents
 
 
-@contextlib.contextmanager
-def _naming_exits() -> Iterator[None]:
-    try:
-        yield
-    except SystemExit as error:
-        raise SimulatorError(
-            f"the simulator raised {error!r}\n{''.join(traceback.format_exception(error, limit=-2))}".strip()
-        ) from None
-
-
 def _script_classes() -> dict[str, Any]:
     found = vars(sys.modules["__main__"]).values()
     agents = (value for value in found if isinstance(value, type) and issubclass(value, Agent))
     return {agent.__name__: agent for agent in agents if not agent.__module__.startswith("multiagentrl.")}
-
-
-@contextlib.contextmanager
-def _workers(
-    count: int, settings: Settings, address: Address, timeout: float | None, expected: int | None
-) -> Iterator[list[Child]]:
-    task = {
-        "settings": sendable(settings) | {"workers": 1},
-        "address": vars(address) | {"key_file": address.key_file and str(address.key_file)},
-        "deployment": {"timeout": timeout, "expected_adapters": expected},
-    }
-    children = [Child(f"{__name__}:_work", task) for _ in range(count)]
-    try:
-        yield children
-    finally:
-        for child in children:
-            if (ending := child.bad_ending()) is not None:
-                log.error("A worker's process %s, and its games went to the others.", ending)
-            child.ask_to_stop()
-        deadline = time.monotonic() + _WORKERS_LEAVING_SECONDS
-        for child in children:
-            child.close(max(0.0, deadline - time.monotonic()))
-
-
-def _work(task: dict[str, Any], stop: threading.Event) -> None:
-    """One more adapter on a shared experiment."""
-    settings = Settings(**task["settings"])
-    key_file = task["address"]["key_file"]
-    address = Address(**task["address"] | {"key_file": key_file and Path(key_file)})
-    watcher = Watcher()
-
-    def pass_on_stop() -> None:
-        stop.wait()
-        watcher.wants_to_stop = True
-
-    threading.Thread(target=pass_on_stop, daemon=True).start()
-    logging.getLogger("multiagentrl").setLevel(logging.ERROR)  # the first adapter has said it all
-    try:
-        run_experiment(settings, Deployment(address, **task["deployment"]), watcher)
-    except Exception as error:
-        if not (isinstance(error, StoppedError) or stop.is_set()):
-            log.error("A worker failed, and its games go to the others: %s: %s", type(error).__name__, error)

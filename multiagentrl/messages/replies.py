@@ -7,6 +7,7 @@ from multiagentrl.common.terms import AgentId
 from multiagentrl.messages.message import Column, Message
 
 SERVED_NOTICE = "Nothing is learned or written."
+SESSION_UNKNOWN = "this session is unknown"
 UNSAVED_NOTICE = "has no get_policy, so its learning will not be saved."
 
 

@@ -4,14 +4,28 @@ The plural messages carry many rows as columns, for one team. Their `members` ar
 team, in the order that its agents were declared.
 """
 
-from typing import Any
+from typing import Any, Self
 
-from msgspec import field
+from msgspec import field, to_builtins
 from msgspec.structs import astuple
 
+from multiagentrl.common.errors import CrashError
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import AgentId
 from multiagentrl.messages.message import Column, Message
+
+
+class CrashMessage(Message):
+    """A simulator has died, and is started again. No more games of the deal need start."""
+
+    text: str
+    game: int | None = None  # that it was playing or starting, which is dealt again
+    was_killed: bool = False  # from outside, rather than by a fault of its own
+    seconds: float = 0.0  # that it had lived, or been awaited
+
+    @classmethod
+    def of(cls, crash: CrashError, game: int | None = None) -> Self:
+        return cls(str(crash).encode(errors="replace").decode(), game, crash.was_killed, crash.seconds)
 
 
 class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_unknown_fields=True):
@@ -33,6 +47,11 @@ class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_un
     live: bool = False
     wants_figures: bool = False
     token: str = ""
+    # The adapters of one command name it, and each its own place. One that opens with the same two replaces
+    # an adapter that has died.
+    command: str = ""
+    worker: int = 0
+    crashes: list[CrashMessage] = []  # since the last adapter in this place joined
 
     @property
     def expects_others(self) -> bool:
@@ -41,7 +60,8 @@ class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_un
 
     def fields(self) -> dict[str, Any]:
         """As a map for the wire, where two of them have other names."""
-        return {"type": "Open"} | dict(zip(self.__struct_encode_fields__, astuple(self), strict=True))
+        fields = dict(zip(self.__struct_encode_fields__, astuple(self), strict=True))
+        return {"type": "Open"} | fields | {"crashes": to_builtins(self.crashes)}
 
 
 class PolicyMessage(Message):

@@ -57,13 +57,13 @@ class Slot(NamedTuple):
         player = self.players[group]
         return Seat(player, self.number * player.seats.size + member, form)
 
-    def give_birth(self, group: int, agent_id: AgentId) -> Seat | None:
+    def give_birth(self, group: int, agent_id: AgentId, forms: Mapping[AgentId, GymForm]) -> Seat | None:
         """None if every place is taken."""
         player = self.players[group]
         if len(player.seats.living[self.number]) == len(player.group.vacancies):
             return None
         player.start_lives(born := player.seats.join(player.seats.seat_newborn(self.number, agent_id, None)))
-        return Seat(player, born.item())
+        return Seat(player, born.item(), forms.get(player.group.agent_ids[born.item() % player.seats.size]))
 
     def finish_game(self) -> None:
         try:
@@ -77,9 +77,9 @@ class TeamPlayers:
     def __init__(self, plan: TeamPlan, groups: list[Group], enemies: Sequence[AgentId], seed: int) -> None:
         self.plan, self.groups = replace(plan, checks_states=True), groups
         self._enemies, self._seed = enemies, seed
-        forms = {agent_id: form for group in groups for agent_id, form in gym_forms(group).items()}
+        self.forms = {agent_id: form for group in groups for agent_id, form in gym_forms(group).items()}
         self.places = {  # of the declared agents, as `Slot.seat` takes them
-            agent_id: (number, member, forms.get(agent_id))
+            agent_id: (number, member, self.forms.get(agent_id))
             for number, group in enumerate(groups)
             for member, agent_id in enumerate(group.agent_ids)
             if member not in group.vacancies

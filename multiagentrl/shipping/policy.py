@@ -138,11 +138,11 @@ class Policy:
             slot = self._slots[team] = self._slots.get(team) or team.start_game(self._game)
             if births is None:
                 return slot.seat(*team.places[agent_id])
-            if seat := slot.give_birth(births, agent_id):
+            if seat := slot.give_birth(births, agent_id, team.forms):
                 return seat
         # In a game of its own it has a fresh memory, and other random draws than the rest.
         self._newcomers += 1
         slot = team.start_game(seeds.key(self._game, self._newcomers) >> 2)
         self._apart[agent_id] = slot
-        born = None if births is None else slot.give_birth(births, agent_id)
+        born = None if births is None else slot.give_birth(births, agent_id, team.forms)
         return born or slot.seat(*team.places.get(agent_id) or next(iter(team.places.values())))

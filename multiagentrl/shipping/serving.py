@@ -112,12 +112,12 @@ class ServingSession(Session):
             error = MultiagentError(f"the server failed:\n{''.join(traceback.format_exception(error))}")
         return replies.ErrorMessage.of(error)
 
-    def close(self, failure: str | None = None) -> None:
+    def close(self, failure: str | None = None, has_vanished: bool = False) -> None:
         short_form, self._short_form = self._short_form, None
         if short_form is not None:
             with contextlib.suppress(MultiagentError):  # an agent's `finish_game` raised, with nobody to tell
                 short_form.close()
-        super().close(failure)
+        super().close(failure, has_vanished)
 
 
 def _is_short(messages: list[Any]) -> bool:
@@ -143,6 +143,4 @@ class PolicyServer:
     def serve(self, listener: Listener, stop: threading.Event) -> None:
         """Until `stop` is set."""
         new_session = functools.partial(ServingSession, new_short_form=self._new_short_form)
-        answer_requests(
-            Server(self._experiments, listener.probe, RECONNECT_SECONDS, new_session), listener, stop
-        )
+        answer_requests(Server(self._experiments, listener, RECONNECT_SECONDS, new_session), listener, stop)

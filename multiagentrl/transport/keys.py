@@ -19,6 +19,14 @@ class Key:
     public: bytes
     secret: bytes = field(repr=False)
 
+    @classmethod
+    def new(cls) -> "Key":
+        return cls(*zmq.curve_keypair())
+
+    @classmethod
+    def of(cls, secret: str) -> "Key":
+        return cls(zmq.curve_public(secret.encode()), secret.encode())
+
 
 def create_key(path: Path) -> None:
     """Write a new key that only its owner can read. It appears whole, and never replaces another."""
@@ -41,9 +49,8 @@ def read_key(path: Path) -> Key:
     line = _SECRET_LINE.search(path.read_text(encoding="utf-8-sig", errors="replace"))
     if line is None:
         raise UsageError(f"{path} is not a key file: it has no line `secret` and 40 characters")
-    secret = line[1].encode()
     try:
-        return Key(zmq.curve_public(secret), secret)
+        return Key.of(line[1])
     except zmq.ZMQError:
         raise UsageError(f"the secret in {path} is damaged: copy the key file again") from None
 

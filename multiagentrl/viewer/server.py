@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from multiagentrl.common.errors import MultiagentError, UsageError
-from multiagentrl.launch.signals import on_stop_signals
+from multiagentrl.launch.children import on_stop_signals
 from multiagentrl.report.page import THEME
 from multiagentrl.transport.accounts import is_from_owner
 

@@ -15,7 +15,7 @@ from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box, Parts
 from multiagentrl.controller.session import LocalLink
 from multiagentrl.launch.hosting import controller_config
-from multiagentrl.launch.opening import opening
+from multiagentrl.launch.playing import opening
 from multiagentrl.launch.simulators import adapter_for, agent_sources, find
 from multiagentrl.simulators.base import Simulator
 from multiagentrl.viewer.key_bindings import bind

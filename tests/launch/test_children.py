@@ -77,7 +77,8 @@ def test_values_of_any_size_pass_both_ways_in_order_until_the_child_is_asked_to_
 
 def test_a_stop_deadline_ends_a_process_that_cannot_run_its_signal_handler():
     script = """
-from multiagentrl.launch.signals import on_stop_signals, stop_deadline
+from multiagentrl.launch.children import on_stop_signals
+from multiagentrl.launch.stopping import stop_deadline
 with on_stop_signals(print), stop_deadline(0.1):
     print(flush=True), sum(range(10**13))
 """

@@ -7,14 +7,19 @@ import signal
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 
 import psutil
 import pytest
 
+from multiagentrl.common.errors import LinkError
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.cluster import Task, run_task
+from multiagentrl.launch.hosting import PrivateController, connected
 from multiagentrl.launch.input_files import InputFiles
-from tests.support.processes import CORRIDOR, cli, has_ended, start, wait_until
+from tests.support.frail import logged_steps
+from tests.support.network import SCHEDULER, dask_across
+from tests.support.processes import CORRIDOR, FRAIL, cli, command, games, has_ended, start, wait_until
 
 ENTRY = """
 from multiagentrl import core
@@ -107,3 +112,37 @@ def test_a_client_that_is_stopped_or_killed_leaves_nothing_running_on_the_worker
             wait_until(lambda running=running: all(map(has_ended, running)), 30)
             assert not psutil.Process(worker.pid).children()
             assert "Dask cluster at" not in errors
+
+
+def test_a_run_uses_workers_on_another_machine_replaces_a_lost_one_and_leaves_no_task(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    simulator, log = shutil.copy(FRAIL, project), f"log={tmp_path / 'steps.log'}"
+    words = ("--agent=q-learning", "--learn-games=400", "--test-games=9", "--set=pause=0.01", "--set", log)
+
+    def pids(start=0):
+        return {int(pid) for pid, *_ in logged_steps(tmp_path)[start:]}
+
+    with dask_across(tmp_path, project, workers=2, threads=2) as (near, workers):
+        run = [*near, *command("run", simulator, *words, "--workers=2", "--cluster", SCHEDULER, "--out=run")]
+        client = subprocess.Popen(run, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+        wait_until(lambda: len(pids()) == 2 or client.poll() is not None)
+        assert client.poll() is None, client.stderr.read()
+        first, busy = pids(), [own for own in workers if psutil.Process(own.pid).children()]
+        busy[0].kill()
+        wait_until(lambda: pids() - first)
+        client.send_signal(signal.SIGINT)
+        assert "The simulator is started again" in client.communicate()[1]
+        for survivor in set(workers) - {busy[0]}:
+            wait_until(lambda survivor=survivor: not psutil.Process(survivor.pid).children(), 30)
+        subprocess.run([*near, *command("resume", "run", "--cluster", SCHEDULER)], cwd=tmp_path, check=True)
+    assert [int(row["game"]) for row in games(tmp_path / "run")] == [*range(400), *range(9)]
+    assert tomllib.loads((tmp_path / "run/experiment.toml").read_text())["simulator"] == simulator
+
+
+def test_a_controller_that_other_machines_can_reach_lets_in_only_its_own_key(tmp_path):
+    with contextlib.closing(PrivateController(str(tmp_path), [], resume=False, host="127.0.0.1")) as private:
+        address = private.address()
+        with connected(address, 5) as link:
+            assert link.is_idle
+        with pytest.raises(LinkError, match="needs a key"), connected(replace(address, secret=""), 5):
+            pass

@@ -8,7 +8,7 @@ import msgpack
 import psutil
 import pytest
 
-from multiagentrl.launch.standalone.router import Router
+from multiagentrl.controller.router import Router
 from multiagentrl.transport.listener import Listener
 from tests.support.processes import AGENTS, ControllerProcess, cli, has_ended, wait_until
 from tests.support.wire import Wire, envelope, message, opening
@@ -104,7 +104,16 @@ def test_a_stuck_agent_holds_up_nobody_and_ends_with_its_controller(start_contro
 def test_a_stuck_experiment_ends_when_its_adapter_has_gone_and_its_name_is_free_again(tmp_path):
     config = {"out": str(tmp_path), "sources": [str(TROUBLE)], "single_run": False}
     with contextlib.closing(Listener("tcp://127.0.0.1:*")) as listener:
-        router, stop = Router(listener, config, 1, reconnect_seconds=0, save_seconds=0), threading.Event()
+        router, stop = (
+            Router(
+                listener,
+                ("multiagentrl.launch.hosting:controller_config", config),
+                1,
+                reconnect_seconds=0,
+                save_seconds=0,
+            ),
+            threading.Event(),
+        )
         thread = threading.Thread(target=router.serve, args=(stop,))
         thread.start()
         try:
@@ -129,21 +138,22 @@ def test_past_the_limit_of_experiments_one_is_refused_until_another_ends(start_c
         assert third.ask(*opening())[0]["type"] == "Plan"
 
 
-def test_experiments_survive_the_fork_server_and_new_ones_still_start(start_controller):
+def test_experiments_survive_the_launcher_and_new_ones_still_start(start_controller):
     controller = start_controller()
     with Wire(controller.endpoint) as before, Wire(controller.endpoint) as after:
         before.ask(*opening())
-        [fork_server] = psutil.Process(controller.process.pid).children()
-        fork_server.kill()
-        wait_until(lambda: has_ended(fork_server) and fork_server.num_threads() == 1)
+        [launcher] = psutil.Process(controller.process.pid).children()
+        launcher.kill()
+        wait_until(lambda: has_ended(launcher) and launcher.num_threads() == 1)
         after.ask(*opening())
         assert before.ask(START, STATE) == after.ask(START, STATE) == [ACTION]
 
 
 def test_experiments_that_arrive_faster_than_they_can_start_wait_their_turn(start_controller):
     controller, count = start_controller(), 200
-    [fork_server] = psutil.Process(controller.process.pid).children()
-    fork_server.suspend()
+    activity(controller.endpoint)  # by now it has a launcher
+    [launcher] = psutil.Process(controller.process.pid).children()
+    launcher.suspend()
     try:
         with Wire(controller.endpoint) as wire:
             for session in range(count):
@@ -152,7 +162,7 @@ def test_experiments_that_arrive_faster_than_they_can_start_wait_their_turn(star
             assert not wire.socket.poll(100)  # nobody is refused
     finally:
         controller.process.kill()
-        fork_server.kill()
+        launcher.kill()
 
 
 def test_an_opening_may_take_several_requests_and_an_envelope_any_order_of_keys(lasting):

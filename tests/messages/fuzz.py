@@ -9,6 +9,7 @@ import io
 import shutil
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 import atheris
@@ -55,8 +56,11 @@ def main(target, scratch):
     def requests(data):
         config = controller_config(str(scratch / "runs"), [], single_run=False)
         config.write_report = lambda folder: None
-        with contextlib.closing(Server(ExperimentManager(config), lambda *_: True, 0)) as controller:
-            reply = decode(controller.handle(data, None) or encode({"messages": [{}]}))
+        sent = [encode({"messages": [{}]})]
+        port = types.SimpleNamespace(send=lambda route, reply: sent.append(reply), probe=lambda route: True)
+        with contextlib.closing(Server(ExperimentManager(config), port, 0)) as controller:
+            controller.handle(None, data)
+        reply = decode(sent[-1])
         shutil.rmtree(scratch / "runs", ignore_errors=True)
         assert reply["messages"][0].get("code") != "failed", reply
 

@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 from collections import Counter
 
@@ -45,7 +46,7 @@ def test_actions_are_drawn_with_the_probabilities_that_come_with_them(trained, k
 
 def test_an_agent_that_has_no_probabilities_says_so(trained):
     with pytest.raises(UsageError, match="does not give its actions' probabilities"):
-        load_policy(trained("own class").folder).act_with_probabilities((0, 0))
+        load_policy(trained("own class").folder).act_with_probabilities((0, 0), agent_id="a")
 
 
 @pytest.mark.parametrize(("agent", "noise"), [("learner", 0), ("behavior", 1)])
@@ -103,7 +104,9 @@ def test_with_several_teams_an_agent_id_chooses_among_them(run):
     both = load_policy(folder)
     assert both.teams == {"hunters": ["x"], "prey": ["y", "z"]}
     assert [both.act(None, agent_id=own) for own in "xyyz"] == [11, 11, 12, 11]
-    assert load_policy(folder, "prey").act(None) == 11
+    assert load_policy(folder, "hunters").act(None) == 11
+    with pytest.raises(UsageError, match="say which agent acts, as agent_id"):
+        load_policy(folder, "prey").act(None)
     with pytest.raises(UsageError, match="say which agent acts"):
         both.act(None)
     with pytest.raises(UsageError, match=r"unknown agent 'w'.*x, y, z"):
@@ -117,11 +120,23 @@ class Sociable(Counting):
         return [self.ally_ids, self.enemy_ids, self.map_width, dict(self.constants)] if state is None else 0
 
 
+@pytest.mark.parametrize(
+    ("agent", "needs_id"),
+    [("q-learning", False), ("q-learning:shared=false", True), ("linear-q", False), ("ppo", True)],
+)
+def test_teammates_need_an_id_only_if_the_policy_tells_them_apart(run, agent, needs_id):
+    policy = load_policy(
+        run(world(teams={"a": "crew", "b": "crew"}), agent, learn_games=2, test_games=0).folder
+    )
+    with pytest.raises(UsageError, match="agent_id") if needs_id else contextlib.nullcontext():
+        assert policy.act(STATE) in MOVES
+
+
 def test_an_agent_is_told_what_it_was_told_in_training(run):
     teams = {"x": "hunters", "y": "prey", "z": "prey"}
     simulator = world(cell, [0], teams, allow_illegal=True, map_width=7, constants={"wind": 2})
     policy = load_policy(run(simulator, Sociable, learn_games=1, test_games=0).folder, "prey")
-    assert policy.act(None) == [("z",), ("x",), 7, {"wind": 2}]
+    assert policy.act(None, agent_id="y") == [("z",), ("x",), 7, {"wind": 2}]
 
 
 def test_the_policy_files_are_enough_and_are_needed_only_to_load(trained, tmp_path):
@@ -152,8 +167,8 @@ def test_loading_leaves_the_threads_of_the_process_alone(trained):
 def test_a_bad_state_is_refused_and_the_next_is_answered(trained, state, legal, reason):
     policy = load_policy(trained("ppo with history").folder)
     with pytest.raises(MultiagentError, match=reason):
-        policy.act(state, legal)
-    assert policy.act(STATE, {"wait"}) == "wait"
+        policy.act(state, legal, "a")
+    assert policy.act(STATE, {"wait"}, "a") == "wait"
 
 
 def test_a_folder_without_a_policy_is_refused(tmp_path):

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import re
 import tracemalloc
@@ -106,10 +107,11 @@ BAD = {
 
 
 def test_in_the_short_form_a_bad_state_gets_an_error_and_the_others_get_their_actions(trained, serve):
-    good = state(GOOD, legal_actions=["wait"])
+    good = state(GOOD, agent_id="a", legal_actions=["wait"])
     with Wire(serve(trained("ppo with history").folder)) as wire:
         for bad, reason in [
-            *BAD.values(),
+            *(({"agent_id": "a"} | bad, reason) for bad, reason in BAD.values()),
+            (state(GOOD), "say which agent acts"),
             (message("NextGames"), "not part of the short form"),
             (7, "a map"),
         ]:
@@ -160,15 +162,37 @@ def test_clients_that_number_no_games_do_not_all_draw_alike(trained, serve):
 
 
 @pytest.mark.parametrize("field", ["game", "agent_id"])
-def test_memory_stays_flat_for_a_client_that_never_says_that_anything_has_finished(run, monkeypatch, field):
+def test_a_policy_with_no_memory_serves_a_client_that_never_finishes_anything_in_flat_memory(
+    run, monkeypatch, field
+):
     monkeypatch.setattr(short_form, "REMEMBERED_AGENTS", 20)
-    session = short_form.ShortForm([SavedRun(counting_run(run), Settings(None)).players("agent")], iter([0]))
+    folder = run(world(numbers), "linear-q", learn_games=1, test_games=0).folder
+    session = short_form.ShortForm([SavedRun(folder, Settings(None)).players("agent")], itertools.count())
 
     def meet(number):
-        regular, newcomer = session.answer([state(0), state(0, **{field: number})])
-        assert (regular.action, newcomer.action) == ((10 + number) % 100, 11)
+        assert all(
+            own.action in MOVES for own in session.answer([state(GOOD), state(GOOD, **{field: number})])
+        )
 
     assert growth(meet) < 20_000
+
+
+def test_a_session_at_its_limit_refuses_new_games_and_forgets_none(run, monkeypatch):
+    monkeypatch.setattr(short_form, "REMEMBERED_AGENTS", 20)
+    session = short_form.ShortForm([SavedRun(counting_run(run), Settings(None)).players("agent")], iter([0]))
+    for expected in (11, 12):
+        answers = session.answer([state(0, game=game) for game in range(25)])
+        assert [own.action for own in answers[:21]] == [expected] * 21
+        assert all("send a FinishGame" in own.text for own in answers[21:])
+    assert session.answer([message("FinishGame", game=0), state(0, game=24)])[0].action == 11
+
+
+def test_the_short_form_can_name_a_newborns_team(run, serve):
+    births = {"max_agents": 3, "birth_teams": ["cats", "mice"], "team_of": lambda *_: "cats"}
+    with Wire(serve(counting_run(run, teams={"tom": "cats", "jerry": "mice"}, **births))) as wire:
+        assert "send a StartGame with its agent_team" in wire.error(state(0, agent_id="pip"))
+        born = message("StartGame", agent_id="pip", agent_team="mice")
+        assert actions(wire.ask(born, state(0, agent_id="pip"), state(0, agent_id="pip"))) == [11, 12]
 
 
 def test_memory_stays_flat_in_an_endless_game_whose_agents_come_and_go(run):

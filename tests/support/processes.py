@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 AGENTS = Path(__file__).with_name("agents.py")
 CORRIDOR = Path(__file__).with_name("corridor.py")
+FRAIL = Path(__file__).with_name("frail.py")
 LOGGED_WALK = Path(__file__).with_name("logged_walk.py")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import signal
 import socket
@@ -11,6 +12,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import NamedTuple
 
 import msgpack
 import psutil
@@ -20,13 +22,16 @@ from multiagentrl import core
 from multiagentrl.launch.running import Deployment, run_experiment
 from multiagentrl.storage.run_folder import RunFolder
 from tests.support.corridor import Corridor
+from tests.support.frail import logged_steps
 from tests.support.logged_walk import LoggedWalk
 from tests.support.processes import (
     AGENTS,
     CORRIDOR,
+    FRAIL,
     LOGGED_WALK,
     ControllerProcess,
     cli,
+    command,
     games,
     games_bytes,
     has_ended,
@@ -151,6 +156,55 @@ def interrupt_slow_run(folder, interruptions, save_seconds=1.0, pause=0.01, seed
     return lost
 
 
+class Losses(NamedTuple):
+    kills: Counter  # by the phase that each hit
+    most_steps_lost: int  # to one kill
+    steps_in_flight: int  # the most that there can be
+    steps_lost: int
+    mean_restart_seconds: float  # from a kill to the next simulator's first step
+
+
+def kill_simulator(folder, kills, pause, seed=0):
+    """Kills a slow simulator at random moments. Asserts that the run ends by itself, with every game once."""
+    rng, length, parallel = random.Random(seed), 10, 2
+    count = 3 * kills  # games to learn from, to test and in all evaluations
+    words = [
+        "--agent=q-learning",
+        f"--parallel={parallel}",
+        f"--learn-games={count}",
+        f"--test-games={count}",
+    ]
+    words += [f"--eval-every={count * length // 3}", f"--eval-games={count // 3}"]
+    options = (f"--set=pause={pause}", f"--set=length={length}")
+    with (folder / "shown").open("w") as shown:
+        process = subprocess.Popen(
+            command("run", FRAIL, *words, *options, "--out=run"), cwd=folder, stdout=shown, stderr=shown
+        )
+    hit, seconds = Counter(), 0.0
+    try:
+        for _ in range(kills):
+            goal = len(logged_steps(folder)) + rng.randrange(2 * length, 12 * length)
+            pid, phase, _ = wait_until(lambda goal=goal: logged_steps(folder)[goal:])[-1]
+            os.kill(int(pid), signal.SIGKILL)
+            killed = time.monotonic()
+            wait_until(lambda pid=pid: logged_steps(folder)[-1][0] != pid)
+            hit[phase], seconds = hit[phase] + 1, seconds + time.monotonic() - killed - pause
+        assert process.wait(600) == 0, (folder / "shown").read_text()
+    finally:
+        process.kill()
+    assert [int(row["game"]) for row in games(folder / "run")] == [*range(count), *range(count)]
+    summary = RunFolder(folder / "run").read_summary()
+    assert summary["learn"]["restarts"] + summary["test"]["restarts"] == kills
+    # A process's steps in a game are lost if the next step of that game is another process's first.
+    lost, playing, stage = Counter(), {}, None
+    for pid, phase, game in logged_steps(folder):
+        playing, stage = playing if phase == stage else {}, phase
+        earlier, steps = playing.get(game, (pid, 0))
+        lost[earlier] += steps * (earlier != pid)
+        playing[game] = pid, steps * (earlier == pid) + 1
+    return Losses(hit, max(lost.values()), parallel * length, lost.total(), seconds / kills)
+
+
 def _interrupt(process, fate, whole_family):
     """Signals the process, and waits until it and all its descendants have ended."""
     family = [*process.children(recursive=True), process]
@@ -235,6 +289,10 @@ def churn(controller, experiments):
     Returns the memory in bytes and the descriptors of the controller's own processes, after each half.
     """
     process, readings = psutil.Process(controller.process.pid), []
+    with Wire(controller.endpoint) as wire:  # so that its launcher has started
+        wire.ask(message("Status"))
+    wait_until(lambda: len(process.children(recursive=True)) == 1)
+    time.sleep(1)  # and the connection has closed
     idle_descriptors, family = process.num_fds(), [process, *process.children(recursive=True)]
     for _ in range(2):
         for _ in range(experiments // 2):

@@ -2,17 +2,17 @@
 
 import codecs
 import contextlib
+import io
 import os
 import shlex
-import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any
+from functools import partial
+from typing import IO
 
-from multiagentrl.adapters.exec.guard import GUARD
-from multiagentrl.common.errors import SimulatorError, UsageError
-from multiagentrl.common.processes import describe_exit, kill_group
+from multiagentrl.common.errors import CrashError, SimulatorError, UsageError
+from multiagentrl.common.processes import Process
 
 TIMEOUT_SECONDS = 60.0  # for the first line, and for each answer unless that line gives another
 OUTPUT_BYTES = 64 * 2**20  # of an answer, with all that is printed before it
@@ -23,39 +23,36 @@ _TAIL_BYTES = 2000
 
 
 class Program:
-    """It leads its own process group, so Ctrl-C does not reach it and what it starts ends with it."""
-
     def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         self.timeout, self._name = TIMEOUT_SECONDS, excerpt(os.fsencode(shlex.join(command)))
-        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        (stdin, ours), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
+        self._input, self._output, error_output = map(io.FileIO, (ours, output, errors), "wrr")
         try:
-            self._process = subprocess.Popen(
-                command, bufsize=0, env={**os.environ, **variables}, start_new_session=True, **pipes
-            )
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            raise UsageError(f"cannot start {command[0]!r:.200}, the program of exec: {reason}") from None
-        GUARD.add(self._process.pid)
-        assert self._process.stdin
-        assert self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
+            self._process = Process.of_command(command, variables, {0: stdin, 1: stdout, 2: stderr})
+        except OSError as error:
+            for pipe in (self._input, self._output, error_output):
+                pipe.close()
+            raise UsageError(
+                f"cannot start {command[0]!r:.200}, the program of exec: {error.strerror}"
+            ) from None
+        finally:
+            for descriptor in (stdin, stdout, stderr):
+                os.close(descriptor)
         self._answers: deque[bytes] = deque()
         self._unfinished_line = bytearray()
         self._output_tail = self._error_tail = b""
         self._wait: object = None  # a new object for each read or write, while it lasts
         self._has_stalled = False
         self._spoiled_answer = b""  # a line in which other text comes before what is awaited
-        self._failure = ""
+        self._failure: SimulatorError | None = None
         self._closed = threading.Event()
-        self._error_reader = threading.Thread(
-            target=self._read_errors, args=[self._process.stderr], daemon=True
-        )
+        self._error_reader = threading.Thread(target=self._read_errors, args=[error_output], daemon=True)
         self._error_reader.start()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def send(self, line: bytes) -> None:
-        if self._failure:
-            raise SimulatorError(self._failure)
+        if self._failure is not None:
+            raise self._failure
         if self._answers:  # it would be taken for the answer to this request
             raise self.failure(f"wrote a line that nothing asked for: {excerpt(self._answers[0])}")
         self._wait, rest = object(), memoryview(line + b"\n")
@@ -95,14 +92,16 @@ class Program:
         if self._has_stalled:
             return self.failure(
                 f"did not answer within {self.timeout:g} s. It must end each answer with a line break, and "
-                "flush it. If it is only slow, give a longer `timeout` in its first line"
+                "flush it. If it is only slow, give a longer `timeout` in its first line",
+                partial(CrashError, seconds=self.timeout),
             )
-        try:
-            return self.failure(f"{describe_exit(self._process.wait(_LEAVING_SECONDS))} before it answered")
-        except subprocess.TimeoutExpired:
+        if (ending := self._process.wait(_LEAVING_SECONDS)) is None:
             return self.failure("closed its output before it answered")
+        return self.failure(f"{ending} before it answered", partial(CrashError, was_killed=ending.was_killed))
 
-    def failure(self, what_it_did: str) -> SimulatorError:
+    def failure(
+        self, what_it_did: str, kind: Callable[[str], SimulatorError] = SimulatorError
+    ) -> SimulatorError:
         """Ends the program. The error has the end of all that it wrote."""
         self.close(grace=0)
         self._error_reader.join(_LEAVING_SECONDS)
@@ -110,8 +109,8 @@ class Program:
         for stream, tail in (("output", self._output_tail), ("error output", self._error_tail)):
             if lines := tail.decode(errors="replace").strip().splitlines()[-10:]:
                 text += "\n  ".join([f"\nThe end of its {stream}:", *lines])
-        self._failure = text
-        return SimulatorError(text)
+        self._failure = kind(text)
+        return self._failure
 
     def _read_errors(self, errors: IO[bytes]) -> None:
         with errors:
@@ -126,27 +125,17 @@ class Program:
             self._has_stalled = waited >= (
                 _SECONDS_AFTER_STRAY_TEXT if self._spoiled_answer else self.timeout
             )
-            if self._has_stalled or self._process.poll():  # a dead program's children may hold the pipe open
-                self._kill()
+            if self._has_stalled:
+                self._process.kill()
                 return
-
-    def _kill(self) -> None:
-        kill_group(self._process.pid)
-        self._process.kill()  # where there are no process groups
 
     def close(self, grace: float = _LEAVING_SECONDS) -> None:
         if self._closed.is_set():
             return
         self._closed.set()
-        try:
+        with self._output:
             self._input.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(grace)
-        finally:
-            self._kill()
-            self._process.wait()
-            self._output.close()
-            GUARD.remove(self._process.pid)
+            self._process.close(grace)
 
 
 def excerpt(line: bytes) -> str:

@@ -1,5 +1,6 @@
 """A `Simulator` whose games are played by a program, and the JSON lines that they exchange."""
 
+import contextlib
 import functools
 import re
 import weakref
@@ -12,7 +13,7 @@ from msgspec import Meta, Struct, inspect
 
 from multiagentrl.adapters.exec.program import Program, excerpt
 from multiagentrl.adapters.simulator_games import GameInFlight, SimulatorGames
-from multiagentrl.common.errors import UsageError, unknown
+from multiagentrl.common.errors import CrashError, UsageError, unknown
 from multiagentrl.common.pictures import Grid, Layer, Picture
 from multiagentrl.common.spaces import ArraySpace, SequenceSpace, Spaces, StateSpace, UnknownSpace
 from multiagentrl.common.terms import Actions, AgentId, Outcome, Parts
@@ -199,7 +200,8 @@ class ExecGames(SimulatorGames):
     def _games_to_step(self) -> list[GameInFlight]:
         for game in self._games.values():
             assert isinstance(game.simulator, ExecSimulator)
-            game.simulator.begin_step(game.actions)
+            with contextlib.suppress(CrashError):  # its step raises it again
+                game.simulator.begin_step(game.actions)
         return super()._games_to_step()
 
 
@@ -313,8 +315,10 @@ class ExecSimulator(Simulator):
     def picture(self) -> Picture | None:
         if not self._has_pictures:
             return None
-        self._send({"picture": True})
-        return self._receive(PictureLine, PictureLine.read)
+        with contextlib.suppress(CrashError):  # the next step or reset raises it again
+            self._send({"picture": True})
+            return self._receive(PictureLine, PictureLine.read)
+        return None
 
     def close(self) -> None:
         self._finalizer()

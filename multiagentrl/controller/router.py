@@ -1,4 +1,4 @@
-"""The process that owns the port. It passes each request to the process of its experiment."""
+"""A standalone controller's router owns the port, and passes each request to its experiment's process."""
 
 import contextlib
 import logging
@@ -6,22 +6,22 @@ import resource
 import selectors
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgpack
 
 from multiagentrl import __version__
 from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
+from multiagentrl.common.launcher import GRACE_SECONDS
+from multiagentrl.common.processes import launcher_kept
 from multiagentrl.controller.manager import Config, ExperimentManager
 from multiagentrl.controller.peers import RECONNECT_SECONDS, Peers, error_reply
+from multiagentrl.controller.registry import Registry
+from multiagentrl.controller.routes import PRELOAD, SESSION_OVER, ExperimentProcess, Opening, RoutedPeer
+from multiagentrl.controller.server import answer_requests
 from multiagentrl.controller.session import Session
-from multiagentrl.launch.child_main import GRACE_SECONDS
-from multiagentrl.launch.hosting import controller_config
-from multiagentrl.launch.standalone.fork_server import ForkServer
-from multiagentrl.launch.standalone.opening import Opening
-from multiagentrl.launch.standalone.process import SESSION_OVER, ExperimentProcess, RoutedPeer
 from multiagentrl.messages.codec import Decoder, Encoder
 from multiagentrl.messages.envelope import MAX_OUTSTANDING, unseal
 from multiagentrl.messages.replies import ActivityMessage
@@ -31,17 +31,16 @@ from multiagentrl.transport.sockets import Lookout
 log = logging.getLogger("multiagentrl.controller")
 
 _SAVE_SECONDS = 12.0  # for an experiment whose adapters have gone, before it counts as stuck
-_STOP_SECONDS = 4.0  # after a stop, for adapters to hear of it
-_SWEEP_SECONDS = 0.5
-_MAX_UNANSWERED = 4 * MAX_OUTSTANDING  # of one session; it bounds what waits for a stuck worker
+_WAIT_SECONDS = 0.25
+_MAX_UNANSWERED = 4 * MAX_OUTSTANDING  # of one session; it bounds what waits for a stuck process
 _DESCRIPTORS = 8192  # one for each adapter and two for each experiment; the usual limit is 1,024
 
 
 class _Openings(ExperimentManager):
     """What a session needs before it has an experiment."""
 
-    def __init__(self, config: Config, describe: Callable[[], list[Any]]) -> None:
-        super().__init__(config)
+    def __init__(self, describe: Callable[[], list[Any]]) -> None:
+        super().__init__(Config(Path(), Registry()))
         self._describe_all = describe
 
     def activity(self) -> ActivityMessage:
@@ -49,21 +48,24 @@ class _Openings(ExperimentManager):
 
 
 class Router:
+    """It runs no agent's code, so nothing that an experiment does can hold it up."""
+
+    stop_seconds = 4.0
+
     def __init__(
         self,
         listener: Listener,
-        config: dict[str, Any],
+        config: tuple[str, dict[str, Any]],
         max_experiments: int,
         reconnect_seconds: float = RECONNECT_SECONDS,
         save_seconds: float = _SAVE_SECONDS,
     ) -> None:
-        """`config` has the arguments of `controller_config`. Raises if its agents cannot be imported."""
+        """`config` is the `module:function` that makes each process's `Config`, with its arguments."""
         self._listener, self._max_experiments, self._save_seconds = listener, max_experiments, save_seconds
         self._processes: list[ExperimentProcess] = []  # the oldest first
-        self._unstarted: deque[ExperimentProcess] = deque()
+        self._config = config
         self._decode, encoder = Decoder().decode, Encoder()
         self._openings = _Openings(
-            controller_config(config["out"], sources=[]),
             lambda: [experiment for process in self._processes for experiment in process.activity()],
         )
         self._peers = Peers(
@@ -72,45 +74,43 @@ class Router:
             reconnect_seconds,
         )
         _allow_descriptors()
-        self._fork_server = ForkServer(config)
         self._selector = selectors.DefaultSelector()
         listener.register(self._selector)
+        self._lookout = Lookout(lambda: self._selector.select(0) or listener.has_request())
+        self.send, self.probe = listener.send, listener.probe
 
     def serve(self, stop: threading.Event) -> None:
         """Until `stop` is set, and every experiment has saved or been killed."""
-        try:
-            self._serve_while(lambda: not stop.is_set())
-            log.info("stopping")
-            self._openings.ask_to_stop()
-            for process in self._processes:
-                process.ask_to_stop()
-            self._serve_until_all_exit(_STOP_SECONDS)
-        finally:
-            for process in self._processes:
-                process.end()
-            self._serve_until_all_exit(GRACE_SECONDS + 1)
-            self._fork_server.close()
-            self._selector.close()
+        with launcher_kept(PRELOAD):
+            answer_requests(self, self, stop)
 
-    def _serve_until_all_exit(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        self._serve_while(lambda: bool(self._processes) and time.monotonic() < deadline)
+    def receive(self, busy: bool) -> tuple[Route, bytes] | None:
+        """While it waits, it passes on what the experiments' processes send."""
+        if busy:
+            self._lookout.sees_message()  # a reply may be near
+        for key, events in self._selector.select(0 if self._listener.has_request() else _WAIT_SECONDS):
+            key.data(events)
+        return self._listener.receive(True) if self._listener.has_request() else None
 
-    def _serve_while(self, condition: Callable[[], bool]) -> None:
-        listener, select, next_sweep = self._listener, self._selector.select, 0.0
-        lookout = Lookout(lambda: select(0) or listener.has_request())
-        while condition():
-            if (now := time.monotonic()) >= next_sweep:
-                self._sweep()
-                next_sweep = now + _SWEEP_SECONDS
-            has_request = listener.has_request()
-            if has_request and (received := listener.receive(True)) is not None:
-                self._handle(*received)
-                lookout.sees_message()  # the worker's reply may be near
-            for key, events in select(0 if has_request else next_sweep - now):
-                key.data(events)
+    @property
+    def is_idle(self) -> bool:
+        return not self._processes
 
-    def _handle(self, route: Route, request: bytes) -> None:
+    def ask_to_stop(self) -> None:
+        log.info("stopping")
+        self._openings.ask_to_stop()
+        for process in self._processes:
+            process.ask_to_stop()
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.end()
+        deadline = time.monotonic() + GRACE_SECONDS + 1
+        while self._processes and time.monotonic() < deadline:
+            self.receive(busy=False)
+        self._processes.clear()
+
+    def handle(self, route: Route, request: bytes) -> None:
         name, number = "", 0
         messages: list[Any] = []
         try:
@@ -144,7 +144,7 @@ class Router:
         try:
             replies = opening.answer(request, messages)
             if replies is None:
-                self._process_for(opening).add(peer, opening)
+                self._assign(peer, opening)
                 return
         except MultiagentError as error:
             log.warning("refused an adapter: %s", error)
@@ -154,8 +154,8 @@ class Router:
         if opening.has_ended:
             peer.end(SESSION_OVER)
 
-    def _process_for(self, opening: Opening) -> ExperimentProcess:
-        """The process of the experiment that has this name, or else a new one."""
+    def _assign(self, peer: RoutedPeer, opening: Opening) -> None:
+        """To the process of the experiment that has this name, or else to a new one."""
         if self._openings.is_stopping:
             raise StoppedError("the controller is shutting down")
         named = (process for process in reversed(self._processes) if process.name == opening.name)
@@ -164,7 +164,8 @@ class Router:
             # This adapter may be one that died, started again.
             self._drop(self._peers.take_if_all_gone(list(earlier.peers.values())))
             if not earlier.is_exiting:
-                return earlier
+                earlier.add(peer, opening)
+                return
         if sum(not process.is_exiting for process in self._processes) >= self._max_experiments:
             raise MultiagentError(
                 f"the controller has reached its limit of {self._max_experiments} experiments at once. "
@@ -172,37 +173,30 @@ class Router:
             )
         try:
             process = ExperimentProcess(
-                opening, self._selector, self._save_seconds, self._peers.close, self._on_exit
+                opening, self._config, self._selector, self._save_seconds, self._peers.close, self._on_exit
             )
         except OSError as error:
             raise MultiagentError(f"the controller could not start a process: {error}") from None
         self._processes.append(process)
+        process.add(peer, opening)
         if earlier is None:
-            self._start(process)
+            process.start()
         else:  # which may still be saving into the same folder
             earlier.successor = process
-        return process
 
     def _on_exit(self, process: ExperimentProcess) -> None:
         self._processes.remove(process)
         if process.successor is not None:
-            self._start(process.successor)
-
-    def _start(self, *processes: ExperimentProcess) -> None:
-        """Start these, after any that the fork server has had no room for."""
-        self._unstarted += processes
-        while self._unstarted and self._unstarted[0].start(self._fork_server):
-            self._unstarted.popleft()
+            process.successor.start()
 
     def _drop(self, peers: list[RoutedPeer]) -> None:
         for peer in peers:
             if peer.process is not None:
                 peer.process.drop(peer)
 
-    def _sweep(self) -> None:
-        self._start()
+    def sweep(self) -> None:
         self._drop(self._peers.take_vanished(at_once=self._openings.is_stopping))
-        for process in self._processes:
+        for process in list(self._processes):
             process.sweep()
 
 

@@ -1,19 +1,41 @@
-"""Writes the Open message from the user's settings and the simulator's suggestions."""
+"""Makes the simulator in this process, and plays an experiment's games with it."""
 
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
+from multiagentrl.adapters.driver import Adapter, log
 from multiagentrl.adapters.own_loop import OwnLoop
-from multiagentrl.common.errors import require
+from multiagentrl.common.errors import SimulatorError, require
 from multiagentrl.common.loading import library_versions
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.experiment_file import with_teams
 from multiagentrl.launch.input_files import digests
 from multiagentrl.launch.policies import choose_opponents, choose_policies, possible_team_names
-from multiagentrl.launch.simulators import Found
+from multiagentrl.launch.simulators import Found, adapter_for, find, with_verdict
 from multiagentrl.messages.requests import OpenMessage
+
+
+@contextlib.contextmanager
+def opened_simulator(
+    settings: Settings, classes: dict[str, Any], on_made: Callable[[], None] = lambda: None
+) -> Iterator[tuple[Adapter, OpenMessage, dict[str, Path]]]:
+    """Its adapter, and what `opening` gives. An own loop's agent classes are put in `classes`."""
+    try:
+        found = find(settings)
+        with adapter_for(found.make(), found, lambda cls: classes.update({cls.__name__: cls})) as adapter:
+            on_made()
+            settings = with_verdict(settings, adapter)
+            for notice in getattr(adapter.simulator, "notices", ()):
+                log.warning("%s", notice)
+            yield adapter, *opening(settings, found, adapter.simulator)
+    except SystemExit as error:
+        trace = "".join(traceback.format_exception(error, limit=-2))
+        raise SimulatorError(f"the simulator raised {error!r}\n{trace}".strip()) from None
 
 
 def opening(settings: Settings, found: Found, simulator: Any) -> tuple[OpenMessage, dict[str, Path]]:

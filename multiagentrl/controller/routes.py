@@ -1,29 +1,80 @@
-"""The router's handle on one worker."""
+"""What a router holds for each session and for each experiment's process."""
 
-import contextlib
 import itertools
 import logging
 import math
 import selectors
-import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from multiagentrl import catalog
+from multiagentrl.common import limits
 from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolError, StoppedError
-from multiagentrl.common.processes import describe_exit
+from multiagentrl.common.processes import Ending, Process, owned_socket_pair
+from multiagentrl.controller import experiment_process
+from multiagentrl.controller.experiment_process import Kind, RouterEnd
 from multiagentrl.controller.peers import Peer, error_reply
-from multiagentrl.launch.standalone.channel import Kind, RouterEnd
-from multiagentrl.launch.standalone.fork_server import ForkServer
-from multiagentrl.launch.standalone.opening import Opening
+from multiagentrl.controller.session import Session
 from multiagentrl.messages.codec import decode
+from multiagentrl.messages.order import Stage
 from multiagentrl.storage.run_folder import RunFolder
 
 log = logging.getLogger("multiagentrl.controller")
 
 SESSION_OVER = ProtocolError("no request can come after the session has ended")
-_UPDATE_SECONDS = 60.0  # after its last reply, by when all that it learned has been saved
+# What nearly every experiment would otherwise import for itself.
+PRELOAD = (experiment_process.__name__, "multiagentrl.core", "multiagentrl.report", "filelock", "numpy.ma")
+
+
+class Opening:
+    """A session's requests before its first NextGames, which the router answers itself.
+
+    Until then no agent is made, so `status`, a malformed opening and an idle session cost no process.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.requests: list[bytes] = []  # for its process to go through again
+        self._size = 0
+        self.name = ""  # the experiment's, if it has one
+        self.simulator = "experiment"
+        self.mentioned: set[str] = set()  # the game and the agents
+
+    @property
+    def has_ended(self) -> bool:
+        return self._session.stage is Stage.CLOSED
+
+    def answer(self, request: bytes, messages: list[Any]) -> list[bytes] | None:
+        """The reply's messages, or None if the request needs a process: for games, or for a policy."""
+        kinds = [fields.get("type") if type(fields) is dict else None for fields in messages]
+        asks = (at for at, kind in enumerate(kinds) if type(kind) is str and kind in ("NextGames", "Policy"))
+        first_ask = next(asks, None)
+        declarations = messages[:first_ask]
+        replies = self._session.encode(self._session.answer(declarations))
+        if self.has_ended:
+            return replies
+        for kind, fields in zip(kinds, declarations, strict=False):  # the session has checked them all
+            self._note(kind, fields)
+        if first_ask is not None:
+            return None
+        self.requests.append(request)
+        self._size += len(request)
+        if self._size > limits.MESSAGE_BYTES:
+            raise ProtocolError(
+                f"the requests before NextGames are over {limits.MESSAGE_BYTES:,} bytes in all"
+            )
+        return replies
+
+    def _note(self, kind: Any, fields: dict[str, Any]) -> None:
+        agents = [fields.get("agent_class")]
+        if kind == "Open":
+            self.name = str(fields.get("name") or "")
+            self.simulator = str(fields.get("simulator", self.simulator))
+            self.mentioned.add(str(fields.get("game")))
+            agents = list((fields.get("agents") or {}).values())
+        self.mentioned |= {agent.partition(":")[0] for agent in agents if isinstance(agent, str)}
 
 
 class RoutedPeer(Peer):
@@ -36,6 +87,7 @@ class RoutedPeer(Peer):
         self.process: ExperimentProcess | None = None
         self.error: MultiagentError = SESSION_OVER
         self.key = 0  # stands for it in frames
+        self.repeats = 0  # replies to come, to requests that the router has answered itself
 
     @property
     def shares_experiment(self) -> bool:
@@ -57,6 +109,7 @@ class ExperimentProcess:
     def __init__(
         self,
         opening: Opening,
+        config: tuple[str, dict[str, Any]],
         selector: selectors.BaseSelector,
         save_seconds: float,
         on_last_reply: Callable[[RoutedPeer], None],
@@ -64,40 +117,49 @@ class ExperimentProcess:
     ) -> None:
         """Requests may be forwarded at once. They wait in the channel until `start`."""
         self.name, self._simulator, self._mentioned = opening.name, opening.simulator, opening.mentioned
-        self._selector, self._save_seconds = selector, save_seconds
+        self._config, self._selector, self._save_seconds = config, selector, save_seconds
         self._on_last_reply, self._on_exit = on_last_reply, on_exit
         self.peers: dict[int, RoutedPeer] = {}  # by key
         self.successor: ExperimentProcess | None = None  # of the same name; it starts when this has exited
-        self.is_exiting = False
+        self.is_exiting = self._has_lost_launcher = False
         self._keys = itertools.count(1)
         self._activity = b""
         self._failure: MultiagentError | None = None
         self._busy_since: float | None = None  # when it began the request that it is answering
         self._deadline = math.inf  # for its exit
-        self._update_until = 0.0
-        near_end, self._far_channel = socket.socketpair()
-        self._lifeline, self._far_lifeline = socket.socketpair()
+        self._process: Process | None = None
+        near_end, self._far_end = owned_socket_pair()
         self._channel = RouterEnd(near_end, selector, self._on_frame)
-        selector.register(self._lifeline, selectors.EVENT_READ, self._on_lifeline)
 
-    def start(self, fork_server: ForkServer) -> bool:
-        """False if the fork server's queue is full for now."""
+    def start(self) -> None:
+        """Processes share numba and PyTorch, if a built-in game or agent needs them."""
+        if self._failure is not None:  # it was ended before its turn
+            return self._conclude(None)
+        preload = [
+            *PRELOAD,
+            *(module for name in sorted(self._mentioned) for module in catalog.modules_of(name)),
+        ]
+        function, end = f"{experiment_process.__name__}:host_experiment", self._far_end.fileno()
         try:
-            if self._far_lifeline.fileno() >= 0:  # unless it was ended before its turn
-                fork_server.fork(self._far_channel, self._far_lifeline, self._mentioned)
-        except BlockingIOError:
-            return False
+            self._process = Process.of_function(
+                function, [end, *self._config], {1: 1, 2: 2, end: end}, preload
+            )
         except OSError as error:
             self._failure = MultiagentError(f"the controller could not start a process: {error}")
-        self._far_channel.close()
-        self._far_lifeline.close()
-        return True
+            return self._conclude(None)
+        self._far_end.close()
+        self._selector.register(self._process, selectors.EVENT_READ, self._on_news)
+        return None
 
     def add(self, peer: RoutedPeer, opening: Opening) -> None:
-        peer.opening, peer.process, peer.key = None, self, next(self._keys)
-        self._channel.send(Kind.OPEN, peer.key, peer.name.encode())
+        peer.opening, peer.process, peer.key, peer.repeats = (
+            None,
+            self,
+            next(self._keys),
+            len(opening.requests),
+        )
         for request in opening.requests:
-            self._channel.send(Kind.REPLAY, peer.key, request)
+            self._channel.send(Kind.REQUEST, peer.key, request)
         self.peers[peer.key] = peer
 
     def forward(self, peer: RoutedPeer, request: bytes) -> None:
@@ -112,15 +174,16 @@ class ExperimentProcess:
             self._failure = AgentError(payload.decode())
             self.ask_to_exit()
         else:
-            if (peer := self.peers.get(key)) is not None:
+            if (peer := self.peers.get(key)) is not None and peer.repeats and kind == Kind.REPLY:
+                peer.repeats -= 1
+            elif peer is not None:
                 peer.reply(payload)
                 if kind != Kind.REPLY:
                     self._on_last_reply(peer)
                     peer.end(SESSION_OVER)
                     self._remove(peer)
             has_more = any(other.answered < other.received for other in self.peers.values())
-            now = time.monotonic()
-            self._busy_since, self._update_until = now if has_more else None, now + _UPDATE_SECONDS
+            self._busy_since = time.monotonic() if has_more else None
 
     def drop(self, peer: RoutedPeer) -> None:
         self._channel.send(Kind.DROP, peer.key)
@@ -144,7 +207,7 @@ class ExperimentProcess:
             self._channel.send(Kind.EXIT)
 
     def end(self) -> None:
-        """Unless it exits within `GRACE_SECONDS`, its supervisor kills it."""
+        """Unless it exits within `GRACE_SECONDS`, it is killed."""
         self.ask_to_exit()
         self._deadline = math.inf
         self._failure = self._failure or StoppedError(
@@ -152,29 +215,35 @@ class ExperimentProcess:
             if self._busy_since is None
             else "the experiment was ended while its agents were busy or stuck"
         )
-        self._far_lifeline.close()  # in case it has not started
-        with contextlib.suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
+        if self._process is not None:
+            self._process.release()
 
     def sweep(self) -> None:
         if time.monotonic() > self._deadline:
             self.end()
-        elif self._busy_since is None and time.monotonic() < self._update_until:
-            self._channel.send(Kind.UPDATE)  # so that it saves while its simulator is in a long step
+        if self._has_lost_launcher and not self._channel.is_open:
+            self._conclude(None)
 
-    def _on_lifeline(self, events: int) -> None:
+    def _on_news(self, events: int) -> None:
+        assert self._process is not None
+        if (ending := self._process.wait(0)) is not None:
+            self._selector.unregister(self._process)
+            if ending.code is None:  # it lives on, and its channel will show its end
+                self._has_lost_launcher = True
+            else:
+                self._conclude(ending)
+
+    def _conclude(self, ending: Ending | None) -> None:
         """It has exited, and its remaining adapters are told why."""
-        with self._lifeline:
-            self._selector.unregister(self._lifeline)
-            code = self._lifeline.recv(16)
         self.is_exiting = True
+        if self._process is not None:
+            self._process.close()
         while self._channel.read():
             pass
         self._channel.close()
-        self._far_channel.close()
-        ending = describe_exit(int(code)) if code else "could not be started, or has lost its supervisor"
-        error = self._failure or AgentError(f"the experiment's process {ending}")
-        if self.peers or code != b"0":
+        self._far_end.close()
+        error = self._failure or AgentError(f"the experiment's process {ending or Ending(None)}")
+        if self.peers or (ending and ending.code):
             folders = [experiment["folder"] for experiment in self.activity()]
             log.warning("%s: %s", ", ".join(folders) or self._simulator, error)
             for folder in folders if self._activity else ():
@@ -186,7 +255,7 @@ class ExperimentProcess:
         self._on_exit(self)
 
     def activity(self) -> list[dict[str, Any]]:
-        """The worker's last report, and for how long it has been at its present request."""
+        """Its last report, and for how long it has been at its present request."""
         if self._activity:
             experiments = decode(self._activity)["experiments"]
         else:  # its agents are still being made
