@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+from multiagentrl.version import __version__ as __version__
 
 __all__ = ["check", "load_policy", "resume", "run"]
 _HOMES = {

@@ -10,9 +10,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from multiagentrl import __version__
 from multiagentrl.cli import comparing, experiments, serving, starting, viewing
 from multiagentrl.common.errors import MultiagentError, UsageError
+from multiagentrl.version import __version__
 
 _OWN_PACKAGES = {"multiagentrl", "click", "filelock", "typer", *sys.stdlib_module_names}
 _SHOWN_PATH = 200  # characters

@@ -60,7 +60,7 @@ class StoppedError(MultiagentError):
 
 def error_of(code: str, text: str) -> MultiagentError:
     """An error that has come from another process."""
-    kinds = {kind.code: kind for kind in MultiagentError.__subclasses__()}
+    kinds = {kind.code: kind for kind in MultiagentError.__subclasses__() if "code" in vars(kind)}
     return kinds.get(code, MultiagentError)(text)
 
 

@@ -187,16 +187,13 @@ class Process:
             if type(pid := self._await(1, None)) is int:
                 launcher.kill_group(pid)
 
-    def end(self, grace: float) -> None:
+    def close(self, grace: float = 0.0) -> None:
         """Give it so many seconds to end, and then kill it."""
         try:
             self.wait(grace)
         finally:
             self.kill()
             self.wait()
-
-    def close(self, grace: float = 0.0) -> None:
-        self.end(grace)
         if self._popen is None and self._lifeline.fileno() >= 0:
             self._lifeline.close()
             _launcher.remove_user()

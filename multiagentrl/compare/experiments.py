@@ -16,7 +16,6 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from multiagentrl import __version__
 from multiagentrl.adapters.driver import Watcher
 from multiagentrl.common.errors import MultiagentError, ProtocolError, SimulatorError, UsageError
 from multiagentrl.common.settings import Settings
@@ -31,6 +30,7 @@ from multiagentrl.launch.running import Deployment, run_experiment
 from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming, write_whole
 from multiagentrl.storage.run_folder import RunFolder, slug
+from multiagentrl.version import __version__
 
 log = logging.getLogger("multiagentrl")
 

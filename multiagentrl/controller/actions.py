@@ -8,7 +8,7 @@ import itertools
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -194,7 +194,7 @@ class ActionTable(ActionCodec):
         return dict(zip(self._places, row.tolist(), strict=True))
 
     def have_choice(self, flags: Array) -> Array:
-        return np.asarray(flags @ np.ones(self.width, bool))  # far quicker than `any` on short rows
+        return np.asarray(flags @ _all_flags(self.width))  # far quicker than `any` on short rows
 
     def checked_rows(self, chosen: Any, count: int) -> Array:
         rows = np.asarray(chosen)
@@ -417,6 +417,11 @@ class PlainValues(ActionCodec):
 
     def from_reply(self, row: Any) -> Any:
         return self._numbers.from_reply(row)
+
+
+@lru_cache(maxsize=64)
+def _all_flags(width: int) -> Array:
+    return np.ones(width, bool)
 
 
 def _legal_parts(legal: Any, count: int) -> list[Any]:

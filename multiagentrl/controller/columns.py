@@ -48,7 +48,9 @@ def lone(value: Any) -> Array:
 
 
 def all_set(flags: Any) -> bool:
-    return bool(np.count_nonzero(flags) == flags.size)  # several times quicker than `all` on short arrays
+    return not flags.size or bool(
+        flags.item(flags.argmin())
+    )  # several times quicker than `all` on short arrays
 
 
 def all_below(places: Array, limit: int) -> bool:
@@ -89,7 +91,10 @@ class SeatTable:
                 f"rows were {self.array.dtype} of shape {self.array.shape[1:]}, "
                 f"and are now {rows.dtype} of shape {rows.shape[1:]}"
             )
-        self._rows[seats] = rows if self._rows is self.array else whole_rows(np.ascontiguousarray(rows))
+        if self._rows is self.array or len(rows) == 1:
+            self.array[seats] = rows
+        else:
+            self._rows[seats] = whole_rows(np.ascontiguousarray(rows))
 
     def widen(self, width: int) -> None:
         """For rows of flags, which gain a column with each action that was not declared."""

@@ -90,8 +90,7 @@ class Lineup:
 
     def pay(self, seats: Array, rewards: Array) -> None:
         """No seat may appear twice."""
-        if not abs(rewards[abs(rewards).argmax()]) <= limits.REWARD:  # NaN counts as the largest
-            row = abs(rewards).argmax()
+        if not abs(rewards.item(row := abs(rewards).argmax())) <= limits.REWARD:  # NaN counts as the largest
             place = self.seats.describe(seats[row, None])
             raise ProtocolError(f"the reward for {place} must be a finite number, not {rewards[row]}")
         self.seats.returns[seats] += rewards

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from multiagentrl import __version__
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.options import plain
@@ -16,6 +15,7 @@ from multiagentrl.common.settings import SETTINGS
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.plan import Plan
 from multiagentrl.messages.codec import encode
+from multiagentrl.version import __version__
 
 BUDGETS = ("learn_games", "learn_steps")
 _FOLDERS = re.compile(r"(^|(?<=[: '\"]))([A-Za-z]:)?[/\\][^:]*[/\\](?=[^/\\]*$)")

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from multiagentrl import __version__
 from multiagentrl.common.errors import MultiagentError, StoppedError, require
 from multiagentrl.controller.checkpoint import Resumption
 from multiagentrl.controller.dealing import Deal
@@ -22,6 +21,7 @@ from multiagentrl.controller.registry import Registry
 from multiagentrl.messages.replies import ActivityMessage, PlanMessage, ResultsMessage
 from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.storage.run_folder import RunFolder, new_folder, numbered, slug
+from multiagentrl.version import __version__
 
 log = logging.getLogger("multiagentrl.controller")
 

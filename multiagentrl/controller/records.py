@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from multiagentrl import __version__
 from multiagentrl.common import limits
 from multiagentrl.common.errors import AgentError, MultiagentError, UsageError, require
 from multiagentrl.common.loading import library_versions
@@ -30,6 +29,7 @@ from multiagentrl.storage import tables
 from multiagentrl.storage.policies import Experience, SavedPolicy
 from multiagentrl.storage.run_folder import RunFolder, RunState, RunStatus, read_policy
 from multiagentrl.storage.tables import GameTable, StepTable, as_text, read_rows
+from multiagentrl.version import __version__
 
 # The clock decides only when things are written, and so how much a kill can lose.
 CHECKPOINT_SECONDS = 5.0  # the least time between checkpoints at the ends of blocks

@@ -12,7 +12,6 @@ from typing import Any
 
 import msgpack
 
-from multiagentrl import __version__
 from multiagentrl.common.errors import MultiagentError, ProtocolError, StoppedError
 from multiagentrl.common.launcher import GRACE_SECONDS
 from multiagentrl.common.processes import launcher_kept
@@ -27,6 +26,7 @@ from multiagentrl.messages.envelope import MAX_OUTSTANDING, unseal
 from multiagentrl.messages.replies import ActivityMessage
 from multiagentrl.transport.listener import Listener, Route
 from multiagentrl.transport.sockets import Lookout
+from multiagentrl.version import __version__
 
 log = logging.getLogger("multiagentrl.controller")
 

@@ -167,7 +167,7 @@ class Seats:
         self.status[seats] = self._allowed(seats, event[self.status[seats]])
 
     def _allowed(self, seats: Array, following: Array) -> Array:
-        if following[following.argmin()] == order.REFUSED:  # several times quicker than `min`
+        if following.item(following.argmin()) == order.REFUSED:  # several times quicker than `min`
             seat = seats.item(following.argmin())
             where = {"game": self.slots.games[self.slot_of[seat]], "phase": self.slots.phase}
             reason = order.REFUSALS[self.status[seat]].format(**where)

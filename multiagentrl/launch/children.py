@@ -151,7 +151,10 @@ class Child:
     def close(self, grace: float = GRACE_SECONDS) -> None:
         """Ask the child to stop, and after at most `grace` seconds kill whatever is left of its group."""
         self.ask_to_stop()
-        self._process.end(grace)
+        try:
+            self._reader.join(grace)
+        finally:
+            self._process.kill()
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RD)  # what has come is still read
         self._reader.join()

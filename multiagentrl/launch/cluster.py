@@ -5,6 +5,7 @@ a task, and what the task writes travels back.
 """
 
 import contextlib
+import importlib
 import json
 import logging
 import pickle
@@ -20,7 +21,6 @@ from functools import partial
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from multiagentrl import __version__
 from multiagentrl.common.errors import LinkError, MultiagentError, StoppedError, UsageError, error_of
 from multiagentrl.common.launcher import GRACE_SECONDS
 from multiagentrl.common.loading import load
@@ -31,6 +31,7 @@ from multiagentrl.launch.experiment_file import sendable, with_opponent_moved
 from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.launch.simulators import with_file_moved
 from multiagentrl.messages.codec import decode, encode
+from multiagentrl.version import __version__
 
 _CONNECT_SECONDS, _POLL_SECONDS = 15, 0.2
 
@@ -99,10 +100,8 @@ def _submit(submit: Callable[..., Any], function: Callable[..., Any], *arguments
     # nothing of this package, and a worker that lacks it can say so.
     def on_worker(call: bytes, version: str) -> bytes | str:
         try:
-            import multiagentrl
-
-            if multiagentrl.__version__ != version:
-                return f"has multiagentrl {multiagentrl.__version__}"
+            if (installed := importlib.import_module("multiagentrl").__version__) != version:
+                return f"has multiagentrl {installed}"
             function, *arguments = pickle.loads(call)
         except (ImportError, AttributeError) as error:
             return f"cannot import multiagentrl ({error})"

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgpack
 
-from multiagentrl import __version__
 from multiagentrl.common import limits
 from multiagentrl.common.errors import ProtocolError
 from multiagentrl.messages.schema import whole
+from multiagentrl.version import __version__
 
 PROTOCOL = 1
 MAX_OUTSTANDING = 2  # requests that an adapter may send before it reads a reply

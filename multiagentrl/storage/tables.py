@@ -21,7 +21,7 @@ _EARLIER_HEADERS = {RATINGS_HEADER: "steps,team,rating\n"}
 _CHUNK_BYTES = 2**20
 # A blank in these is NaN.
 FLOAT_COLUMNS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating", "score", "reward")
-_NUMBERS = dict.fromkeys(("game", "games", "steps", "illegal", "played"), int)
+_NUMBERS: dict[str, type] = dict.fromkeys(("game", "games", "steps", "illegal", "played"), int)
 _NUMBERS |= dict.fromkeys(FLOAT_COLUMNS, float)
 
 

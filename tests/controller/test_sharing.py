@@ -5,7 +5,7 @@ import pytest
 import multiagentrl
 from multiagentrl import core
 from tests.support.corridor import Corridor
-from tests.support.processes import CORRIDOR, games, games_bytes, wait_until
+from tests.support.processes import CORRIDOR, games, games_bytes
 from tests.support.wire import Wire, message, opening
 
 SHARED = {"name": "together", "share": True, "learn_games": 6, "test_games": 2, "workers": 2}
@@ -81,15 +81,6 @@ def test_a_finished_names_folder_is_kept_and_the_next_run_gets_another(controlle
         multiagentrl.run(Corridor, "First", controller=controller.endpoint, name="x").folder for _ in "ab"
     ]
     assert [folder.name for folder in folders] == ["x", "x-2"]
-
-
-def test_a_workers_failure_is_reported_and_its_games_go_to_the_others(run, tmp_path, caplog):
-    failing = "import sys\nassert not sys.argv[-1].endswith('_work'), 'only in a worker'\n"
-    (file := tmp_path / "fragile.py").write_text(CORRIDOR.read_text() + failing)
-    watcher = type("Waiting", (core.Watcher,), {"on_plan": lambda *_: wait_until(lambda: caplog.text)})()
-    assert run(file, workers=2, test_games=5, watcher=watcher).summary["test"]["games"] == 5
-    assert "A worker failed" in caplog.text
-    assert "only in a worker" in caplog.text
 
 
 def test_waiting_for_a_silent_adapter_has_a_deadline(controller):

@@ -142,7 +142,11 @@ def test_ctrl_c_ends_a_run_whose_agent_is_stuck(tmp_path):
 def test_a_run_whose_controller_dies_says_so_at_once(tmp_path):
     process = start(*LONG_RUN, "--out", tmp_path / "run", slowly=True)
     wait_until((tmp_path / "run/games.csv").exists)
-    psutil.Process(process.pid).children()[0].kill()
+    [launcher] = psutil.Process(process.pid).children()
+    [controller] = (
+        own for own in launcher.children() if any(c.status == "LISTEN" for c in own.net_connections())
+    )
+    controller.kill()
     assert "the controller's process was ended by SIGKILL" in process.communicate()[1]
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import torch
 
-from multiagentrl import __version__
 from multiagentrl.agents.deep.agent import NeuralAgent
 from multiagentrl.common.errors import MultiagentError, UsageError, require
 from multiagentrl.common.terms import Box, Parts
@@ -19,6 +18,7 @@ from multiagentrl.messages.spaces import write_actions
 from multiagentrl.shipping.onnx.checking import check, random_inputs
 from multiagentrl.shipping.onnx.graph import PolicyGraph
 from multiagentrl.shipping.onnx.layout import StateLayout
+from multiagentrl.version import __version__
 
 _OPSET, _IR_VERSION = 18, 8  # the oldest that PyTorch's exporter writes
 _MEANINGS = {
