@@ -106,13 +106,15 @@ def status(
     if before.experiments:
         time.sleep(_RATE_SECONDS)
         now, ended = look()
-    print(f"multiagentrl {now.version} at {connect}: {len(now.experiments)} running.")
+    running = sum(bool(one["adapters"]) for one in now.experiments)
+    print(f"multiagentrl {now.version} at {connect}: {running} running.")
     earlier = {(one["folder"], one["phase"]): one["steps"] for one in before.experiments}
     rows = []
     for one in now.experiments:
         rate = (one["steps"] - earlier.get((one["folder"], one["phase"]), 0)) / (ended - started)
         counts = (f"{count:,.0f}" for count in (one["games"], one["steps"], rate, one["adapters"]))
-        rows.append([one["folder"], one["simulator"], one["phase"], f"{one['progress']:.0%}", *counts])
+        phase = one["phase"] if one["adapters"] else "no adapter"
+        rows.append([one["folder"], one["simulator"], phase, f"{one['progress']:.0%}", *counts])
     if rows:
         print_table(["Run", "Simulator", "Phase", "Done", "Games", "Steps", "Steps/s", "Adapters"], rows, 3)
     for one in now.experiments:

@@ -4,8 +4,8 @@ import logging
 
 from multiagentrl.common.errors import SimulatorError
 from multiagentrl.common.terms import Array, Phase
-from multiagentrl.controller.checkpoint import Position
 from multiagentrl.controller.dealing import Deal, Dealer
+from multiagentrl.controller.position import Position
 from multiagentrl.messages.requests import CrashMessage
 
 # How often a world may kill a new simulator that plays it alone. A kill from outside is seldom the world's

@@ -14,11 +14,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from multiagentrl.common import limits
 from multiagentrl.common.errors import MultiagentError, ProtocolError, SimulatorError, StoppedError
 from multiagentrl.common.seeds import world_seeds
 from multiagentrl.common.terms import PHASES, Array, Phase
-from multiagentrl.controller.checkpoint import Checkpoint, Position, Resumption
 from multiagentrl.controller.columns import has_repeats
 from multiagentrl.controller.crashes import Crashes
 from multiagentrl.controller.dealing import Deal, Dealer
@@ -26,9 +24,11 @@ from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.games import Games, Substitutions
 from multiagentrl.controller.league import League
 from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.position import Checkpoint, Position
 from multiagentrl.controller.records import Records
 from multiagentrl.controller.replays import Replays
 from multiagentrl.controller.results import BlockRows
+from multiagentrl.controller.resuming import Resumption
 from multiagentrl.messages import replies
 from multiagentrl.messages.requests import CrashMessage, OpenMessage
 from multiagentrl.storage.policies import Experience
@@ -43,10 +43,6 @@ _NO_ENDING_NOTICE = (
     "Unless the task has no end, raise --learn-steps or lower --parallel."
 )
 _REWARD_ROWS = 100  # for each team, in a task with no end
-_REPLAYED_NOTICE = (
-    "The games that were in flight are played again, so the result will differ from an unbroken run's. "
-    "`resume --exact` would go back to the last block's end."
-)
 
 
 class Experiment:
@@ -66,8 +62,7 @@ class Experiment:
         self.last_notices: list[str] = []
         self._news: dict[object, tuple[list[Any], list[Any]]] = {}  # evaluations and figures, by listener
         self._crashes = Crashes(self.dealer, has_step_budget=bool(self.settings.learn_steps))
-        self._evaluated_at = 0  # in learn steps, like those below
-        self._pause_at = self._cut_at = self._rewards_at = math.inf
+        self._pause_at = self._cut_at = self._rewards_at = math.inf  # in learn steps
         self._timed_until = time.monotonic()
 
     def begin(self, folder: RunFolder) -> None:
@@ -79,50 +74,16 @@ class Experiment:
     def begin_recorded(self, records: Records, resumption: Resumption, agents_from: Sequence[str]) -> None:
         self.records = records
         with records.opened():
-            self._restore(records, resumption)
+            position = self.position = resumption.restore(self.plan, records, self._block)
+            self.first_notices += resumption.notices
+            if self._league is not None:
+                done = position.first[Phase.LEARN], position.steps
+                position.standings = self._league.begin(position.standings, *done, records.last_ratings)
+            if resumption.drops_scores:
+                self._save()
+                records.folder.remove_test_results()
             records.write_settings(agents_from)
             self.begin(records.folder)
-
-    def _restore(self, records: Records, resumption: Resumption) -> None:
-        checkpoint = resumption.checkpoint
-        position = self.position = checkpoint.position or Position()
-        changes = resumption.identity.changes(records.identity) if resumption.identity else []
-        learns_on = position.phase is Phase.TEST and (resumption.is_finished or not self._is_learning_over)
-        if resumption.has_progress and (resumption.is_finished or changes):
-            self.first_notices.append(
-                f"The results so far are kept in {records.folder.keep_copy(position.steps)}."
-            )
-        if resumption.identity is not None:
-            records.identity.compared_from = (
-                position.steps + 1 if changes else resumption.identity.compared_from
-            )
-        if changes:
-            self.first_notices.append(
-                f"The simulator has changed since this run was saved: {', '.join(changes)}. "
-                "No score from before is compared or averaged with a later one."
-            )
-        if starts_afresh := position.phase is not Phase.LEARN and (learns_on or bool(changes)):
-            position.restart(position.phase)
-            position.phase = Phase.LEARN if learns_on else position.phase
-        elif checkpoint.block is not None:
-            self._block.set_checkpoint(checkpoint.block)
-        records.restore(
-            position, {} if starts_afresh else checkpoint.tables, self._block, resumption.is_finished
-        )
-        self._evaluated_at = records.evaluated_at
-        if position.phase is Phase.EVALUATE and position.steps == self._evaluated_at:
-            position.restart(Phase.EVALUATE)
-            position.phase = Phase.LEARN
-        if self._league is not None:
-            done = position.first[Phase.LEARN], position.steps
-            position.standings = self._league.begin(position.standings, *done, records.last_ratings)
-        if starts_afresh:
-            self._save()
-            records.folder.remove_test_results()
-        if resumption.has_progress:
-            game = position.first[position.phase] + self._block.count
-            self.first_notices.append(f"Going on from {position.phase} game {game:,}.")
-            self.first_notices += [_REPLAYED_NOTICE] * bool(position.end and position.phase is Phase.LEARN)
 
     # Where it stands
 
@@ -133,36 +94,17 @@ class Experiment:
         return position.steps + (self.games.steps if position.end and position.phase is Phase.LEARN else 0)
 
     @property
-    def _phase_games(self) -> int:
-        settings = self.settings
-        counts = {Phase.LEARN: settings.learn_games, Phase.EVALUATE: settings.eval_games}
-        return (
-            limits.GAMES if (count := counts.get(self.position.phase, settings.test_games)) is None else count
-        )
-
-    @property
     def progress(self) -> float:
         """Of the phase."""
         position, budget = self.position, self.settings.learn_steps
-        by_games = (position.first[position.phase] + self._block.count) / max(1, self._phase_games)
-        return min(1.0, max(by_games, self.steps / budget if budget and position.phase is Phase.LEARN else 0))
-
-    @property
-    def _is_learning_over(self) -> bool:
-        budgets = self.settings.learn_games, self.settings.learn_steps
-        done = self.position.first[Phase.LEARN], self.position.steps
-        return any(
-            budget is not None and count >= budget for count, budget in zip(done, budgets, strict=True)
+        by_games = (position.first[position.phase] + self._block.count) / max(
+            1, position.phase_games(self.settings)
         )
-
-    @property
-    def _next_evaluation(self) -> float:
-        every = self.settings.eval_every
-        return (self._evaluated_at // every + 1) * every if every else math.inf
+        return min(1.0, max(by_games, self.steps / budget if budget and position.phase is Phase.LEARN else 0))
 
     def summary(self) -> dict[str, Any]:
         summary = {phase.value: self.position.totals[phase].summary() for phase in PHASES}
-        if self._evaluated_at:
+        if self.position.evaluated_at:
             summary[Phase.TEST]["policy"] = "final"
         return summary
 
@@ -364,17 +306,17 @@ class Experiment:
                 if self._should_stop:
                     raise self._stop()
             position.end = min(
-                position.first[position.phase] + _GAMES_PER_SLOT * self.plan.parallel, self._phase_games
+                position.first[position.phase] + _GAMES_PER_SLOT * self.plan.parallel,
+                position.phase_games(self.settings),
             )
         first, substitutions = position.first[position.phase], Substitutions()
         self._pause_at = self._cut_at = math.inf
         if position.phase is Phase.LEARN:
+            evaluation = position.next_evaluation(settings)
             # A task with no end has no games that finish by themselves.
             is_endless = settings.learn_steps is not None and settings.test_game_steps is not None
-            self._cut_at = min(
-                settings.learn_steps or math.inf, self._next_evaluation if is_endless else math.inf
-            )
-            self._pause_at = min(self._cut_at, self._next_evaluation)
+            self._cut_at = min(settings.learn_steps or math.inf, evaluation if is_endless else math.inf)
+            self._pause_at = min(self._cut_at, evaluation)
             self._rewards_at = position.steps + 1 if is_endless else math.inf
             if self._league is not None:
                 substitutions = self._league.substitutions(first)
@@ -399,13 +341,9 @@ class Experiment:
             self._conclude_evaluation()
         if position.phase is not Phase.LEARN:
             return
-        # The final policy is evaluated too, since it may be the best.
-        is_last_due = (
-            self._is_learning_over and self.settings.eval_every and position.steps > self._evaluated_at
-        )
-        if is_last_due or position.steps >= self._next_evaluation:
+        if position.steps >= position.next_evaluation(self.settings):
             position.phase = Phase.EVALUATE
-        elif self._is_learning_over:
+        elif position.is_learning_over(self.settings):
             self._end_learning()
             position.phase = Phase.TEST
 
@@ -418,8 +356,7 @@ class Experiment:
         self.records.add_evaluation(evaluation := counts | {"teams": teams}, self._policy_of)
         for evaluations, _ in self._news.values():
             evaluations.append(evaluation)
-        self._evaluated_at, position.phase = position.steps, Phase.LEARN
-        position.restart(Phase.EVALUATE)
+        position.end_evaluation()
 
     def _end_learning(self) -> None:
         if self.records is not None:

@@ -182,11 +182,15 @@ class _RoutedServer(Server):
     def _on_frame(self, kind: int) -> None:
         if kind == Kind.DROP:
             self.sweep()
-            self._report_activity()
         elif kind == Kind.STOP:
             self._experiments.ask_to_stop()
         else:
             self._stop.set()
+
+    def sweep(self) -> None:
+        super().sweep()
+        if self._reported_count:  # it may have failed or been deserted between requests
+            self._report_activity()
 
     def _reply(self, route: Any, reply: bytes, is_last: bool) -> None:
         if len(self._experiments.running) != self._reported_count or time.monotonic() > self._next_report:

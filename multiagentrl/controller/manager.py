@@ -10,7 +10,6 @@ from itertools import count
 from pathlib import Path
 
 from multiagentrl.common.errors import MultiagentError, StoppedError, require
-from multiagentrl.controller.checkpoint import Resumption
 from multiagentrl.controller.dealing import Deal
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.experiment import Experiment
@@ -18,6 +17,7 @@ from multiagentrl.controller.identity import identify
 from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.records import CHECKPOINT_SECONDS, Records
 from multiagentrl.controller.registry import Registry
+from multiagentrl.controller.resuming import Resumption
 from multiagentrl.messages.replies import ActivityMessage, PlanMessage, ResultsMessage
 from multiagentrl.messages.requests import OpenMessage
 from multiagentrl.storage.run_folder import RunFolder, new_folder, numbered, slug

@@ -18,11 +18,11 @@ from multiagentrl.common.errors import AgentError, MultiagentError, UsageError, 
 from multiagentrl.common.loading import library_versions
 from multiagentrl.common.settings import SETTINGS
 from multiagentrl.common.terms import OUTCOMES, PHASES, Array, Phase
-from multiagentrl.controller.checkpoint import Checkpoint, Position
 from multiagentrl.controller.curves import Curves
 from multiagentrl.controller.identity import Identity
 from multiagentrl.controller.league import Rating
 from multiagentrl.controller.plan import Plan
+from multiagentrl.controller.position import Checkpoint, Position
 from multiagentrl.controller.results import GAME_ROW, BlockRows, PhaseTotals
 from multiagentrl.messages.codec import UnsendableError
 from multiagentrl.storage import tables

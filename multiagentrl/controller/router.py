@@ -66,7 +66,9 @@ class Router:
         self._config = config
         self._decode, encoder = Decoder().decode, Encoder()
         self._openings = _Openings(
-            lambda: [experiment for process in self._processes for experiment in process.activity()],
+            lambda: [
+                experiment for process in self._processes for experiment in process.activity(listener.probe)
+            ],
         )
         self._peers = Peers(
             lambda name: RoutedPeer(name, Opening(Session(self._openings, encoder)), listener.send),

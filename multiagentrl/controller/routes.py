@@ -15,7 +15,7 @@ from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolErro
 from multiagentrl.common.processes import Ending, Process, owned_socket_pair
 from multiagentrl.controller import experiment_process
 from multiagentrl.controller.experiment_process import Kind, RouterEnd
-from multiagentrl.controller.peers import Peer, error_reply
+from multiagentrl.controller.peers import Peer, Probe, error_reply
 from multiagentrl.controller.session import Session
 from multiagentrl.messages.codec import decode
 from multiagentrl.messages.order import Stage
@@ -254,7 +254,7 @@ class ExperimentProcess:
             peer.end(error)
         self._on_exit(self)
 
-    def activity(self) -> list[dict[str, Any]]:
+    def activity(self, is_connected: Probe = lambda route: True) -> list[dict[str, Any]]:
         """Its last report, and for how long it has been at its present request."""
         if self._activity:
             experiments = decode(self._activity)["experiments"]
@@ -263,5 +263,8 @@ class ExperimentProcess:
             folder = self.name or self._simulator
             experiments = [{"folder": folder, "simulator": self._simulator, "phase": "starting", **counts}]
         busy_seconds = 0.0 if self._busy_since is None else time.monotonic() - self._busy_since
-        known_here = {"adapters": len(self.peers), "busy_seconds": busy_seconds}
+        known_here = {
+            "adapters": sum(is_connected(peer.route) for peer in self.peers.values()),
+            "busy_seconds": busy_seconds,
+        }
         return [experiment | known_here for experiment in experiments]

@@ -105,11 +105,12 @@ def test_a_comparison_is_run_again_only_if_the_program_has_changed(tmp_path):
         cli(*arguments, cwd=tmp_path)
         return {games_bytes(found.parent) for found in (tmp_path / "out").rglob("games.csv")}
 
-    first, recorded = scores(), digests(Settings(python(file)))
+    first, recorded = scores(), digests(python(file), {}, ())[0]
     file.write_text(file.read_text().replace("10 if", "1000 if"))
     assert scores() != first
-    assert digests(Settings(python(file))).keys() == recorded.keys() == {"game.txt"}
-    assert digests(Settings(python(file))) != recorded
+    changed = digests(python(file), {}, ())[0]
+    assert changed.keys() == recorded.keys() == {"game.txt"}
+    assert changed != recorded
 
 
 def test_a_worker_gets_the_files_of_a_command_and_its_options_but_not_the_interpreter(tmp_path, monkeypatch):

@@ -72,7 +72,7 @@ def test_scores_from_before_a_change_of_the_simulator_are_kept_apart(tmp_path, m
     Path("stop").unlink()
     Path("a/data/price.txt").write_text("1")
     assert multiagentrl.resume("run").returns("agent").tolist() == [1] * 6
-    assert "has changed since this run was saved: the file of option prices" in caplog.text
+    assert "changed since this run was saved: the file of option prices" in caplog.text
     assert [row["return"] for row in games("run/earlier/after-8-steps", phase="test")] == ["9.0"] * 3
     multiagentrl.resume("run", learn_games=12)  # its evaluation scores 1, against the 9 of another task
     assert read_policy(Path("run/best/policies/agent.msgpack")).experience.steps == 12

@@ -67,6 +67,13 @@ def test_an_adapter_whose_process_died_between_requests_is_told_why(start_contro
         assert "was ended by SIGKILL" in wire.error(START)
 
 
+def test_status_does_not_count_an_experiment_whose_adapter_has_been_killed(controller):
+    with Wire(controller.endpoint) as wire:
+        wire.ask(*opening())
+        assert ": 1 running" in cli("status", "--connect", controller.endpoint).stdout
+    assert ": 0 running" in cli("status", "--connect", controller.endpoint).stdout
+
+
 def test_an_experiment_starts_clean_whatever_those_before_it_changed(lasting):
     seen = []
     for _ in range(2):

@@ -1,46 +1,23 @@
-"""What a checkpoint holds, and whether an experiment with these settings may go on from it."""
+"""Works out where a run folder left off, checks that these settings may go on, and goes back there."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Phase
 from multiagentrl.controller.identity import BUDGETS, Identity
-from multiagentrl.controller.league import Standings
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.results import PhaseTotals
+from multiagentrl.controller.position import Checkpoint, Position
+from multiagentrl.controller.records import Records
+from multiagentrl.controller.results import BlockRows, PhaseTotals
 from multiagentrl.storage.policies import SavedPolicy
 from multiagentrl.storage.run_folder import RunFolder, read_policy
 
-
-class Position(msgspec.Struct):
-    """Where an experiment stands. Games are played in blocks, and between two blocks none is in flight."""
-
-    phase: Phase = Phase.LEARN
-    # By phase: the first game of the present block, or of the next. All the games before it are in `totals`.
-    first: dict[Phase, int] = msgspec.field(default_factory=lambda: dict.fromkeys(Phase, 0))
-    end: int = 0  # the present block has at most the games below this one. It is 0 between blocks
-    steps: int = 0  # of the learn phase
-    totals: dict[Phase, PhaseTotals] = msgspec.field(
-        default_factory=lambda: {own: PhaseTotals() for own in Phase}
-    )
-    standings: Standings | None = None
-
-    def restart(self, phase: Phase) -> None:
-        self.first[phase], self.totals[phase], self.end = 0, PhaseTotals(), 0
-
-
-class Checkpoint(msgspec.Struct):
-    position: Position | None = None  # None until something has been played
-    block: dict[str, Any] | None = None  # the present block's finished games
-    tables: dict[str, tuple[int, int]] = {}  # by file: the length and CRC-32 of the earlier blocks' rows
-    teams: dict[str, Any] = {}  # each as `SavedPolicy.plain` gives it
-
-    def plain(self) -> dict[str, Any]:
-        position = msgspec.to_builtins(self.position, builtin_types=(bytes,))
-        return msgspec.structs.asdict(self) | {"position": position}
+_REPLAYED_NOTICE = (
+    "The games that were in flight are played again, so the result will differ from an unbroken run's. "
+    "`resume --exact` would go back to the last block's end."
+)
 
 
 @dataclass
@@ -52,6 +29,8 @@ class Resumption:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     teams: dict[str, SavedPolicy] | None = None
     is_finished: bool = False
+    drops_scores: bool = False  # of a test or an evaluation, which must then begin again
+    notices: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: RunFolder, exact: bool) -> "Resumption":
@@ -96,3 +75,37 @@ class Resumption:
                 not (team.is_unsaved or is_missing),
                 f"{path} cannot go on: {team.label} has no get_policy, so its learning is lost",
             )
+
+    def restore(self, plan: Plan, records: Records, block: BlockRows) -> Position:
+        """Cuts the folder back to the position that it returns, and gives `block` its finished games."""
+        position, marks = self.checkpoint.position or Position(), self.checkpoint.tables
+        changes = self.identity.changes(records.identity) if self.identity and self.has_progress else []
+        if self.is_finished or changes:
+            self.notices.append(f"The results so far are kept in {records.folder.keep_copy(position.steps)}.")
+        if changes:
+            self.notices.append(
+                f"These have changed since this run was saved: {', '.join(changes)}. "
+                "No score from before is compared or averaged with a later one."
+            )
+            records.identity.compared_from = position.steps + (position.phase is not Phase.EVALUATE)
+        elif self.identity is not None:
+            records.identity.compared_from = self.identity.compared_from
+        learns_on = position.phase is Phase.TEST and (
+            self.is_finished or not position.is_learning_over(plan.settings)
+        )
+        self.drops_scores = position.phase is not Phase.LEARN and (learns_on or bool(changes))
+        if self.drops_scores:
+            position.restart(position.phase)
+            position.phase, marks = Phase.LEARN if learns_on else position.phase, {}
+        elif self.checkpoint.block is not None:
+            block.set_checkpoint(self.checkpoint.block)
+        records.restore(position, marks, block, self.is_finished)
+        position.evaluated_at = records.evaluated_at  # an evaluation is written after its checkpoint
+        if position.phase is Phase.EVALUATE and position.steps == position.evaluated_at:
+            position.end_evaluation()
+        if self.has_progress:
+            self.notices.append(
+                f"Going on from {position.phase} game {position.first[position.phase] + block.count:,}."
+            )
+            self.notices += [_REPLAYED_NOTICE] * bool(position.end and position.phase is Phase.LEARN)
+        return position

@@ -1,0 +1,63 @@
+"""Where an experiment stands and what is due next. That is what a checkpoint saves, beside the agents."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from multiagentrl.common import limits
+from multiagentrl.common.settings import Settings
+from multiagentrl.common.terms import Phase
+from multiagentrl.controller.league import Standings
+from multiagentrl.controller.results import PhaseTotals
+
+
+class Position(msgspec.Struct):
+    """Games are played in blocks, and between two blocks none is in flight."""
+
+    phase: Phase = Phase.LEARN
+    # By phase: the first game of the present block, or of the next. All the games before it are in `totals`.
+    first: dict[Phase, int] = msgspec.field(default_factory=lambda: dict.fromkeys(Phase, 0))
+    end: int = 0  # the present block has at most the games below this one. It is 0 between blocks
+    steps: int = 0  # of the learn phase
+    evaluated_at: int = 0  # those steps, at the last evaluation
+    totals: dict[Phase, PhaseTotals] = msgspec.field(
+        default_factory=lambda: {own: PhaseTotals() for own in Phase}
+    )
+    standings: Standings | None = None
+
+    def restart(self, phase: Phase) -> None:
+        self.first[phase], self.totals[phase], self.end = 0, PhaseTotals(), 0
+
+    def phase_games(self, settings: Settings) -> int:
+        counts = {Phase.LEARN: settings.learn_games, Phase.EVALUATE: settings.eval_games}
+        return limits.GAMES if (count := counts.get(self.phase, settings.test_games)) is None else count
+
+    def is_learning_over(self, settings: Settings) -> bool:
+        pairs = (self.first[Phase.LEARN], settings.learn_games), (self.steps, settings.learn_steps)
+        return any(budget is not None and done >= budget for done, budget in pairs)
+
+    def next_evaluation(self, settings: Settings) -> float:
+        """In learn steps. The final policy is evaluated too, since it may be the best."""
+        if not (every := settings.eval_every):
+            return math.inf
+        return (
+            self.evaluated_at + 1
+            if self.is_learning_over(settings)
+            else (self.evaluated_at // every + 1) * every
+        )
+
+    def end_evaluation(self) -> None:
+        self.restart(Phase.EVALUATE)
+        self.phase, self.evaluated_at = Phase.LEARN, self.steps
+
+
+class Checkpoint(msgspec.Struct):
+    position: Position | None = None  # None until something has been played
+    block: dict[str, Any] | None = None  # the present block's finished games
+    tables: dict[str, tuple[int, int]] = {}  # by file: the length and CRC-32 of the earlier blocks' rows
+    teams: dict[str, Any] = {}  # each as `SavedPolicy.plain` gives it
+
+    def plain(self) -> dict[str, Any]:
+        position = msgspec.to_builtins(self.position, builtin_types=(bytes,))
+        return msgspec.structs.asdict(self) | {"position": position}
