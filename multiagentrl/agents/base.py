@@ -71,7 +71,7 @@ class Agent:
         """Options that suit self-play. Under --league they are its defaults."""
         return {}
 
-    def settled(self) -> Mapping[str, str | int]:
+    def settled(self) -> Mapping[str, str | float]:
         """What it worked out for itself from the simulator, such as how it reads a state, for the user."""
         return {}
 

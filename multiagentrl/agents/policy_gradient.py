@@ -7,14 +7,15 @@ import numpy as np
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal, best, draw, row_maxima
-from multiagentrl.agents.features import (
+from multiagentrl.agents.linear import (
     FeatureLearner,
+    NaturalGradient,
+    RecursiveLeastSquares,
     combined_features,
     ignore_invalid,
     require_shares,
     score_gradients,
 )
-from multiagentrl.agents.linear_optimisers import NaturalGradient, RecursiveLeastSquares
 from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Array
 
@@ -88,6 +89,7 @@ class PolicyGradient(FeatureLearner):
 
     def learn(self, transitions: Transitions) -> None:
         """A forced move teaches nothing, so a TD error runs from one real choice to the next."""
+        transitions = self.without_outliers(transitions)
         actor = self.optimiser_for(transitions.states, transitions.legal.shape[1])
         critic = self._critic = self._critic or RecursiveLeastSquares.of(np.zeros((len(actor.weights), 1)))
         traces = self._traces = self._traces or _Traces(self.seat_count, actor.weights.shape)

@@ -8,6 +8,7 @@ import numpy as np
 
 from multiagentrl.agents.batch import BatchAgent, Decisions, Transitions
 from multiagentrl.agents.choosing import anneal, draw, epsilon_greedy, max_legal
+from multiagentrl.agents.monitor import Monitor
 from multiagentrl.common.errors import AgentError, require
 from multiagentrl.common.hashing import hashable, zero_padding
 from multiagentrl.common.terms import Array, Box, Phase
@@ -41,11 +42,14 @@ class QLearning(BatchAgent):
         require(not isinstance(self.actions, Box), "a table needs discrete actions; try ppo")
         self._rows: dict[Hashable, int] = {}
         self._values = np.zeros((64, 0))
-        self._has_loaded_keys = False
+        self._keys_hold_padding = False
+        self._monitor = Monitor(self)
+        if type(self) in (QLearning, Sarsa):  # a subclass may use ids, or remember
+            self.tells_teammates_apart, self.has_memory = not self.shared, False
 
     def perceive(self, decisions: Decisions) -> Array:
         """Each state's row in the table."""
-        if self._has_loaded_keys and len(decisions):
+        if self._keys_hold_padding and len(decisions):
             self._zero_loaded_padding(decisions.states[0])
         keys: Any = map(hashable, decisions.states)
         if not self.shared:
@@ -59,8 +63,8 @@ class QLearning(BatchAgent):
         return np.array(rows)
 
     def _zero_loaded_padding(self, state: Any) -> None:
-        """Format 1 kept a record's padding in its key. Only a state shows where that padding is."""
-        self._has_loaded_keys = False
+        """For a table whose keys are records with their padding. Only a state shows where that is."""
+        self._keys_hold_padding = False
         if not (isinstance(state, np.ndarray | np.void) and state.dtype.names):
             return
 
@@ -100,6 +104,7 @@ class QLearning(BatchAgent):
         return epsilon_greedy(self._values[rows], legal, epsilon)
 
     def learn(self, transitions: Transitions) -> None:
+        transitions = self._monitor.see(transitions)
         next_values = max_legal(self._values[transitions.next_states], transitions.next_legal)
         targets = transitions.rewards + transitions.discounts(self.discount) * next_values
         self._update(transitions.states, transitions.actions, targets)
@@ -112,15 +117,26 @@ class QLearning(BatchAgent):
         for entry, target in zip(entries.tolist(), targets.tolist(), strict=True):
             values[entry] += rate * (target - values[entry])
 
+    def learning_notice(self) -> str:
+        return self._monitor.notice()
+
     def thought(self, seat: int) -> str:
         return f"{len(self._rows):,} states in my table."
 
     def get_policy(self) -> dict[str, Any]:
-        return {"states": list(self._rows), "values": self._values[1 : len(self._rows) + 1]}
+        padding = {"keys_hold_padding": True} if self._keys_hold_padding else {}
+        return {"states": list(self._rows), "values": self._values[1 : len(self._rows) + 1]} | padding
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         self._set_table(policy["states"], policy["values"])
-        self._has_loaded_keys = True
+        self._keys_hold_padding = policy.get("keys_hold_padding", False)
+
+    def get_checkpoint(self) -> dict[str, Any]:
+        return self.get_policy() | {"monitor": self._monitor.save()}
+
+    def set_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.set_policy(checkpoint)
+        self._monitor = Monitor.restore(self, checkpoint.get("monitor", {}))
 
     def _set_table(self, keys: list[Hashable], values: Array) -> None:
         self._rows = {key: row for row, key in enumerate(keys, 1)}
@@ -143,6 +159,7 @@ class Sarsa(QLearning):
         self._is_held.reshape(self.slot_count, -1)[slots] = False
 
     def learn(self, transitions: Transitions) -> None:
+        transitions = self._monitor.see(transitions)
         rows, seats = transitions.states, transitions.seats
         actions, rewards = transitions.actions, transitions.rewards
         discounts = transitions.discounts(self.discount)

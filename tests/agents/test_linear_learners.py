@@ -3,8 +3,7 @@ import pytest
 
 from multiagentrl import core
 from multiagentrl.agents.batch import Transitions
-from multiagentrl.agents.linear import LinearQ
-from multiagentrl.agents.linear_optimisers import NaturalGradient, RecursiveLeastSquares
+from multiagentrl.agents.linear import LinearQ, NaturalGradient, RecursiveLeastSquares
 from multiagentrl.agents.policy_gradient import PolicyGradient
 from multiagentrl.agents.tabular import Sarsa
 from multiagentrl.core import Step

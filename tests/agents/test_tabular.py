@@ -7,6 +7,7 @@ from multiagentrl.agents.tabular import QLearning
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Phase
 from multiagentrl.core import Step
+from multiagentrl.storage.learner_migrations import upgrade_learner
 from multiagentrl.storage.run_folder import read_policy
 from tests.support.processes import games
 from tests.support.spies import scripted
@@ -98,10 +99,12 @@ def test_padding_at_any_depth_is_no_part_of_a_records_key():
 def test_a_table_whose_stored_keys_hold_padding_still_finds_its_states(shared):
     agent, one = QLearning(shared=shared), np.zeros(1, int)
     agent.actions, agent.agent_ids, agent.phase = "xy", ["a"], Phase.TEST
+    agent.slot_count = 1
     agent.prepare()
     keys = [((), PADDED.str, record(0, rubbish).tobytes()) for rubbish in (5, 6, 7)]
     table = np.array([[0.0, 0.0], [0.0, 3.0], [0.1, 0.0]])
-    agent.set_policy({"states": keys if shared else [("a", key) for key in keys], "values": table})
+    stored = {"states": keys if shared else [("a", key) for key in keys], "values": table}
+    agent.set_policy(upgrade_learner(1, "q-learning", stored, is_checkpoint=False)[1])
     rows = agent.perceive(Decisions(*[one] * 5, record(0, 9), np.ones((1, 2), bool), one))
     assert agent.get_policy()["values"][rows - 1].tolist() == [[0, 3]]
 

@@ -1,15 +1,14 @@
-"""What a policy adds to each state: what it remembers of the game, and whose state it is."""
+"""A network's rows of inputs: each state, with what is remembered of the game and whose state it is."""
 
-import copy
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
 
-from multiagentrl.agents.deep.encoding import StateEncoder
-from multiagentrl.agents.deep.rows import make_rows, split_rows
+from multiagentrl.agents.deep.states import StateEncoder, make_rows, split_rows
 from multiagentrl.common.terms import AgentId, Array
 
 _USUAL_LIST_ITEMS = 32  # to estimate a buffer's size
@@ -27,12 +26,6 @@ class History:
         self.size = states.size + max(action_size, length * (states.size + action_size))
         self._numbers = np.zeros((seat_count, self.size), np.float32)
         self._wholes = np.empty((seat_count, length + 1, len(states.whole_parts)), object)
-
-    def blank(self, seat_count: int) -> "History":
-        history = copy.copy(self)
-        history._numbers = np.zeros((seat_count, self.size), np.float32)
-        history._wholes = np.empty((seat_count, *self._wholes.shape[1:]), object)
-        return history
 
     def reset(self, seats: Array) -> None:
         self._numbers[seats], self._wholes[seats] = 0, None
@@ -62,13 +55,16 @@ class InputEncoder:
         states: StateEncoder,
         agent_ids: Sequence[AgentId],
         has_flags: bool,
-        history: History | None,
-        memory: Array,
+        seat_count: int,
+        action_size: int,
+        length: int,
+        memory_size: int,
     ) -> None:
-        """`agent_ids` is who it learned for. `memory` has a row for each seat, empty if not recurrent."""
-        self.states, self.history, self.memory = states, history, memory
+        """`agent_ids` is who it learned for, and `length` is that of the history."""
+        history = History(seat_count, states, action_size, length) if length or memory_size else None
+        self.states, self.history, self.remembered = states, history, (action_size, length, memory_size)
+        self.memory, self.memory_size = np.zeros((seat_count, memory_size), np.float32), memory_size
         self.agent_ids, self.flag_count = list(agent_ids), len(agent_ids) * has_flags
-        self.memory_size: int = memory.shape[1]
         self.size = (history.size if history else states.size) + self.flag_count
         self.ages = history.length + 1 if history else 1
         self._flag_numbers = np.arange(self.flag_count)
@@ -80,9 +76,6 @@ class InputEncoder:
         spare = chain(absent, cycle(known.values()))
         return np.array([known[own] if own in known else next(spare) for own in agent_ids])
 
-    def __call__(self, states: Array, seats: Array, members: Array) -> Array:
-        return self.complete(self.states(states), seats, members)
-
     def complete(self, rows: Array, seats: Array, members: Array) -> Array:
         """From the rows that `states` gave."""
         if not (self.history or self.flag_count):
@@ -93,6 +86,10 @@ class InputEncoder:
         before = [self.memory[seats]] if self.memory_size else []
         after = [members[:, None] == self._flag_numbers] if self.flag_count else []
         return make_rows(np.concatenate([*before, numbers, *after], 1), wholes)
+
+    def own_numbers(self, rows: Array) -> Array:
+        """Those that come from each row's present state."""
+        return split_rows(rows)[0][:, self.memory_size : self.memory_size + self.states.size]
 
     @property
     def row_dtype(self) -> np.dtype[Any]:
@@ -115,10 +112,52 @@ class InputEncoder:
             self.history.reset(seats)
             self.memory[seats] = 0
 
-    def copy(self, seat_count: int) -> "InputEncoder":
-        """With an empty memory, and the words known so far."""
-        encoder = copy.copy(self)
-        encoder.states = self.states.frozen_copy()
-        encoder.history = self.history.blank(seat_count) if self.history else None
-        encoder.memory = np.zeros((seat_count, self.memory_size), np.float32)
-        return encoder
+
+def pack(columns: list[Array]) -> dict[str, Any]:
+    """Columns for a checkpoint. Numbers are views, and the whole parts are copied once, stacked by shape."""
+    by_shape: dict[Any, list[Array]] = defaultdict(list)
+    places: dict[int, tuple[int, int]] = {}
+    stack_numbers: dict[Any, int] = {}
+
+    def place(whole: Any) -> tuple[int, int]:
+        if not isinstance(whole, np.ndarray):
+            return -1, -1
+        if id(whole) not in places:
+            key = whole.shape, whole.dtype
+            places[id(whole)] = stack_numbers.setdefault(key, len(stack_numbers)), len(by_shape[key])
+            by_shape[key].append(whole)
+        return places[id(whole)]
+
+    def plain(column: Array) -> Any:
+        if column.dtype.names:
+            return {
+                "rows": column.shape,
+                "fields": {name: plain(column[name]) for name in column.dtype.names},
+            }
+        if column.dtype != object:
+            return column
+        return {"places": np.array(list(map(place, column.flat)), np.int32).reshape(*column.shape, 2)}
+
+    plain_columns = list(map(plain, columns))
+    return {"columns": plain_columns, "stacks": list(map(np.stack, by_shape.values()))}
+
+
+def unpack(packed: dict[str, Any]) -> list[Array]:
+    stacks = [list(stack) for stack in packed["stacks"]]
+
+    def restore(column: Any) -> Array:
+        if isinstance(column, np.ndarray):
+            return column
+        if "places" in column:
+            pairs = column["places"].reshape(-1, 2).tolist()
+            wholes = (None if stack < 0 else stacks[stack][row] for stack, row in pairs)
+            return np.fromiter(wholes, object, len(pairs)).reshape(column["places"].shape[:-1])
+        fields, shape = {name: restore(own) for name, own in column["fields"].items()}, tuple(column["rows"])
+        records = np.empty(
+            shape, [(name, own.dtype, own.shape[len(shape) :]) for name, own in fields.items()]
+        )
+        for name, own in fields.items():
+            records[name] = own
+        return records
+
+    return list(map(restore, packed["columns"]))

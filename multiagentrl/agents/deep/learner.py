@@ -1,95 +1,130 @@
-"""The half of a neural agent that learns: it improves the policy by gradient descent on a loss."""
+"""The half of a neural agent that learns: it stores transitions, and takes a gradient step for each batch."""
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from multiagentrl.agents.batch import Transitions
-from multiagentrl.agents.choosing import anneal
+from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.deep.agent import NeuralAgent
-from multiagentrl.agents.deep.optimiser import FlatAdam
-from multiagentrl.common.errors import require
+from multiagentrl.agents.deep.curiosity import StateSample, curiosity_left, novelty
+from multiagentrl.agents.deep.optimiser import Optimiser, trainable
+from multiagentrl.agents.deep.scaling import summarise
+from multiagentrl.agents.monitor import Monitor
+from multiagentrl.common.errors import AgentError, require
 from multiagentrl.common.terms import Array, Phase
 
 MAX_BUFFER_BYTES = 8 * 2**30  # of a rollout or a replay buffer
 USUAL_BUFFER_BYTES = 2**29  # with pictures, the process peaks at several times this
+_STAND_IN_REWARD = 1e-3  # the size of a reward, until there has been one
+_FIGURES_SPACING = 1.01  # figures are reported when the steps have grown by this factor
 
 BatchT = TypeVar("BatchT")
 
 
 @dataclass
 class NeuralLearner(NeuralAgent, Generic[BatchT]):
-    """Critics, buffers and the optimiser are built at the first transition, so only if it learns."""
+    """An algorithm writes `_store`, `_update` and `loss`.
+
+    Its critics, buffers and optimiser are built at the first transition, so only if it learns.
+    """
 
     discount: float = 0.99
-    rate: float = 1e-3  # Adam's learning rate, which falls to zero over the learn phase if `rate_falls`
+    rate: float = 0.003  # the learning rate, which falls to zero over the learn phase if `rate_falls`
     rate_falls: bool = True
+    precondition: bool = True  # whether the optimiser is SOAP, rather than plain Adam
     max_norm: float = 0.5  # of the gradient
     unroll: int = 32  # if recurrent: through how many steps a gradient flows back
+    curiosity: float = 1.0  # the weight of a bonus for unusual states, while the rewards give no lead
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_between(0, 1, "discount")
         self._require_positive("rate", "max_norm")
         self._require_between(1, 4096, "unroll")
+        self._require_between(0, 1000, "curiosity")
+        self._scaled_sample: Tensor | None = None  # the states that curiosity compares with
+        self._progress = 0.0  # at the latest transition, since updates run later
+
+    # What a subclass may override or call
 
     @abstractmethod
     def loss(self, batch: BatchT) -> Tensor:
         """The number that one gradient step lowers. Override this to change what is learned."""
 
-    def log_figures(self, **figures: Tensor) -> None:
+    def intrinsic_reward(self, states: Any, actions: Tensor, next_states: Any) -> Tensor:
+        """What to add to each step's reward, in typical rewards. By default, curiosity."""
+        rows = self._summarise(next_states)
+        if not (weight := self._curiosity) or not len(self._sample.rows):
+            return rows.new_zeros(len(rows))
+        if self._scaled_sample is None:
+            self._scaled_sample = self._summarise(self._read(self._sample.rows))
+        return weight * novelty(rows, self._scaled_sample)
+
+    def log_figures(self, **figures: Tensor | float) -> None:
         """For `loss` to call. Each figure's mean over an update goes into `figures.csv`."""
         for name, value in figures.items():
-            self._logged[name].append(value.item())
+            self._logged[name].append(value.item() if isinstance(value, Tensor) else value)
+
+    # What an algorithm provides
 
     @abstractmethod
     def _make_learning_modules(self) -> dict[str, nn.Module]:
         """What is trained or saved besides the policy, by name."""
 
     @abstractmethod
-    def _learn(self, transitions: Transitions) -> None:
-        """Store them, and call `_optimise` when an update is due."""
+    def _start_experience(self, checkpoint: dict[str, Any]) -> None:
+        """Make its buffer, and fill it from a checkpoint if that is not empty."""
+
+    @abstractmethod
+    def _get_experience(self) -> dict[str, Any]:
+        """Its own part of a checkpoint."""
+
+    @abstractmethod
+    def _store(self, transitions: Transitions) -> None: ...
+
+    @abstractmethod
+    def _train(self) -> None:
+        """Begin each update that is due, with `_updating = self._update()`, and call `_take_gradients`."""
+
+    @abstractmethod
+    def _update(self) -> Iterator[BatchT]:
+        """One update. A gradient step is taken on each batch as it is yielded."""
 
     @property
     @abstractmethod
     def _first_update_after(self) -> str:
         """The option that counts the steps, with its value."""
 
+    def _learner(self) -> "NeuralLearner[BatchT]":
+        """Whose optimiser trains this agent's network."""
+        return self
+
+    def _read(self, rows: Array) -> Any:
+        """Stored states, as its networks take them."""
+        return self.policy.states(rows)
+
+    def _summarise(self, states: Any) -> Tensor:
+        return summarise(states)
+
+    # The calls from the controller
+
     def prepare(self) -> None:
         super().prepare()
-        self._is_learning = self._was_taught = False
+        self._monitor = Monitor(self)
+        self._is_learning = self._was_taught = self._has_news = False
         self._checkpoint: dict[str, Any] = {}  # restored at the first game, when teammates are ready
-        self._figures: dict[str, float] = {}
+        self._updating: Iterator[BatchT] | None = None
+        self._divergence: AgentError | None = None
         self._logged: dict[str, list[float]] = defaultdict(list)
-
-    def _trained_modules(self) -> nn.Module:
-        return self._saved_modules
-
-    def _ensure_learning(self) -> None:
-        """A saved critic or mixer that was made for another team or global state starts afresh."""
-        if self._is_learning:
-            return
-        with self._seeded("learner's weights"):
-            modules = nn.ModuleDict(self._make_learning_modules()).to(self._device).eval()
-        saved, self._unused_weights = self._take_weights(modules), {}
-        if _shapes(saved) == _shapes(modules.state_dict()):
-            modules.load_state_dict(saved)
-        else:
-            self._checkpoint = {}
-        self._saved_modules.update(dict(modules.items()))
-        self._optimiser = FlatAdam(self._trained_modules(), self.max_norm)
-        self.policy.bind()
-        self._start_experience()
-        if self._checkpoint:
-            self._optimiser.set_checkpoint(self._checkpoint["optimiser"])
-            self._set_experience(self._checkpoint)
-        self._is_learning, self._checkpoint = True, {}
+        self._figures: dict[str, float] = {}  # of the latest update
+        self._figures_steps = self._reported_steps = 0
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
@@ -99,49 +134,165 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         if self._was_taught:
             self._encoder.states.takes_new_words = self.phase is Phase.LEARN
 
-    def learn(self, transitions: Transitions) -> None:
-        self._was_taught = self._encoder.states.takes_new_words = True
-        self._learner()._ensure_learning()
-        self._learn(transitions)
+    def perceive(self, decisions: Decisions) -> Array:
+        self.catch_up()
+        return super().perceive(decisions)
 
-    def _learner(self) -> "NeuralLearner[BatchT]":
-        """Whose optimiser trains this agent's network."""
-        return self
+    def learn(self, transitions: Transitions) -> None:
+        self.catch_up()
+        self._was_taught = self._encoder.states.takes_new_words = True
+        learner = self._learner()
+        learner._ensure_learning()
+        self._store(self._monitor.see(transitions, self._encoder.own_numbers(transitions.states)))
+        learner._has_news, learner._progress = True, self.progress
+
+    def catch_up(self) -> None:
+        """Every call that could tell whether this has run calls it first, so its timing changes no result."""
+        if self._has_news:
+            self._has_news = False
+            self._train()
+
+    def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
+        """The latest update's figures, for one of the games. They come ever less often, to stay few."""
+        self.catch_up()
+        if self.phase is not Phase.LEARN or self._figures_steps <= self._reported_steps * _FIGURES_SPACING:
+            return None
+        self._reported_steps = self._figures_steps
+        blank = np.full((len(slots), len(self.agent_ids)), np.nan)
+        blank[0, 0] = 0
+        return {name: blank + value for name, value in self._figures.items()}
+
+    def finish_block(self) -> None:
+        self.catch_up()
+        self._take_gradients()
+
+    def learning_notice(self) -> str:
+        if self._learner()._figures_steps:
+            return self._monitor.notice()
+        option = self._first_update_after
+        return f"learned nothing, since it took fewer steps than {option}: lower that, or learn for longer."
+
+    # Gradients
+
+    def _ensure_learning(self) -> None:
+        """A saved critic or mixer that was made for another team or global state starts afresh."""
+        if self._is_learning:
+            return
+        with self._seeded("learner's weights"):
+            modules = self._make_learning_modules()
+        checkpoint, self._checkpoint = self._checkpoint, {}
+        for name, module in modules.items():
+            self._saved_modules[name], saved = module.to(self._device).eval(), self._take_weights(name)
+            if _shapes(saved) == _shapes(module.state_dict()):
+                module.load_state_dict(saved)
+            else:
+                checkpoint = {}
+        self._adopt_modules()
+        self._make_optimiser(checkpoint.get("optimiser"))
+        self._sample, self._updating, self._is_learning = StateSample(), None, True
+        self._scaled_sample = None
+        if "sample" in checkpoint:
+            self._sample.set_checkpoint(checkpoint["sample"])
+        self._start_experience(checkpoint)
+
+    def _trained_modules(self) -> list[nn.Module]:
+        """In the order of the optimiser's moments, with a subclass's own last."""
+        return [module for name, module in self._saved_modules.items() if not name.startswith("own_")]
+
+    def _parameters(self) -> list[nn.Parameter]:
+        return trainable(nn.ModuleList([*self._trained_modules(), self._saved_modules]))
+
+    def _make_optimiser(self, checkpoint: dict[str, Any] | None) -> None:
+        self._optimiser = Optimiser(self._parameters(), self.max_norm, self.precondition)
+        if checkpoint:
+            self._optimiser.set_checkpoint(checkpoint)
+        for agent in self.team_agents:
+            if isinstance(agent, NeuralAgent) and agent._has_policy:
+                agent.policy.bind()
+
+    def _take_gradients(self, count: int | None = None) -> None:
+        """Go on with the update that has begun: by default, to its end."""
+        if self._updating is None or count == 0:
+            return
+        rate = self.rate * self._rate_share
+        # The optimiser reports an overflow.
+        with (
+            self._seeded(f"step {self._monitor.totals.steps}"),
+            torch.enable_grad(),
+            np.errstate(all="ignore"),
+        ):
+            try:
+                for batch in islice(self._updating, count):
+                    self.loss(batch).backward()  # type: ignore[no-untyped-call]
+                    self._optimiser.step(rate)
+                self._optimiser.require_sound_weights()
+            except AgentError as error:
+                self._divergence = error
+                raise
+        if count is None:
+            self._finish_update()
+
+    def _finish_update(self) -> None:
+        self._figures = {name: sum(values) / len(values) for name, values in self._logged.items()}
+        self._updating, self._figures_steps = None, self._monitor.totals.steps
+        self._logged.clear()
+        self._adopt_modules()  # a loss may have made one
+        if list(map(id, self._parameters())) != list(map(id, self._optimiser.parameters)):
+            self._make_optimiser(self._optimiser.get_checkpoint())
 
     @property
-    def _decay_progress(self) -> float:
-        """How far the rate has fallen. Unlike exploring, it starts afresh from a saved policy."""
+    def _run_progress(self) -> float:
+        """Unlike exploring, the rate starts afresh from a saved policy."""
         first = self.group_info.first_progress
-        return (self.progress - first) / (1 - first)
+        return (self._progress - first) / (1 - first)
 
-    def _optimise(self, batches: Iterable[BatchT]) -> None:
-        """One update, or the rest of one."""
-        self._take_gradient_steps(batches)
-        self._figures = {name: sum(values) / len(values) for name, values in self._logged.items()}
-        self._logged.clear()
-
-    def _take_gradient_steps(self, batches: Iterable[BatchT]) -> None:
-        learning_rate = anneal(self.rate, 0.0, self._decay_progress) if self.rate_falls else self.rate
-        with torch.enable_grad(), np.errstate(all="ignore"):  # the optimiser reports an overflow
-            for batch in batches:
-                self.loss(batch).backward()  # type: ignore[no-untyped-call]
-                self._optimiser.step(learning_rate)
+    @property
+    def _rate_share(self) -> float:
+        return max(0.0, 1 - self._run_progress) if self.rate_falls else 1.0
 
     def _tensor(self, array: Array) -> Tensor:
         tensor = torch.from_numpy(array)
         return tensor if self._device is None else tensor.to(self._device)
 
-    def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
-        """The figures of the latest update."""
-        return self._figures if self.phase is Phase.LEARN else None
+    # Rewards
 
-    def learning_notice(self) -> str:
-        option = self._first_update_after
-        reason = f"learned nothing, since it took fewer steps than {option}: lower that, or learn for longer."
-        return "" if self._figures else reason
+    @property
+    def _reward_size(self) -> float:
+        return self._monitor.reward_size or _STAND_IN_REWARD
+
+    @property
+    def _curiosity(self) -> float:
+        """In typical rewards. It outweighs the rewards' noise, but not a lead that they give."""
+        noise = self._monitor.reward_noise / self._reward_size or 1.0
+        return self.curiosity * noise * curiosity_left(self._monitor, self._progress)
+
+    @property
+    def _has_intrinsic_reward(self) -> bool:
+        return bool(self._curiosity) or type(self).intrinsic_reward is not NeuralLearner.intrinsic_reward
+
+    @torch.no_grad()
+    def _bonus(self, states: Any, actions: Tensor, next_states: Any) -> Tensor:
+        """The intrinsic reward, in the simulator's units."""
+        return self._reward_size * self.intrinsic_reward(states, actions, next_states)
+
+    def _remember_states(self, rows: Array) -> None:
+        """Call it whenever the scaling has changed."""
+        self._scaled_sample = None
+        if self._curiosity:
+            self._sample.add(rows, self.rng)
+
+    # Saving
+
+    def get_policy(self) -> dict[str, Any] | None:
+        """With its count of informative games, or one that never fails would be curious all over again."""
+        if self._divergence is not None:  # so that the last sound checkpoint stays
+            raise self._divergence
+        policy = super().get_policy()
+        return policy and policy | {"informative_games": self._monitor.totals.informative_games}
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         super().set_policy(policy)
+        self._monitor = Monitor.restore(self, {"informative_games": policy["informative_games"]})
         # What was built for learning belongs to the policy before.
         self._is_learning, self._was_taught, self._checkpoint = False, False, {}
 
@@ -149,27 +300,22 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         """May be taken during games, and changes nothing. Its arrays hold until the next `learn`."""
         if (policy := self.get_policy()) is None:
             return None
-        if not self._is_learning:
-            return self._checkpoint | {"policy": policy}
-        common = {"policy": policy, "optimiser": self._optimiser.get_checkpoint(), "figures": self._figures}
-        return common | self._get_experience()
+        checkpoint = self._checkpoint | {"policy": policy, "monitor": self._monitor.save()}
+        checkpoint["figures"] = self._figures, self._figures_steps, self._reported_steps
+        if self._is_learning:
+            checkpoint |= {
+                "optimiser": self._optimiser.get_checkpoint(),
+                "sample": self._sample.get_checkpoint(),
+            }
+            checkpoint |= self._get_experience()
+        return checkpoint
 
     def set_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.set_policy(checkpoint["policy"])
+        self._monitor = Monitor.restore(self, checkpoint["monitor"])
+        self._figures, self._figures_steps, self._reported_steps = checkpoint["figures"]
         if "optimiser" in checkpoint:
-            self._checkpoint, self._figures = checkpoint, checkpoint["figures"]
-            self._was_taught = True
-
-    @abstractmethod
-    def _start_experience(self) -> None:
-        """Make an empty buffer, and whatever else `_set_experience` fills."""
-
-    @abstractmethod
-    def _get_experience(self) -> dict[str, Any]:
-        """The algorithm's own part of a checkpoint."""
-
-    @abstractmethod
-    def _set_experience(self, checkpoint: dict[str, Any]) -> None: ...
+            self._checkpoint, self._was_taught = checkpoint, True
 
 
 def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from multiagentrl.agents.batch import Decisions
 from multiagentrl.agents.deep.agent import LARGE_TEAM, NeuralAgent
-from multiagentrl.agents.deep.encoding import StateEncoder
-from multiagentrl.agents.deep.ppo import PPO
-from multiagentrl.agents.deep.rollout import Rollout
+from multiagentrl.agents.deep.ppo import PPO, Rollout
+from multiagentrl.agents.deep.scaling import summarise_rows, summary_size
+from multiagentrl.agents.deep.states import StateEncoder
 from multiagentrl.agents.deep.team import TeamLearner
-from multiagentrl.agents.deep.team_view import GroupStates
-from multiagentrl.agents.deep.tensors import summarise_rows, summary_size
 from multiagentrl.common.terms import AgentId, Array, Phase
 
 
@@ -44,12 +42,14 @@ class MAPPO(PPO, TeamLearner):
         self._latest = GroupStates(self.slot_count, self._team_size, size, is_pooled and not has_flags)
 
     def start_games(self, slots: Array) -> None:
+        self.catch_up()
         self._release_truncated(slots)
         super().start_games(slots)
         if self._has_policy:
             self._latest.clear(slots)
 
     def perceive(self, decisions: Decisions) -> Array:
+        self.catch_up()
         rows = self._see(decisions)
         self._learner()
         return self._encoder.complete(rows, decisions.seats, self._members[decisions.members])
@@ -92,6 +92,7 @@ class MAPPO(PPO, TeamLearner):
         return super().act(decisions, explore)
 
     def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
+        self.catch_up()
         self._release_truncated(slots)
         return super().finish_games(slots)
 
@@ -115,12 +116,35 @@ class MAPPO(PPO, TeamLearner):
         super()._gather(ready._replace(next_context=self._context(ready.seats)))
         return ready.seats
 
-    def _upgrade_weights(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Format 1 had one normaliser, for the critic's columns, of which the policy used the last."""
-        allies = (len(self._encoder.agent_ids) - 1) * self._encoder.states.size
-        if allies and len(weights.get("states.mean", ())) == allies + self._encoder.size:
-            for name in [name for name in weights if name.startswith("states.")]:
-                whole = weights[name]
-                weights[f"critic_{name}"] = whole
-                weights[name] = whole[allies:] if whole.ndim else whole
-        return weights
+
+class GroupStates:
+    """The latest state of each agent of one group in each game, and zeros for the absent."""
+
+    def __init__(self, slot_count: int, agent_count: int, size: int, is_pooled: bool) -> None:
+        """A pooled group shows only its agents' mean state, and the share of them that is present."""
+        self._latest = np.zeros((slot_count, agent_count, size + is_pooled), np.float32)
+        self._sums = np.zeros((slot_count, size + 1)) if is_pooled else None
+
+    def clear(self, slots: Array) -> None:
+        self._latest[slots] = 0
+        if self._sums is not None:
+            self._sums[slots] = 0
+
+    def set(self, slots: Array, places: Array, rows: Array | None) -> None:
+        """None stands for agents that have left."""
+        if self._sums is not None:
+            before = self._latest[slots, places]
+            rows = np.zeros_like(before) if rows is None else np.column_stack([rows, np.ones(len(rows), "f")])
+            np.add.at(self._sums, slots, rows.astype(float) - before)
+        self._latest[slots, places] = 0 if rows is None else rows
+
+    def seen_from(self, slots: Array, places: Array | None) -> Array:
+        """By the group's own agents in `places`, each of which sees the others in turn, or by outsiders."""
+        _, count, size = self._latest.shape
+        if self._sums is not None:
+            sums = self._sums[slots]
+            return np.hstack([sums[:, :-1] / sums[:, -1:].clip(min=1), sums[:, -1:] / count], dtype="f")
+        if places is None:
+            return np.asarray(self._latest[slots].reshape(len(slots), count * size))
+        others = (places[:, None] + np.arange(1, count)) % count
+        return np.asarray(self._latest[slots[:, None], others].reshape(len(slots), (count - 1) * size))

@@ -1,17 +1,147 @@
-"""Modules that go around a network of flat rows: an encoder and a memory before it, one for each agent."""
+"""The built-in networks: layers for a flat row, and the encoders and memory that may come before them."""
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
-from multiagentrl.agents.deep.state_parts import Part
-from multiagentrl.agents.deep.tensors import Inputs, States
+from multiagentrl.agents.deep.scaling import Inputs, States
+from multiagentrl.agents.deep.states import MIN_PICTURE_SIDE, Part
+from multiagentrl.common.terms import Array
 
 MEMORY_UNITS = 64
 MEMORY_SIZE = 2 * MEMORY_UNITS  # an LSTM's outputs and cells
 _PICTURE_FEATURES, _ITEM_FEATURES = 128, 64
+_WINDOW = 4  # the side of a filter, and so the least side of a board
+
+
+class MLP(nn.Module):
+    """Fully connected layers, whose outputs start near zero.
+
+    On the CPU they run in NumPy, since PyTorch's calls cost more than small layers do.
+    """
+
+    def __init__(self, sizes: Sequence[int], activation: str) -> None:
+        super().__init__()
+        layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
+        for layer in layers:
+            nn.init.orthogonal_(layer.weight, 0.01 if layer is layers[-1] else 2**0.5)
+            nn.init.zeros_(layer.bias)
+        self.layers, self.activation = nn.ModuleList(layers), activation
+
+    def plain_parameters(self) -> list[Tensor]:
+        """Each layer's weight and bias. It is empty if a layer has been replaced by one of another kind."""
+        if all(type(layer) is nn.Linear and layer.bias is not None for layer in self.layers):
+            return [own for layer in self.layers for own in (layer.weight, layer.bias)]  # type: ignore[misc]
+        return []
+
+    def forward(self, rows: Tensor) -> Tensor:
+        takes_numpy = rows.is_cpu and rows.ndim == 2 and not torch.is_inference_mode_enabled()
+        if takes_numpy and (parameters := self.plain_parameters()):
+            return NumpyMLP.apply(rows, self.activation, *parameters)  # type: ignore[no-any-return,no-untyped-call]
+        for index, layer in enumerate(self.layers):
+            rows = layer(getattr(rows, self.activation)() if index else rows)
+        return rows
+
+
+def forward_pass(rows: Array, parameters: Sequence[Array], activation: str) -> list[Array]:
+    """Each layer's inputs, and then the outputs. `parameters` is a weight and a bias for each layer."""
+    activations = [rows]
+    for index in range(0, len(parameters), 2):
+        if index:
+            np.tanh(rows, out=rows) if activation == "tanh" else np.maximum(rows, 0, out=rows)
+        rows = rows.dot(parameters[index].T)
+        rows += parameters[index + 1]
+        activations.append(rows)
+    return activations
+
+
+class NumpyMLP(torch.autograd.Function):
+    """The whole network as one autograd operation."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, activation: str, *parameters: Tensor) -> Tensor:
+        ctx.activation, ctx.parameters = activation, [own.numpy() for own in parameters]
+        *ctx.layer_inputs, outputs = forward_pass(rows.numpy(), ctx.parameters, activation)
+        return torch.from_numpy(outputs)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        grad, parameter_grads = grad_outputs.numpy(), list[Array]()
+        ones = np.ones(len(grad), grad.dtype)  # a product with them is quicker than a sum
+        for layer in reversed(range(len(ctx.layer_inputs))):
+            inputs = ctx.layer_inputs[layer]
+            if any(ctx.needs_input_grad[2:]):
+                parameter_grads[:0] = grad.T.dot(inputs), ones.dot(grad)
+            if layer or ctx.needs_input_grad[0]:
+                grad = grad.dot(ctx.parameters[2 * layer])
+            if layer:
+                grad *= 1 - np.square(inputs) if ctx.activation == "tanh" else inputs > 0
+        grad_rows = torch.from_numpy(grad) if ctx.needs_input_grad[0] else None
+        grads: list[Any] = list(map(torch.from_numpy, parameter_grads)) or [None] * len(ctx.parameters)
+        return grad_rows, None, *grads
+
+
+def find_boards(parts: Sequence[Part], start: int) -> list[Array]:
+    """The columns of each grid that is too small to be a picture. The state's begin at column `start`."""
+    boards = []
+    for part in parts:
+        if part.kind == "numbers":
+            columns, start = start + np.arange(math.prod(part.shape)), start + math.prod(part.shape)
+            if len(part.shape) in (2, 3):
+                boards.append(_channels_first(columns.reshape(part.shape)))
+    return [own for own in boards if all(_WINDOW <= side < MIN_PICTURE_SIDE for side in own.shape[1:])]
+
+
+def _channels_first(board: Array) -> Array:
+    """They are its last axis, unless the first is too short for a side, or only the others form a square."""
+    if board.ndim == 2:
+        return board[None]
+    first, middle, last = board.shape
+    return board if first < _WINDOW or first != middle == last else np.moveaxis(board, -1, 0)
+
+
+class Convolution(nn.Module):
+    """From a row, through filters at every place on one board, straight to the outputs."""
+
+    windows: Tensor
+
+    def __init__(self, board: Array, filters: int, outputs: int) -> None:
+        super().__init__()
+        # Gathering so few numbers for a linear layer is several times quicker than a Conv2d.
+        shape = (len(board), _WINDOW, _WINDOW)
+        windows = sliding_window_view(board, shape).reshape(-1, math.prod(shape))
+        self.register_buffer("windows", torch.tensor(windows), persistent=False)
+        self.filters = nn.Linear(windows.shape[1], filters)
+        self.head = nn.Linear(len(windows) * filters, outputs)
+        nn.init.orthogonal_(self.filters.weight, 2**0.5)
+        for parameter in (self.filters.bias, self.head.weight, self.head.bias):
+            nn.init.zeros_(parameter)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        cells = rows.index_select(1, self.windows.flatten()).reshape(-1, self.windows.shape[1])
+        outputs: Tensor = self.head(self.filters(cells).relu_().reshape(-1, self.head.in_features))
+        return outputs
+
+
+class WithBoards(nn.Module):
+    """Adds each board's outputs to a network's. As its inputs, they would cost more and teach no more."""
+
+    def __init__(self, network: nn.Module, boards: Sequence[Array], filters: int, outputs: int) -> None:
+        super().__init__()
+        self.network = network
+        self.boards = nn.ModuleList(Convolution(board, filters, outputs) for board in boards)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        outputs: Tensor = sum((board(rows) for board in self.boards), self.network(rows))
+        return outputs
 
 
 class Convolutions(nn.Module):

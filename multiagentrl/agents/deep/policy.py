@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,11 +12,10 @@ from torch.distributions import Distribution
 
 from multiagentrl.agents.deep.heads import ActionHead
 from multiagentrl.agents.deep.inputs import InputEncoder
-from multiagentrl.agents.deep.mlp import MLP, forward_pass
-from multiagentrl.agents.deep.networks import Network
+from multiagentrl.agents.deep.networks import MLP, Network, forward_pass
 from multiagentrl.agents.deep.optimiser import diverged
-from multiagentrl.agents.deep.rows import split_rows
-from multiagentrl.agents.deep.tensors import InputNormaliser, Inputs, Sequences, States
+from multiagentrl.agents.deep.scaling import InputNormaliser, Inputs, Sequences, States
+from multiagentrl.agents.deep.states import split_rows
 from multiagentrl.common.terms import Array
 
 
@@ -35,24 +34,24 @@ class NeuralPolicy:
     def bind(self) -> None:
         """Take NumPy views of the built-in network. Call it again if the parameters move in memory."""
         self._views: tuple[Array, Array, Array, Array, list[Array], str] | None = None
-        if type(network := self.network) is MLP and self.normaliser.shift.is_cpu:
-            parameters = [parameter.numpy(force=True) for parameter in network.weights_and_biases]
+        network = self.network
+        if type(network) is MLP and self.normaliser.shift.is_cpu and network.plain_parameters():
+            parameters = [parameter.numpy(force=True) for parameter in network.plain_parameters()]
             shift, scale = self.normaliser.shift.numpy(), self.normaliser.scale.numpy()
             limit = np.array(self.normaliser.limit, np.float32)
             self._views = shift, scale, np.array(-limit), limit, parameters, network.activation
 
     def snapshot(self, seat_count: int) -> "NeuralPolicy":
         """A copy that later learning does not change, with an empty memory for that many seats."""
-        normaliser, network = copy.deepcopy((self.normaliser, self.network))
-        return replace(self, encoder=self.encoder.copy(seat_count), normaliser=normaliser, network=network)
-
-    def reset(self, seats: Array) -> None:
-        """Forget the games that were played in these seats."""
-        self.encoder.reset(seats)
+        old, (normaliser, network) = self.encoder, copy.deepcopy((self.normaliser, self.network))
+        states = copy.deepcopy(old.states)
+        states.takes_new_words = False
+        encoder = InputEncoder(states, old.agent_ids, bool(old.flag_count), seat_count, *old.remembered)
+        return NeuralPolicy(encoder, normaliser, network, self.head)
 
     def observe(self, states: Array, seats: Array, members: Array) -> Array:
         """The inputs for `act`. `members` come from `encoder.members_of`."""
-        return self.encoder(states, seats, members)
+        return self.encoder.complete(self.encoder.states(states), seats, members)
 
     def act(self, inputs: Array, seats: Array, legal: Array, random: Callable[[], Array]) -> Array:
         """The actions of a test game. `random` gives a number in [0, 1) for each row, if it is needed."""
@@ -106,9 +105,9 @@ class NeuralPolicy:
         memory = numbers[sequences.order[sequences.starts], :size]
         return states._replace(memory=tensor(memory), places=tensor(sequences.places()))
 
-    def update_scaling(self, inputs: Array) -> None:
+    def update_scaling(self, inputs: Array, pace: float) -> None:
         numbers, wholes = split_rows(inputs)
-        self.normaliser.update_from(numbers[:, self.encoder.memory_size :], wholes)
+        self.normaliser.update_from(numbers[:, self.encoder.memory_size :], wholes, pace)
 
     def distribution(self, states: States, mask: Tensor) -> Distribution:
         """For a loss."""

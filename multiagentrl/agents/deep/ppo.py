@@ -1,8 +1,8 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,21 +12,21 @@ from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal
-from multiagentrl.agents.deep.anchor import Anchor
-from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead
+from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead, PartsHead
+from multiagentrl.agents.deep.inputs import pack, unpack
 from multiagentrl.agents.deep.learner import NeuralLearner, buffer_length
 from multiagentrl.agents.deep.networks import WithLogStd
-from multiagentrl.agents.deep.parts_head import PartsHead
-from multiagentrl.agents.deep.rollout import Rollout
-from multiagentrl.agents.deep.rows import pack, split_rows, unpack
-from multiagentrl.agents.deep.tensors import Normaliser, Sequences, States
-from multiagentrl.common.errors import require
+from multiagentrl.agents.deep.optimiser import SlowCopy
+from multiagentrl.agents.deep.scaling import Normaliser, Sequences, States
+from multiagentrl.agents.deep.states import split_rows
 from multiagentrl.common.terms import Array, Box, Parts, Phase
 
-_USUAL_ROLLOUT = 1024
+_USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.05
+_ANCHOR_LAG = 0.05  # as a share of the learn phase
 
 
-class Batch(NamedTuple):
+@dataclass
+class Batch:
     """A row for each step. States, advantages and returns are normalised."""
 
     states: States
@@ -36,20 +36,66 @@ class Batch(NamedTuple):
     old_log_prob: Tensor
     advantages: Tensor
     returns: Tensor
+    read_next_states: Callable[[], States]
+
+    @cached_property
+    def next_states(self) -> States:
+        return self.read_next_states()
 
 
-@dataclass
-class _Update:
-    """One that has begun."""
+class Rollout(NamedTuple):
+    """The transitions since the last update, as columns, in the order in which they arrived."""
 
-    rollout: Rollout
-    batches: Iterator[Batch]
-    length: int  # in gradient steps, like the next
-    done: int = 0
+    seats: Array
+    steps: Array
+    states: Array
+    mask: Array
+    outputs: Array  # the actor's, when it chose
+    choices: Array  # what it chose, before any bounds
+    rewards: Array
+    next_states: Array
+    terminated: Array
+    truncated: Array
+    durations: Array
+    context: Array  # what only the critic sees beside `states`
+    next_context: Array
 
-    def batches_until(self, share: float) -> Iterator[Batch]:
-        before, self.done = self.done, int(share * self.length)
-        return islice(self.batches, self.done - before)
+    @classmethod
+    def join(cls, pieces: list["Rollout"]) -> "Rollout":
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def select(self, rows: Array) -> "Rollout":
+        return Rollout._make(column[rows] for column in self)
+
+    def trajectories(self) -> tuple[Array, Array]:
+        """The rows in order, agent by agent, and in that order whether the next row continues each."""
+        order = np.argsort(self.seats, kind="stable")
+        is_followed = ~(self.terminated | self.truncated)[order]
+        # A game that its adapter gave up has no ending, so the step numbers are checked too.
+        is_followed[:-1] &= (np.diff(self.seats[order]) == 0) & (np.diff(self.steps[order]) == 1)
+        is_followed[-1] = False
+        return order, is_followed
+
+    def sequences(self, longest: int) -> list[Array]:
+        """The rows of each stretch of a trajectory."""
+        order, is_followed = self.trajectories()
+        whole = np.split(order, np.flatnonzero(~is_followed)[:-1] + 1)
+        cut = [rows[start : start + longest] for rows in whole for start in range(0, len(rows), longest)]
+        return sorted(cut, key=lambda rows: rows[0])  # not by seat, which a resumed run deals out differently
+
+    def advantages(self, values: Array, next_values: Array, discount: float, gae_lambda: float) -> Array:
+        """Generalised advantage estimates, along each agent's own decisions in one game.
+
+        A trajectory that a time limit or the rollout's end cuts off keeps the value of its next state.
+        """
+        discounts, (order, is_followed) = discount**self.durations, self.trajectories()
+        next_values = discounts.astype(next_values.dtype) * np.where(self.terminated, 0.0, next_values)
+        td_errors = self.rewards + next_values - values
+        sums, carries = td_errors[order].tolist(), (discounts[order] * gae_lambda * is_followed).tolist()
+        for row in reversed(range(len(sums) - 1)):
+            sums[row] += carries[row] * sums[row + 1]
+        td_errors[order] = sums
+        return np.asarray(td_errors, np.float32)
 
 
 @dataclass
@@ -57,63 +103,253 @@ class PPO(NeuralLearner[Batch]):
     """Proximal policy optimisation, for discrete or continuous actions, or actions of several parts."""
 
     discount: float = 0.995
-    rollout: int | None = None  # steps between updates, over all games and agents; 1024 if they fit
+    rollout: int | None = None  # steps between updates, over all games and agents; 512 if they fit
     epochs: int = 8  # passes over a rollout
     batch: int = 256  # steps in one gradient
-    trace: float = 0.95  # GAE's lambda
+    trace: float = 0.9  # GAE's lambda
     clip: float = 0.2  # the clip range of the probability ratio
     clip_falls: bool = False  # to zero over the learn phase
     value_weight: float = 0.5
-    entropy_weight: float = 0.0
-    cooldown: float | None = None  # this last share of learning takes the rate and the entropy bonus to zero
+    entropy_weight: float | None = None  # by default 0.05, or 0 if any action is continuous
+    cooldown: float | None = 1.0  # this last share of learning takes the rate and the entropy bonus to zero
     kl_weight: float = 0.0  # of a penalty for straying from a slow copy of the policy
     overlap: bool = False  # spread each update over the next rollout, so that the simulator need not wait
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
 
-    parallel = 32
+    parallel = 8
     takes_parts = True
     _network_name = "actor"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_between(0, 1, "trace", "cooldown")
-        self._require_between(0, 1000, "kl_weight")
+        self._require_between(0, 1000, "entropy_weight", "kl_weight")
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread", "cooldown")
-        require(self.entropy_weight >= 0, f"entropy_weight must be 0 or more, not {self.entropy_weight}")
+        self._pieces: list[Rollout] = []
+        self._steps_gathered, self._anchor_progress = 0, 0.0
 
     @classmethod
     def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
-        """Entropy keeps self-play's games varied. A Gaussian's has no maximum, so it would only add noise."""
+        """Entropy keeps self-play's games varied."""
         if has_continuous_actions:
             return {}
-        updates = {"discount": 0.99, "trace": 0.1, "rate": 0.004, "epochs": 2, "batch": 512, "cooldown": 0.4}
-        return updates | {"activation": "relu", "filters": 128, "entropy_weight": 0.3, "kl_weight": 0.3}
+        damping = {"entropy_weight": 0.3, "kl_weight": 0.3, "cooldown": 0.4}
+        return damping | {"trace": 0.1, "filters": 128, "epochs": 2}
+
+    def make_critic(self, inputs: int) -> nn.Module:
+        """Override this for a critic, from (rows, inputs) to (rows, 1), that is unlike the actor."""
+        return self.make_network(inputs, 1)
+
+    def act(self, decisions: Decisions, explore: bool) -> Array:
+        head, seats = self._head, decisions.seats
+        outputs, mask = self.policy.outputs(decisions.states, seats), head.mask(decisions.legal)
+        choices = (
+            head.explore(outputs, mask, self.rng) if explore else head.play(outputs, mask, decisions.random)
+        )
+        if self.group_info.phase is Phase.LEARN:
+            self._last_outputs[seats], self._last_choices[seats] = outputs, choices
+        return self.policy.commit(seats, choices)
 
     def loss(self, batch: Batch) -> Tensor:
         """The clipped surrogate objective, the critic's squared error and an entropy bonus."""
-        clip = anneal(self.clip, 0.0, self.progress) if self.clip_falls else self.clip
         distribution = self.policy.distribution(batch.states, batch.mask)
         ratio = torch.exp(distribution.log_prob(batch.actions) - batch.old_log_prob)
-        clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
+        clipped_ratio = ratio.clamp(1 - self._clip, 1 + self._clip)
         policy_loss = -torch.min(ratio * batch.advantages, clipped_ratio * batch.advantages).mean()
         value_loss = mse_loss(self.critic(batch.critic_states).squeeze(1), batch.returns)
         self.log_figures(policy_loss=policy_loss, value_loss=value_loss)
         loss = policy_loss + self.value_weight * value_loss
         return loss - weight * distribution.entropy().mean() if (weight := self._entropy_weight) else loss
 
+    def _update(self) -> Iterator[Batch]:
+        rollout, tensor = self._learning_from, self._tensor
+        is_first = not self.policy.normaliser.count
+        if is_first:
+            self._update_scaling(rollout)
+        self._remember_states(rollout.states)
+
+        with torch.no_grad():
+            mask, actions = tensor(rollout.mask), tensor(rollout.choices)
+            old_log_prob = self._head.distribution(tensor(rollout.outputs), mask).log_prob(actions)
+            values, next_values = self._values(rollout)
+            rewarded = rollout._replace(rewards=self._rewards(rollout))
+            estimates = rewarded.advantages(values, next_values, self.discount, self.trace)
+            advantages = tensor((estimates - estimates.mean()) / (estimates.std() + 1e-8))
+            if self._anchor is not None:
+                advantages -= self.kl_weight * (old_log_prob - self._anchor_log_prob(self._anchor, rollout))
+            returns = (estimates + values)[:, None]
+            self._return_normaliser.update(returns, self._rate_share)
+            columns = mask, actions, old_log_prob, advantages, self._return_normaliser(tensor(returns))[:, 0]
+
+        for rows, sequences in self._minibatches(rollout):
+            states, own = self.policy.states(rollout.states[rows], sequences), tensor(rows)
+            is_same = self._critic_normaliser is self.policy.normaliser
+            critic_states = (
+                states if is_same else self._critic_states(rollout.states[rows], rollout.context[rows])
+            )
+            targets: Any = (column.index_select(0, own) for column in columns)
+            next_states = partial(lambda rows: self.policy.states(rollout.next_states[rows]), rows)
+            batch = Batch(states, critic_states, *targets, read_next_states=next_states)  # type: ignore[misc]
+            yield batch
+
+        self._log_change(batch)
+        self.log_figures(explained_variance=1 - float(estimates.var() / (returns.var() + 1e-12)))
+        if not is_first:  # only now, so that the ratios start from 1
+            self._update_scaling(rollout)
+
+    # The steps of an update
+
+    def _values(self, rollout: Rollout) -> tuple[Array, Array]:
+        """Of each state, and of each next state."""
+
+        def value(states: Array, context: Array) -> Array:
+            scaled = [
+                self.critic(self._critic_states(states[own], context[own])) for own in self._chunks(states)
+            ]
+            return self._return_normaliser.invert(torch.cat(scaled)).numpy(force=True)[:, 0]
+
+        values = value(rollout.states, rollout.context)
+        next_values, unknown = np.zeros_like(values), np.arange(len(values))
+        if not rollout.context.size:  # most next states are then just the states of later rows
+            order, is_followed = rollout.trajectories()
+            next_values[order[:-1]], unknown = values[order[1:]], np.sort(order[~is_followed])
+        next_values[unknown] = value(rollout.next_states[unknown], rollout.next_context[unknown])
+        return values, next_values
+
+    def _rewards(self, rollout: Rollout) -> Array:
+        if not self._has_intrinsic_reward:
+            return rollout.rewards
+        read, actions = self.policy.states, self._tensor(rollout.choices)
+        bonuses = [
+            self._bonus(read(rollout.states[own]), actions[own], read(rollout.next_states[own]))
+            for own in self._chunks(rollout.states)
+        ]
+        return np.asarray(rollout.rewards + torch.cat(bonuses).numpy(force=True) * ~rollout.terminated)
+
+    def _anchor_log_prob(self, anchor: SlowCopy, rollout: Rollout) -> Tensor:
+        """The anchor is a slow copy of the policy. Holding the policy near it damps the cycles of self-play.
+
+        An entropy bonus damps them too, but it also shifts the equilibrium. This penalty vanishes there,
+        since the copy catches up (as in Perolat et al. 2021, and Sokota et al. 2023).
+        """
+        anchor.follow(min(1.0, abs(self._progress - self._anchor_progress) / _ANCHOR_LAG))
+        self._anchor_progress = self._progress
+        chunks = (self.policy.states(rollout.states[own]) for own in self._chunks(rollout.states))
+        distribution = self._head.distribution(
+            torch.cat([*map(anchor.network, chunks)]), self._tensor(rollout.mask)
+        )
+        return distribution.log_prob(self._tensor(rollout.choices))
+
+    def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Array, Sequences | None]]:
+        """Rows of even number, in a new order for each epoch. A recurrent network gets whole sequences."""
+        count, sequences = self._minibatch_count, rollout.sequences(self.unroll) if self.recurrent else []
+        for _ in range(self.epochs):
+            order = self.rng.permutation(len(sequences) or len(rollout.seats))
+            for chosen in np.array_split(order, min(count, len(order))):
+                if not sequences:
+                    yield chosen, None
+                    continue
+                own = [sequences[index] for index in chosen]
+                rows = np.concatenate(own)
+                yield rows, Sequences(np.arange(len(rows)), np.isin(rows, [first for first, *_ in own]))
+
+    @torch.no_grad()
+    def _log_change(self, batch: Batch) -> None:
+        """How far the update has moved the policy."""
+        distribution = self.policy.distribution(batch.states, batch.mask)
+        log_ratio = distribution.log_prob(batch.actions) - batch.old_log_prob
+        self.log_figures(
+            entropy=distribution.entropy().mean(),
+            kl=(log_ratio.expm1() - log_ratio).mean(),
+            clipped_share=(log_ratio.expm1().abs() > self._clip).float().mean(),
+        )
+
+    def _update_scaling(self, rollout: Rollout) -> None:
+        if self.normalise:
+            self.policy.update_scaling(rollout.states, self._rate_share)
+            if self._critic_normaliser is not self.policy.normaliser:
+                self._critic_normaliser.update_from(
+                    *_with_context(rollout.states, rollout.context), self._rate_share
+                )
+
+    def _critic_states(self, states: Array, context: Array) -> States:
+        return self._critic_normaliser.read(*_with_context(states, context))
+
+    def _chunks(self, rows: Array) -> list[slice]:
+        """As floats, pictures are too large to take all at once."""
+        size = self.batch if self._encoder.states.whole_parts else len(rows)
+        return [slice(start, start + size) for start in range(0, len(rows), size)]
+
+    # Schedules
+
     @property
-    def _decay_progress(self) -> float:
-        progress = super()._decay_progress
+    def _clip(self) -> float:
+        return anneal(self.clip, 0.0, self._progress) if self.clip_falls else self.clip
+
+    @property
+    def _run_progress(self) -> float:
+        progress = super()._run_progress
         return max(0.0, 1 - (1 - progress) / self.cooldown) if self.cooldown else progress
 
     @property
     def _entropy_weight(self) -> float:
         """It is gone half way through a cooldown, while the rate can still sharpen the policy."""
-        return anneal(self.entropy_weight, 0.0, self._decay_progress if self.cooldown else 0.0, 0.5)
+        return anneal(self._first_entropy_weight, 0.0, self._run_progress if self.cooldown else 0.0, 0.5)
 
-    def make_critic(self, inputs: int) -> nn.Module:
-        """Override this for a critic, from (rows, inputs) to (rows, 1), that is unlike the actor."""
-        return self.make_network(inputs, 1)
+    # Gathering a rollout
+
+    def _store(self, transitions: Transitions) -> None:
+        # The gradient is right only for what was sampled. A bound or rule that changed it is the game's.
+        t, seats = transitions, transitions.seats
+        choice = (
+            self._head.mask(t.legal),
+            self._last_outputs.take(seats, 0),
+            self._last_choices.take(seats, 0),
+        )
+        outcome = t.rewards, t.next_states, t.terminated, t.truncated, np.full(len(t), t.durations)
+        contexts = self._last_context.take(seats, 0), self._context(seats)
+        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts))
+
+    def _context(self, seats: Array) -> Array:
+        """What only the critic sees beside these agents' states."""
+        return np.empty((len(seats), 0), np.float32)
+
+    def _gather(self, piece: Rollout) -> None:
+        self._pieces.append(piece)
+        self._steps_gathered += len(piece.seats)
+
+    def _train(self) -> None:
+        if self._steps_gathered >= self._rollout:
+            self._take_gradients()
+            self._learning_from = Rollout.join(self._pieces)
+            self._minibatch_count = max(1, round(self._steps_gathered / self.batch))
+            self._pieces, self._steps_gathered, self._gradients_taken = [], 0, 0
+            self._updating = self._update()
+        if not self.overlap:
+            self._take_gradients()
+        elif self._updating is not None:
+            due = self.epochs * self._minibatch_count * self._steps_gathered // self._rollout
+            self._take_gradients(due - self._gradients_taken)
+            self._gradients_taken = due
+
+    # Building and saving
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._rollout = self.rollout or _USUAL_ROLLOUT
+        # A Gaussian's entropy has no maximum, so a bonus for it would only add noise.
+        usual = 0.0 if self._head.continuous_size else _USUAL_ENTROPY_WEIGHT
+        self._first_entropy_weight = usual if self.entropy_weight is None else self.entropy_weight
+        self._last_outputs = np.zeros((self.seat_count, self._head.output_size), np.float32)
+        self._last_choices = self._head.blank_choices(self.seat_count)
+        self._last_context: Array = np.zeros((self.seat_count, 0), np.float32)
+
+    def settled(self) -> Mapping[str, str | float]:
+        return {**super().settled(), "rollout": self._rollout, "entropy_weight": self._first_entropy_weight}
+
+    @property
+    def _first_update_after(self) -> str:
+        return f"rollout={self._rollout}"
 
     def _make_head(self) -> ActionHead:
         if isinstance(self.actions, Box):
@@ -126,20 +362,10 @@ class PPO(NeuralLearner[Batch]):
         network, size = super()._make_policy_network(inputs), self._head.continuous_size
         return WithLogStd(network, size, self.spread) if size else network
 
-    @property
-    def _first_update_after(self) -> str:
-        return f"rollout={self._rollout}"
-
-    def _context(self, seats: Array) -> Array:
-        """What only the critic sees beside these agents' states."""
-        return np.empty((len(seats), 0), np.float32)
-
     def _make_learning_modules(self) -> dict[str, nn.Module]:
         """A recurrent actor's memory is more numbers to the critic, which needs none of its own."""
-        encoder, context_size = self._encoder, self._last_context.shape[1]
-        step_bytes = encoder.step_bytes + 8 * context_size
-        self._rollout = buffer_length("rollout", self.rollout, _USUAL_ROLLOUT, step_bytes)
-        extra = context_size + encoder.memory_size
+        encoder = self._encoder
+        extra = self._last_context.shape[1] + encoder.memory_size
         self.critic = self._assemble(self.make_critic, 1, extra)
         self._return_normaliser = Normaliser(1, torch.inf)  # so that the size of rewards does not matter
         self._critic_normaliser = self.policy.normaliser
@@ -149,176 +375,25 @@ class PPO(NeuralLearner[Batch]):
             modules["critic_states"] = self._critic_normaliser
         return modules
 
-    def prepare(self) -> None:
-        super().prepare()
-        self._rollout = self.rollout or _USUAL_ROLLOUT
-        self._last_outputs = np.zeros((self.seat_count, self._head.output_size), np.float32)
-        self._last_choices = self._head.blank_choices(self.seat_count)
-        self._last_context: Array = np.zeros((self.seat_count, 0), np.float32)
-        self._update: _Update | None = None
-
-    def _start_experience(self) -> None:
-        self._anchor = Anchor(self.policy.network, self.progress) if self.kl_weight else None
-        self._update = None
-        self._start_rollout()
-
-    def _start_rollout(self) -> None:
-        self._pieces: list[Rollout] = []
-        self._steps_gathered = 0
-
-    def finish_block(self) -> None:
-        self._finish_update()
-
-    def act(self, decisions: Decisions, explore: bool) -> Array:
-        head, seats = self._head, decisions.seats
-        outputs, mask = self.policy.outputs(decisions.states, seats), head.mask(decisions.legal)
-        choices = (
-            head.explore(outputs, mask, self.rng) if explore else head.play(outputs, mask, decisions.random)
-        )
-        if self.group_info.phase is Phase.LEARN:
-            self._last_outputs[seats], self._last_choices[seats] = outputs, choices
-        return self.policy.commit(seats, choices)
-
-    def _learn(self, transitions: Transitions) -> None:
-        # The gradient is right only for what was sampled. A bound or rule that changed it is the game's.
-        t, seats = transitions, transitions.seats
-        choice = (
-            self._head.mask(t.legal),
-            self._last_outputs.take(seats, 0),
-            self._last_choices.take(seats, 0),
-        )
-        outcome = t.rewards, t.next_states, t.terminated, t.truncated, np.full(len(t), t.durations)
-        contexts = self._last_context.take(seats, 0), self._context(seats)
-        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts))
-        if self._steps_gathered >= self._rollout:
-            self._finish_update()
-            self._begin_update(Rollout.join(self._pieces))
-            self._start_rollout()
-        if (update := self._update) is None:
-            return
-        # While these games wait for their answer, the adapter steps the others, if there are any.
-        if self.overlap and self.slot_count > 1:
-            self._take_gradient_steps(update.batches_until(self._steps_gathered / self._rollout))
-        else:
-            self._finish_update()
-
-    def _gather(self, piece: Rollout) -> None:
-        self._pieces.append(piece)
-        self._steps_gathered += len(piece.seats)
-
-    def _begin_update(self, rollout: Rollout) -> None:
-        count = max(1, round(len(rollout.seats) / self.batch))  # a rollout may run a few steps over
-        batches = self._minibatches(rollout, self._targets(rollout), count)
-        self._update = _Update(rollout, batches, self.epochs * count)
-
-    def _finish_update(self) -> None:
-        if self._update is None:
-            return
-        rollout, batches, self._update = self._update.rollout, self._update.batches, None
-        self._optimise(batches)
-        with torch.no_grad(), np.errstate(all="ignore"):
-            states, mask = self.policy.states(rollout.states[-self.batch :]), rollout.mask[-self.batch :]
-            entropy = self.policy.distribution(states, self._tensor(mask)).entropy()
-            self._figures.setdefault("entropy", entropy.mean().item())
-
-    @torch.no_grad()
-    @np.errstate(all="ignore")  # the optimiser reports an overflow
-    def _targets(self, rollout: Rollout) -> tuple[Tensor, ...]:
-        """The columns of `Batch` after the states. Once the values are known, the normalisers are updated."""
-        values = self._values(rollout.states, rollout.context)
-        next_values, unknown = np.zeros_like(values), np.arange(len(values))
-        if not rollout.context.size:  # most next states are then just the states of later rows
-            order, is_followed = rollout.trajectories()
-            next_values[order[:-1]], unknown = values[order[1:]], np.sort(order[~is_followed])
-        next_values[unknown] = self._values(rollout.next_states[unknown], rollout.next_context[unknown])
-        estimates = rollout.advantages(values, next_values, self.discount, self.trace)
-        returns = self._tensor(estimates + values)[:, None]
-        self._return_normaliser.update(returns)
-        if self.normalise:
-            self.policy.update_scaling(rollout.states)
-            if self._critic_normaliser is not self.policy.normaliser:
-                self._critic_normaliser.update_from(*_with_context(rollout.states, rollout.context))
-        mask, actions = self._tensor(rollout.mask), self._tensor(rollout.choices)
-        old_log_prob = self._head.distribution(self._tensor(rollout.outputs), mask).log_prob(actions)
-        advantages = self._tensor((estimates - estimates.mean()) / (estimates.std() + 1e-8))
-        if self._anchor is not None:  # in expectation, this adds the gradient of the KL divergence from it
-            self._anchor.follow(self.progress)
-            chunks = (self.policy.states(rollout.states[own]) for own in self._chunks(values))
-            outputs = torch.cat(list(map(self._anchor.network, chunks)))
-            anchor_log_prob = self._head.distribution(outputs, mask).log_prob(actions)
-            advantages -= self.kl_weight * (old_log_prob - anchor_log_prob)
-        return mask, actions, old_log_prob, advantages, self._return_normaliser(returns)[:, 0]
-
-    def _chunks(self, rows: Array) -> list[slice]:
-        """As floats, pictures are too large to take all at once."""
-        size = self.batch if self._encoder.states.whole_parts else len(rows)
-        return [slice(start, start + size) for start in range(0, len(rows), size)]
-
-    def _values(self, states: Array, context: Array) -> Array:
-        scaled = [self.critic(self._critic_states(states[own], context[own])) for own in self._chunks(states)]
-        return self._return_normaliser.invert(torch.cat(scaled)).numpy(force=True)[:, 0]
-
-    def _critic_states(self, states: Array, context: Array) -> States:
-        return self._critic_normaliser.read(*_with_context(states, context))
-
-    def _both_states(
-        self, rows: Array, context: Array, sequences: Sequences | None = None
-    ) -> tuple[Any, Any]:
-        states = self.policy.states(rows, sequences)
-        is_same = self._critic_normaliser is self.policy.normaliser
-        return states, states if is_same else self._critic_states(rows, context)
-
-    def _minibatches(self, rollout: Rollout, targets: tuple[Tensor, ...], count: int) -> Iterator[Batch]:
-        """`count` of even size for each epoch."""
-        if self.recurrent or self._encoder.states.whole_parts:
-            for rows, sequences in self._shuffled_rows(rollout, count):
-                states = self._both_states(rollout.states[rows], rollout.context[rows], sequences)
-                own = self._tensor(rows)
-                yield Batch(*states, *(column[own] for column in targets))
-            return
-        columns = *self._both_states(rollout.states, rollout.context), *targets  # quicker scaled all at once
-        for _ in range(self.epochs):
-            if count == 1:
-                yield Batch(*columns)
-            else:
-                order = self._tensor(self.rng.permutation(len(rollout.seats)))
-                yield from map(
-                    Batch, *(column.index_select(0, order).tensor_split(count) for column in columns)
-                )
-
-    def _shuffled_rows(self, rollout: Rollout, count: int) -> Iterator[tuple[Array, Sequences]]:
-        """`count` minibatches for each epoch, of whole sequences."""
-        sequences = rollout.sequences(self.unroll if self.recurrent else 1)
-        for _ in range(self.epochs):
-            for chosen in np.array_split(self.rng.permutation(len(sequences)), min(count, len(sequences))):
-                own = [sequences[index] for index in chosen]
-                rows = np.concatenate(own)
-                yield rows, Sequences(np.arange(len(rows)), np.isin(rows, [first for first, *_ in own]))
+    def _start_experience(self, checkpoint: dict[str, Any]) -> None:
+        step_bytes = self._encoder.step_bytes + 8 * self._last_context.shape[1]
+        self._rollout = buffer_length("rollout", self.rollout, _USUAL_ROLLOUT, step_bytes)
+        self._pieces = [Rollout(*unpack(piece)) for piece in checkpoint.get("pieces", ())]
+        self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
+        self._anchor = SlowCopy(self.policy.network) if self.kl_weight else None
+        self._anchor_progress = self.progress
+        if self._anchor is not None and (saved := checkpoint.get("anchor")):
+            self._anchor.set_checkpoint(saved["weights"])
+            self._anchor_progress = saved["progress"]
 
     def _get_experience(self) -> dict[str, Any]:
         """An update that has begun is made again."""
-        unlearned = [self._update.rollout, *self._pieces] if self._update else self._pieces
-        pieces = [pack(list(Rollout.join(unlearned)))] if unlearned else []
-        return {"pieces": pieces, "anchor": self._anchor and self._anchor.get_checkpoint()}
-
-    def _set_experience(self, checkpoint: dict[str, Any]) -> None:
-        self._pieces = [Rollout(*unpack(piece)) for piece in checkpoint.get("pieces", ())]
-        self._pieces += map(self._upgrade_rollout, checkpoint.get("rollout", ()))
-        self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
-        if self._anchor is not None:
-            self._anchor.set_checkpoint(checkpoint["anchor"])
-
-    def _upgrade_rollout(self, columns: list[Array]) -> Rollout:
-        """Format 1 had no durations, began each state with its context, and masked continuous actions."""
-        size, old = self._last_context.shape[1], Rollout._make([*columns, *columns[:3]])
-        return old._replace(
-            states=old.states[:, size:],
-            next_states=old.next_states[:, size:],
-            mask=old.mask[:, :0] if self._head.continuous_size else old.mask,
-            durations=np.ones(len(old.seats)),
-            context=old.states[:, :size],
-            next_context=old.next_states[:, :size],
-        )
+        unlearned = [self._learning_from, *self._pieces] if self._updating else self._pieces
+        anchor = self._anchor and {
+            "weights": self._anchor.get_checkpoint(),
+            "progress": self._anchor_progress,
+        }
+        return {"pieces": [pack(list(Rollout.join(unlearned)))] if unlearned else [], "anchor": anchor}
 
 
 def _with_context(rows: Array, context: Array) -> tuple[Array, Array | None]:

@@ -1,22 +1,22 @@
 """QMIX (Rashid et al. 2018): DQN on the team's steps, with the agents' values mixed into one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import elu, pad
 
 from multiagentrl.agents.batch import Decisions, Transitions
-from multiagentrl.agents.deep.dqn import DQN
-from multiagentrl.agents.deep.mixing import Mixer, TeamQ, TeamStates, TeamValue
+from multiagentrl.agents.deep.dqn import DQN, ActionValue
 from multiagentrl.agents.deep.off_policy import Pace
 from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.agents.deep.replay import Steps
+from multiagentrl.agents.deep.scaling import States, summarise, summary_size
 from multiagentrl.agents.deep.team import TeamLearner
-from multiagentrl.agents.deep.tensors import States, summarise, summary_size
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.self_play import ROUNDING
 from multiagentrl.common.terms import Array
@@ -30,6 +30,60 @@ _OPPONENTS = (
 )
 
 
+class TeamStates(NamedTuple):
+    groups: Sequence[States]  # each with a row for each of its agents in each step
+    global_states: Tensor  # a row for each step
+
+
+class TeamQ(nn.Module):
+    """A row of action values for each agent in each step, padded to the most actions that a group has."""
+
+    def __init__(self, networks: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+
+    def forward(self, states: TeamStates) -> Tensor:
+        values: list[Tensor] = [q(own) for q, own in zip(self.networks, states.groups, strict=True)]
+        if len(values) == 1:
+            return values[0]
+        steps, width = len(states.global_states), max(own.shape[1] for own in values)
+        padded = [pad(own, (0, width - own.shape[1])).view(steps, -1, width) for own in values]
+        return torch.cat(padded, 1).view(-1, width)
+
+
+class Mixer(nn.Module):
+    """The team's value, which rises with each agent's. A hypernetwork makes its weights from the state."""
+
+    def __init__(self, agents: int, inputs: int, width: int) -> None:
+        super().__init__()
+        self._agents, self._sizes = agents, [agents * width, width, width, 1]
+        self.hidden = nn.Linear(inputs, 2 * width)
+        self.weights = nn.Linear(2 * width, sum(self._sizes))
+
+    def forward(self, values: Tensor, states: Tensor) -> Tensor:
+        """From a value for each agent and a row of `states` for each step, to each step's value."""
+        steps = len(states)
+        w1, b1, w2, b2 = self.weights(self.hidden(states).relu_()).split_with_sizes(self._sizes, 1)
+        hidden = elu((values.view(steps, -1, 1) * w1.abs().view(steps, self._agents, -1)).sum(1) + b1)
+        mixed: Tensor = (hidden * w2.abs()).sum(1) + b2.squeeze(1)
+        return mixed
+
+
+class TeamValue(ActionValue):
+    """The paper's Q_tot of each step. An agent that took no part in it counts as zeros."""
+
+    def __init__(self, q: TeamQ, mixer: Mixer, group_sizes: list[int]) -> None:
+        super().__init__(q)
+        self.mixer, self._group_sizes = mixer, group_sizes
+
+    def mix(self, values: Tensor, states: TeamStates, active: Tensor) -> Tensor:
+        steps = len(states.global_states)
+        pairs = zip(states.groups, active.view(steps, -1).split_with_sizes(self._group_sizes, 1), strict=True)
+        groups = [(summarise(own) * flags.reshape(-1, 1)).view(steps, -1) for own, flags in pairs]
+        mixed: Tensor = self.mixer(values * active, torch.cat([*groups, states.global_states], 1))
+        return mixed
+
+
 @dataclass
 class QMIX(DQN, TeamLearner):
     """Q-learning for cooperation: each agent acts on its own values, which are mixed to learn the team's.
@@ -37,8 +91,11 @@ class QMIX(DQN, TeamLearner):
     The first of a team's groups has the buffer and the mixer, and trains the networks of all.
     """
 
+    recency: float = 0.0  # only the early, random steps show what else the team could do together
     curiosity: float = 0.0
     mixer_width: int = 32
+
+    parallel = 16
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,7 +105,7 @@ class QMIX(DQN, TeamLearner):
         super().prepare()
         self._is_awaited = np.zeros(self._seats.shape, bool)  # it has acted, and its transition is to come
         self._is_early = np.zeros(self._seats.shape, bool)  # it has acted for the team's next step
-        self._zero_sum_steps = 0
+        self._zero_sum_steps, self._has_been_paid = 0, False
         self._field, self._columns = "", self._seats[0]  # where its agents are in the learner's entries
 
     def _learner(self) -> Self:
@@ -66,9 +123,15 @@ class QMIX(DQN, TeamLearner):
         rows = self._tensor(states["global"].copy())
         return TeamStates(groups, self._global_normaliser(rows) if self._global_size else rows)
 
-    def _distances(self, states: TeamStates) -> Tensor:
-        rows = [summarise(own).view(len(states.global_states), -1) for own in states.groups]
-        return super()._distances(torch.cat(rows, 1))
+    def _summarise(self, states: TeamStates) -> Tensor:
+        return torch.cat([summarise(own).view(len(states.global_states), -1) for own in states.groups], 1)
+
+    @property
+    def _reward_size(self) -> float:
+        """That of the team's sum, if all its agents are paid alike."""
+        return (
+            sum(mate._team_size * mate._monitor.reward_size for mate in self._groups) or super()._reward_size
+        )
 
     def _entry_bytes(self) -> int:
         return super()._entry_bytes() + 8 * self._global_size
@@ -95,13 +158,13 @@ class QMIX(DQN, TeamLearner):
     def _update_scaling(self, steps: Steps) -> None:
         super()._update_scaling(steps)
         if self._global_size:
-            self._global_normaliser.update(self._tensor(steps.states["global"].copy()))
+            self._global_normaliser.update(steps.states["global"], self._rate_share)
 
-    def _start_experience(self) -> None:
-        super()._start_experience()
+    def _start_experience(self, checkpoint: dict[str, Any]) -> None:
+        super()._start_experience(checkpoint)
+        self._has_been_paid |= bool(len(self._buffer) and self._buffer.steps.rewards.any())
         *firsts, agents = accumulate((mate._team_size for mate in self._groups), initial=0)
         for number, (mate, first) in enumerate(zip(self._groups, firsts, strict=True)):
-            mate.policy.bind()
             mate._field, mate._columns = str(number), first + mate._team_index  # by member
 
         def by_agent(dtype: type, *shape: int) -> Array:
@@ -110,10 +173,11 @@ class QMIX(DQN, TeamLearner):
         # Each game's step is gathered here, until the transitions of all who acted in it have come.
         rows = [(mate._field, mate._encoder.row_dtype, mate._team_size) for mate in self._groups]
         fields = [(name, row.base, (count, *row.shape)) for name, row, count in rows]
-        self._dtype = np.dtype([*fields, ("global", "f", (self._global_size,))])
-        states, next_states = (np.zeros(self.slot_count, self._dtype) for _ in range(2))
+        dtype = np.dtype([*fields, ("global", "f", (self._global_size,))])
+        states, next_states = (np.zeros(self.slot_count, dtype) for _ in range(2))
         ends = by_agent(bool, max(mate._head.size for mate in self._groups)), by_agent(bool), by_agent(float)
-        self._pending = Steps(states, by_agent(np.int64), by_agent(bool), by_agent(float), next_states, *ends)
+        starts = states, by_agent(np.int64), by_agent(bool), by_agent(float)
+        self._pending = Steps(*starts, next_states, *ends, by_agent(bool))
         self._goes_on_acting = by_agent(bool)
 
     def start_games(self, slots: Array) -> None:
@@ -126,7 +190,13 @@ class QMIX(DQN, TeamLearner):
 
     def _clear_pending(self, slots: Array) -> None:
         pending = self._pending
-        for column in (pending.active, pending.next_active, pending.rewards, pending.durations):
+        for column in (
+            pending.active,
+            pending.next_active,
+            pending.rewards,
+            pending.durations,
+            pending.explored,
+        ):
             column[slots] = 0
         self._goes_on_acting[slots] = False
         for mate in self._groups:
@@ -140,11 +210,11 @@ class QMIX(DQN, TeamLearner):
         self._global.note_actions(decisions.slots)
         return super().act(decisions, explore)
 
-    def _learn(self, transitions: Transitions) -> None:
+    def _store(self, transitions: Transitions) -> None:
         learner = self._groups[0]
         learner._gather(self, transitions)
         learner._add_complete_steps()
-        learner._train(len(transitions))
+        learner._counts.steps += len(transitions)
 
     def _gather(self, group: Self, t: Transitions) -> None:
         pending, places = self._pending, (t.slots, group._columns[t.members])
@@ -161,6 +231,7 @@ class QMIX(DQN, TeamLearner):
         pending.actions[places], pending.active[places], pending.rewards[places] = t.actions, True, t.rewards
         pending.next_mask[(*places, slice(group._head.size))] = group._head.mask(t.next_legal)
         pending.next_active[places], pending.durations[places] = ~t.terminated, t.durations
+        pending.explored[places] = group._explored[t.seats]
         self._goes_on_acting[places] = ~(t.terminated | t.truncated)
         group._is_awaited[t.slots, t.members] = False
 
@@ -172,34 +243,29 @@ class QMIX(DQN, TeamLearner):
         if len(slots := np.flatnonzero(is_complete)):
             steps = self._pending.take(slots)
             steps = steps._replace(
-                rewards=self._team_rewards(steps.rewards), durations=steps.durations.max(1)
+                rewards=self._team_rewards(steps.rewards),
+                durations=steps.durations.max(1),
+                explored=steps.explored.max(1),
             )
-            self._add(slots, steps, self._goes_on_acting[slots].sum(axis=1) == 0)
+            self._buffer.add(slots, steps, self._goes_on_acting[slots].sum(axis=1) == 0)
             self._clear_pending(slots)
 
     def _team_rewards(self, rewards: Array) -> Array:
         """Each step's sum. Until one is not zero, the agents may turn out to be opponents."""
         sums: Array = rewards.sum(axis=1)
-        if self._counts.reward_squares:
-            return sums
         sizes = np.abs(rewards).sum(axis=1)
-        if (np.abs(sums) > ROUNDING * sizes).any():
+        if self._has_been_paid or (np.abs(sums) > ROUNDING * sizes).any():
+            self._has_been_paid = True
             return sums
         self._zero_sum_steps += int(np.count_nonzero(sizes))
         if self._zero_sum_steps >= MAX_ZERO_SUM_STEPS:
             raise UsageError(_OPPONENTS)
         return np.zeros_like(sums)
 
-    def finish_games(self, slots: Array) -> Mapping[str, Any] | None:
-        self._figures = self._groups[0]._figures if self._groups else self._figures
-        return super().finish_games(slots)
+    def catch_up(self) -> None:
+        DQN.catch_up(self._groups[0] if self._groups else self)
 
     def learning_notice(self) -> str:
-        if self._zero_sum_steps and not self._counts.reward_squares:
+        if self._zero_sum_steps and not self._has_been_paid:
             return f"learned nothing: {_OPPONENTS}."
-        return "" if self._groups and self is not self._groups[0] else super().learning_notice()
-
-    def _upgrade_states(self, states: Array) -> Array:
-        records = np.zeros(len(states), self._dtype)
-        records["0"] = states
-        return records
+        return super().learning_notice()

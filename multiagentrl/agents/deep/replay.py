@@ -1,19 +1,18 @@
 """A ring buffer of past steps, sampled with n-step returns."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from multiagentrl.agents.deep.rows import pack, unpack
+from multiagentrl.agents.deep.inputs import pack, unpack
 from multiagentrl.common.terms import Array
 
 NONE = -1
 
 
 class Steps(NamedTuple):
-    """Columns. All but `rewards` and `durations` have a second axis, for agents that are valued together."""
+    """Columns. States, actions, masks and flags of activity have a second axis, for the agents of a step."""
 
     states: Array
     actions: Array
@@ -23,6 +22,7 @@ class Steps(NamedTuple):
     next_mask: Array
     next_active: Array  # whose next state has a value: they took part and were not terminated
     durations: Array
+    explored: Array  # whether an agent passed over the action that it rated best
 
     def take(self, indices: Array) -> "Steps":
         return Steps._make(column.take(indices, 0) for column in self)
@@ -32,41 +32,33 @@ class Returns(NamedTuple):
     rewards: Array  # discounted sums
     discounts: Array  # of the value that follows them
     last: Array  # the step in whose next state that value lies
+    lengths: Array  # in steps
 
 
-def n_step(
-    steps: Steps,
-    successors: Array,
-    indices: Array,
-    n: int,
-    discount: float,
-    is_greedy: Callable[[Array, Array], Array],
-) -> Returns:
+def n_step(steps: Steps, successors: Array, indices: Array, n: int, discount: float) -> Returns:
     """Each step at `indices` joined with up to n - 1 successors.
 
-    A return stops before a step that fails `is_greedy(the step before, that step)`, as in Watkins's
-    Q(lambda). Otherwise it would be the return of an older, exploring policy.
+    A return stops before a step that explored, as in Watkins's Q(lambda). Otherwise exploring would lower
+    the value of the actions before it.
     """
     rewards, discounts, last = steps.rewards[indices], discount ** steps.durations[indices], indices.copy()
-    rows = np.arange(len(indices))  # those whose returns go on
+    rows, lengths = np.arange(len(indices)), np.ones(len(indices))  # `rows` are those whose returns go on
     for _ in range(n - 1):
-        rows = rows[successors[last[rows]] != NONE]
-        if not len(rows):
-            break
         after = successors[last[rows]]
-        goes_on = is_greedy(last[rows], after)
+        goes_on = (after != NONE) & ~steps.explored[after]
         rows, after = rows[goes_on], after[goes_on]
         last[rows] = after
+        lengths[rows] += 1
         rewards[rows] += discounts[rows] * steps.rewards[after]
         discounts[rows] *= discount ** steps.durations[after]
-    return Returns(rewards, discounts * steps.next_active.take(last, 0).any(axis=1), last)
+    return Returns(rewards, discounts * steps.next_active.take(last, 0).any(axis=1), last, lengths)
 
 
 class ReplayBuffer:
     """Steps come from streams, such as seats. Each step is linked to its successor in its trajectory."""
 
     def __init__(self, capacity: int, stream_count: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self.added = 0  # ever; a step's index is its serial number modulo the capacity
         self._columns: list[Array] = []
         # These take no memory until they are written.
@@ -74,7 +66,7 @@ class ReplayBuffer:
         self._latest = np.full(stream_count, NONE)  # the serial number of each stream's unfinished step
 
     def __len__(self) -> int:
-        return min(self.added, self._capacity)
+        return min(self.added, self.capacity)
 
     @property
     def steps(self) -> Steps:
@@ -87,25 +79,30 @@ class ReplayBuffer:
     def add(self, streams: Array, steps: Steps, done: Array) -> None:
         """No stream appears twice, and there are no more streams than the capacity."""
         serials = np.arange(self.added, self.added + len(streams))
-        indices = serials % self._capacity
+        indices = serials % self.capacity
         self.added += len(streams)
         self._write(indices, steps)
         self.successors[indices], self._ages[indices] = NONE, 0
         earlier = self._latest[streams]
         is_kept = earlier >= self.added - len(self)
-        before, after = earlier[is_kept] % self._capacity, indices[is_kept]
+        before, after = earlier[is_kept] % self.capacity, indices[is_kept]
         self.successors[before], self._ages[after] = after, self._ages[before] + 1
         serials[done] = NONE
         self._latest[streams] = serials
 
     def _write(self, indices: Array, steps: Steps) -> None:
         if not self._columns:
-            self._columns = [np.zeros((self._capacity, *new.shape[1:]), new.dtype) for new in steps]
+            self._columns = [np.zeros((self.capacity, *new.shape[1:]), new.dtype) for new in steps]
         for column, new in zip(self._columns, steps, strict=True):
             column[indices] = new
 
     def since(self, serial: int) -> Steps:
-        return self.steps.take(np.arange(max(serial, self.added - len(self)), self.added) % self._capacity)
+        return self.steps.take(np.arange(max(serial, self.added - len(self)), self.added) % self.capacity)
+
+    def sample(self, rng: np.random.Generator, size: int, recency: float) -> Array:
+        """A step's chance grows with its place in time, to the power of `recency`."""
+        ages = (len(self) * (1 - rng.random(size) ** (1 / (1 + recency)))).astype(int).clip(max=len(self) - 1)
+        return np.asarray((self.added - 1 - ages) % self.capacity)
 
     def sample_sequences(self, rng: np.random.Generator, size: int, longest: int) -> tuple[Array, Array]:
         """About `size` indices, in stretches of trajectories, and flags for each stretch's first.
@@ -126,16 +123,8 @@ class ReplayBuffer:
         links = {"followers": self.successors[: len(self)], "ages": self._ages[: len(self)]}
         return {"added": self.added} | links | pack([column[: len(self)] for column in self._columns])
 
-    def set_checkpoint(self, checkpoint: dict[str, Any], upgrade: Callable[[Array], Array]) -> None:
-        """`upgrade` gives format 1's states today's form."""
+    def set_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.added = checkpoint["added"]
-        self.successors[: len(self)], self._ages[: len(self)] = (
-            checkpoint["followers"],
-            checkpoint.get("ages", 0),
-        )
+        self.successors[: len(self)], self._ages[: len(self)] = checkpoint["followers"], checkpoint["ages"]
         if self.added:
-            columns = unpack(checkpoint)
-            if len(columns) < len(Steps._fields):
-                old = Steps._make([*columns, np.ones(len(self))])
-                columns = list(old._replace(states=upgrade(old.states), next_states=upgrade(old.next_states)))
-            self._write(np.arange(len(self)), Steps(*columns))
+            self._write(np.arange(len(self)), Steps(*unpack(checkpoint)))

@@ -4,22 +4,22 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from multiagentrl.agents.batch import Decisions
+from multiagentrl.agents.choosing import anneal
 from multiagentrl.agents.deep.agent import NeuralAgent
-from multiagentrl.agents.deep.heads import ActionHead, SquashedHead
+from multiagentrl.agents.deep.heads import ActionHead, SquashedHead, join_boxes
 from multiagentrl.agents.deep.off_policy import Batch, OffPolicyLearner, Pace
-from multiagentrl.agents.deep.replay import Steps
-from multiagentrl.agents.deep.tensors import States
+from multiagentrl.agents.deep.optimiser import trainable
+from multiagentrl.agents.deep.scaling import States
 from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.terms import Array, Box
+from multiagentrl.common.terms import Array, Box, Parts
 
-_FIRST_TEMPERATURE = 0.1  # in typical rewards
+_TARGET_ENTROPY = -1.0, -3.0  # for each number of an action, at the start and the end of learning
+_FIRST_TEMPERATURE = 0.03  # in the unit of values
 
 
 class TwinCritics(nn.Module):
@@ -49,9 +49,9 @@ class SAC(OffPolicyLearner):
 
     warm_up: int = 256
     lookahead: int = 3
-    tau: float = 0.01  # how far the target moves towards the critics after each gradient
+    tau: float = 0.02  # how far the target moves towards the critics after each gradient
 
-    parallel = 4
+    takes_parts = True
     _network_name = "actor"
 
     def __post_init__(self) -> None:
@@ -59,6 +59,13 @@ class SAC(OffPolicyLearner):
         self._require_between(0, 1, "tau")
         self._require_positive("tau")
         require(not self.recurrent, "sac cannot be recurrent: give it a history, or use ppo")
+
+    def act(self, decisions: Decisions, explore: bool) -> Array:
+        seats = decisions.seats
+        if not explore:
+            return self.policy.act(decisions.states, seats, decisions.legal, decisions.random)
+        outputs = self.policy.outputs(decisions.states)
+        return self.policy.commit(seats, self._head.explore(outputs, decisions.legal, self.rng))
 
     def loss(self, batch: Batch) -> Tensor:
         """The critics' squared TD errors, the actor's soft value, and the temperature's loss."""
@@ -71,9 +78,15 @@ class SAC(OffPolicyLearner):
         actions, log_prob = self.sample(batch.states)
         with self.frozen_critics():
             policy_loss = (temperature * log_prob - self.online(batch.states, actions).amin(1)).mean()
-        entropy, target_entropy = -log_prob.detach().mean(), -self._head.size
+        entropy = -log_prob.detach().mean()
+        target_entropy = self._head.size * anneal(*_TARGET_ENTROPY, self._progress)
         self.log_figures(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         return value_loss + policy_loss + self.temperature.log * (entropy - target_entropy)  # type: ignore[no-any-return]
+
+    def _update(self) -> Iterator[Batch]:
+        for batch in self._sample_batches():
+            yield batch
+            self._target.follow(self.tau)
 
     def sample(self, states: States) -> tuple[Tensor, Tensor]:
         """Actions between -1 and 1 and their log probabilities, with gradients."""
@@ -97,9 +110,12 @@ class SAC(OffPolicyLearner):
         return NeuralAgent.make_network(self, inputs, 1)
 
     def _make_head(self) -> ActionHead:
-        if not isinstance(self.actions, Box):
+        space = self.actions
+        if isinstance(space, Parts) and all(isinstance(part, Box) for part in space.parts):
+            space = join_boxes(list(space.parts))  # type: ignore[arg-type]
+        if not isinstance(space, Box):
             raise UsageError("sac needs continuous actions; try dqn or ppo")
-        head = self._squashed = SquashedHead(self.actions)
+        head = self._squashed = SquashedHead(space)
         require(head.is_bounded, "sac needs actions with finite bounds; try ppo")
         return head
 
@@ -107,36 +123,16 @@ class SAC(OffPolicyLearner):
         return self.make_network(inputs, self._head.output_size)
 
     def _usual_pace(self) -> Pace:
-        return Pace(8, 8, 256) if self._has_flat_inputs else Pace(8, 2, 64)
+        return Pace(8, 4, 256) if self._has_flat_inputs else Pace(8, 2, 64)
 
     def _make_learning_modules(self) -> dict[str, nn.Module]:
         self.online = TwinCritics([self._assemble(self.make_critic, 1, self._head.size) for _ in range(2)])
         self.temperature = Temperature()
-        self._critic_parameters = [own for own in self.online.parameters() if own.requires_grad]
+        self._critic_parameters = trainable(self.online)
         return {"critics": self.online, "temperature": self.temperature}
 
-    def _trained_modules(self) -> nn.Module:
-        """The critics come first, so that their weights line up with the target's."""
-        return nn.ModuleList([self.online, self.policy.network, self.temperature])
-
-    def act(self, decisions: Decisions, explore: bool) -> Array:
-        seats = decisions.seats
-        if not explore:
-            return self.policy.act(decisions.states, seats, decisions.legal, decisions.random)
-        outputs = self.policy.outputs(decisions.states)
-        return self.policy.commit(seats, self._head.explore(outputs, decisions.legal, self.rng))
+    def _trained_modules(self) -> list[nn.Module]:
+        return [self.online, self.policy.network, self.temperature]
 
     def _choices(self, actions: Array) -> Array:
         return self._squashed.to_choices(actions)
-
-    def _goes_on(self, steps: Steps, before: Array, after: Array, states: Any = None) -> Array:
-        """No continuous action is ever the best one exactly, so its short returns are not cut."""
-        return np.ones(len(after), bool)
-
-    def _update(self) -> None:
-        def batches() -> Iterator[Batch]:
-            for batch in self._sample_batches():
-                yield batch
-                self._target_weights.lerp_(self._optimiser.weights[: len(self._target_weights)], self.tau)
-
-        self._optimise(batches())

@@ -9,13 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
-from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead, SquashedHead
-from multiagentrl.agents.deep.mlp import MLP
-from multiagentrl.agents.deep.networks import Network, PerAgent, WithLogStd
-from multiagentrl.agents.deep.parts_head import PartsHead
+from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead, PartsHead, SquashedHead
+from multiagentrl.agents.deep.networks import MLP, Network, PerAgent, WithLogStd
 from multiagentrl.agents.deep.policy import NeuralPolicy
-from multiagentrl.agents.deep.state_parts import pooling_factors
-from multiagentrl.agents.deep.tensors import Inputs
+from multiagentrl.agents.deep.scaling import Inputs
+from multiagentrl.agents.deep.states import pooling_factors
 from multiagentrl.common.errors import UsageError
 from multiagentrl.shipping.onnx.layout import Field, StateLayout
 
@@ -192,7 +190,7 @@ def _inner_bounds(head: GaussianHead) -> tuple[Any, Any]:
 
 
 def _shrink(columns: Tensor, field: Field) -> Tensor:
-    """As `state_parts.shrink` does."""
+    """As `states.shrink` does."""
     picture = columns.reshape(-1, *field.shape)
     shape = field.shape
     if len(shape) > 2 and shape[-1] < shape[-3]:

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from multiagentrl.agents.deep.encoding import StateEncoder
-from multiagentrl.agents.deep.state_parts import Part, Space
+from multiagentrl.agents.deep.states import Part, Space, StateEncoder
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import Array
 
@@ -87,7 +86,7 @@ class StateLayout:
     def _parts_under(self, name: str) -> list[Part]:
         """What the first state showed where no space was declared."""
         encoder = self._encoder
-        if not encoder.parts:  # format 1 kept only the size
+        if not encoder.parts:  # only the size was saved
             require(not encoder.words, "it is from version 0.1, which did not save where a state's words are")
             return [
                 Part("state", "numbers", (1 if encoder.size == 1 + encoder.vocabulary else encoder.size,))

@@ -41,9 +41,7 @@ def make_model(player: Player, has_mask: bool) -> bytes:
     agent, codec = player.agent, player.codec
     assert isinstance(agent, NeuralAgent)
     require(hasattr(agent, "policy"), "it never acted, so it has no network")
-    for name in ("perceive", "act"):
-        is_built_in = getattr(agent, name).__module__.startswith("multiagentrl.")
-        require(is_built_in, f"its class has its own `{name}`, which only Python can run")
+    require(agent.is_plain, "its class has its own `act` or `perceive`, which only Python can run")
     layout = StateLayout(agent.policy.encoder.states)
     graph = PolicyGraph(agent.policy, layout, codec.width, has_mask)
     model = _trace(graph, random_inputs(agent.policy, layout, graph, 3, np.random.default_rng(0)))

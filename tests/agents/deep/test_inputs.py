@@ -7,10 +7,11 @@ from torch import nn
 
 from multiagentrl import core
 from multiagentrl.agents.deep.dqn import DQN
-from multiagentrl.agents.deep.encoding import StateEncoder
 from multiagentrl.agents.deep.ppo import PPO
 from multiagentrl.agents.deep.qmix import QMIX
+from multiagentrl.agents.deep.states import Part, StateEncoder
 from multiagentrl.common.spaces import ArraySpace, DictSpace, DiscreteSpace, SequenceSpace
+from multiagentrl.storage.learner_migrations import upgrade_learner
 from tests.agents.deep.games import LEARNERS, Recall, cue_game, picture, quick, score
 from tests.agents.deep.test_policy import kept
 
@@ -89,16 +90,29 @@ def test_a_users_encoder_gets_the_states_parts_with_their_shapes(run):
     assert told[0] == given[-1] == {"board": (2, 3), "eyes.0": (3, 20, 60), "eyes.1": (1,)}
 
 
-def test_a_users_network_of_flat_rows_still_gets_every_pixel(run):
-    sizes = set()
-
+@pytest.mark.parametrize(("pictures", "described"), [(True, "a 3 x 20 x 60 picture"), (False, "7200 inputs")])
+def test_a_users_network_does_not_change_how_a_state_is_read(run, pictures, described):
     class Own(PPO):
         def make_network(self, inputs, outputs):
-            sizes.add(inputs)
             return nn.Linear(inputs, outputs)
 
-    run(GAMES["picture"], Own, learn_games=2, test_games=0)
-    assert sizes == {picture(0).size}
+    def description(learner):
+        agent_class, agents = kept(learner)
+        run(GAMES["picture"], (agent_class, {"pictures": pictures}), learn_games=2, test_games=0)
+        return agents[0].settled()["state"]
+
+    assert described in description(Own) == description(PPO)
+
+
+def test_a_declared_space_settles_the_description_whatever_form_the_first_state_has():
+    def parts(state):
+        encoder = StateEncoder({"kind": "array", "shape": [20, 20], "dtype": "uint8"}, 1)
+        encoder.fit(np.fromiter([state], object))
+        return encoder.parts
+
+    assert (
+        parts(np.zeros((20, 20))) == parts([[0] * 20] * 20) == [Part("state", "picture", (1, 20, 20), True)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -131,13 +145,16 @@ def test_each_space_of_a_one_of_has_columns_of_its_own():
 @pytest.mark.parametrize(("size", "row"), [(3, [0, 1, 0]), (4, [0, 1, 0, 0]), (6, [1, 0, 1, 0, 0, 0])])
 def test_a_format_1_policy_keeps_its_own_space_its_teams_space_or_none(size, row):
     declared = {"kind": "discrete", "start": 0, "count": 3}
-    encode = StateEncoder.load({"state_size": size, "words": []}, declared, vocabulary=5)
+    old = {"state_size": size, "words": [], "agent_ids": [0], "safetensors": b""}
+    encode = StateEncoder.load(upgrade_learner(1, "ppo:vocabulary=5", old, False)[1], declared)
     assert encode(np.array([1], object)).tolist() == [row]
 
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_recurrent_team_learns_to_recall_a_cue(run, name):
-    agent = quick(name, recurrent=True, vocabulary=3, rate=0.005)
+    agent = quick(
+        name, recurrent=True, vocabulary=3, rate=0.005, **({} if "ppo" in name else {"final_epsilon": 0.5})
+    )
     assert score(run(Recall, agent, learn_games=400, test_games=20)) == 1
 
 

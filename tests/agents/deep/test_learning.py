@@ -5,7 +5,7 @@ import pytest
 
 from multiagentrl import core
 from multiagentrl.agents.deep.dqn import DQN
-from multiagentrl.agents.deep.optimiser import FlatAdam
+from multiagentrl.agents.deep.optimiser import Optimiser
 from tests.agents.deep.games import LEARNERS, Aim, Recall, cue_game, quick, score
 
 FORMS = {
@@ -239,34 +239,11 @@ def test_it_trains_on_the_built_in_games(run, game, name):
     assert "value_loss" in (result.folder / "figures.csv").read_text()
 
 
-@pytest.mark.parametrize("prize", [0, 1])
-def test_dqn_is_paid_for_unusual_states_only_while_every_step_pays_the_same(run, prize):
-    class Fork(core.Simulator):
-        """Staying is the usual thing, since the way out is seldom open."""
-
-        actions = ("stay", "out")
-
-        def reset(self, game):
-            self.is_testing = game.phase == "test"
-            is_open = game.number % 4 == 0
-            return core.Step({0: [0, 0]}, legal_actions={0: self.actions[: 1 + is_open]})
-
-        def step(self, actions):
-            if actions[0] == "out":
-                taken.append(self.is_testing)
-            paid = prize * (actions[0] == "stay")
-            return core.Step({0: [5 * (actions[0] == "out"), 0]}, {0: paid}, truncated=True)
-
-    taken = []
-    run(Fork, quick("dqn", final_epsilon=1, discount=0.1), learn_games=600, test_games=1)
-    assert any(taken) == (not prize)
-
-
 def test_from_a_saved_policy_the_rate_starts_afresh_but_exploring_and_curiosity_do_not(run, monkeypatch):
     first = run(cue_game(), quick("dqn"), learn_games=400, test_games=0).folder
     rates, bonuses = [], []
-    monkeypatch.setattr(FlatAdam, "step", lambda self, rate: rates.append(rate))
-    monkeypatch.setattr(DQN, "_distances", lambda self, states: bonuses.append(states))
+    monkeypatch.setattr(Optimiser, "step", lambda self, rate: rates.append(rate))
+    monkeypatch.setattr(DQN, "_bonus", lambda self, *step: bonuses.append(step))
     again = run(cue_game(), "dqn:warm_up=8", policies=first, learn_games=400, test_games=0)
     with (again.folder / "figures.csv").open() as file:
         epsilons = [float(row["value"]) for row in csv.DictReader(file) if row["figure"] == "epsilon"]

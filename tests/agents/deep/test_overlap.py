@@ -39,8 +39,8 @@ def counting_gradients():
     return Counting, counts
 
 
-@pytest.mark.parametrize(("overlap", "parallel", "most"), [(False, 8, 16), (True, 8, 1), (True, 1, 16)])
-def test_an_update_is_spread_out_only_if_other_games_can_go_on(run, overlap, parallel, most):
+@pytest.mark.parametrize(("overlap", "parallel", "most"), [(False, 8, 16), (True, 8, 1), (True, 1, 1)])
+def test_an_update_that_overlaps_is_spread_over_the_next_rollout(run, overlap, parallel, most):
     agent, counts = counting_gradients()
     run(Long, (agent, OPTIONS | {"overlap": overlap}), learn_games=8, test_games=0, parallel=parallel)
     assert max(counts[:-1]) == most

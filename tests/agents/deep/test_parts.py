@@ -6,15 +6,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from multiagentrl.agents.deep.encoding import StateEncoder
+from multiagentrl.agents.deep.curiosity import novelty
 from multiagentrl.agents.deep.heads import DiscreteHead, GaussianHead
 from multiagentrl.agents.deep.inputs import History
-from multiagentrl.agents.deep.mixing import Mixer
-from multiagentrl.agents.deep.mlp import MLP, NumpyMLP
-from multiagentrl.agents.deep.optimiser import FlatAdam
+from multiagentrl.agents.deep.networks import MLP, NumpyMLP
+from multiagentrl.agents.deep.optimiser import Optimiser
+from multiagentrl.agents.deep.ppo import Rollout
+from multiagentrl.agents.deep.qmix import Mixer
 from multiagentrl.agents.deep.replay import ReplayBuffer, Steps, n_step
-from multiagentrl.agents.deep.rollout import Rollout
-from multiagentrl.agents.deep.tensors import Normaliser
+from multiagentrl.agents.deep.scaling import Normaliser
+from multiagentrl.agents.deep.states import StateEncoder
 from multiagentrl.common.terms import Box
 
 
@@ -57,17 +58,24 @@ def test_returns_follow_greedy_actions_within_one_trajectory_even_after_the_ring
     buffer = ReplayBuffer(capacity, 3)
     for number, (stream, ending, was_best) in enumerate(events):
         state, flag = np.full((1, 1, 1), number), np.ones((1, 1), bool)
-        action, goes_on = state[0] if was_best else state[0] + 1, flag & (ending != "terminated")
+        goes_on, explored = flag & (ending != "terminated"), np.array([not was_best])
         steps = Steps(
-            state, action, flag, np.array([number + 1.0]), state, flag[None], goes_on, np.full(1, 2)
+            state,
+            state[0],
+            flag,
+            np.array([number + 1.0]),
+            state,
+            flag[None],
+            goes_on,
+            np.full(1, 2),
+            explored,
         )
         buffer.add(np.array([stream]), steps, np.array([ending.startswith("t")]))
         if ending == "given up":
             buffer.cut(np.array([stream]))
 
     kept, indices = buffer.steps, np.arange(len(buffer))
-    is_greedy = kept.states.ravel() == kept.actions.ravel()
-    joined = n_step(kept, buffer.successors, indices, n, 0.5, lambda _, after: is_greedy[after])
+    joined = n_step(kept, buffer.successors, indices, n, 0.5)
     assert sorted(kept.states[indices].ravel()) == list(range(len(events)))[-capacity:]
     for row, first in enumerate(kept.states[indices].ravel()):
         path = [first]
@@ -77,14 +85,17 @@ def test_returns_follow_greedy_actions_within_one_trajectory_even_after_the_ring
                     break
                 path.append(number)
         assert joined.rewards[row] == sum(0.25**age * (number + 1) for age, number in enumerate(path))
-        assert kept.next_states[joined.last[row]].item() == path[-1]
+        assert (kept.next_states[joined.last[row]].item(), joined.lengths[row]) == (path[-1], len(path))
         assert joined.discounts[row] == (0 if events[path[-1]][1] == "terminated" else 0.25 ** len(path))
 
 
-def test_flat_adam_steps_as_pytorchs_own_does():
+def test_without_preconditioning_the_optimiser_steps_as_pytorchs_adam_does():
     ours = MLP([3, 8, 2], "tanh")
     theirs, rows, targets = copy.deepcopy(ours), noise(16, 3), noise(16, 2, seed=1)
-    flat, usual = FlatAdam(ours, max_grad_norm=0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
+    flat, usual = (
+        Optimiser([*ours.parameters()], 0.5, False),
+        torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5),
+    )
     for _ in range(20):
         (ours(rows) - targets).square().mean().backward()
         flat.step(0.01)
@@ -95,13 +106,54 @@ def test_flat_adam_steps_as_pytorchs_own_does():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
 
 
-def test_the_normaliser_scales_by_all_it_has_seen_and_leaves_flags_alone():
+def test_preconditioning_fits_correlated_inputs_that_hold_adam_back():
+    rows = noise(64, 1) + 0.03 * noise(64, 6, seed=1)
+    targets = (rows[:, :3] - rows[:, 3:]) * 3
+
+    def error(precondition):
+        network = MLP([6, 3], "relu")
+        optimiser = Optimiser([*network.parameters()], 10, precondition)
+        for step in range(300):
+            (loss := (network(rows) - targets).square().mean()).backward()
+            optimiser.step(0.05 * (1 - step / 300))
+        return loss.item()
+
+    assert error(True) < error(False) / 10
+
+
+def scaled_after(batches, pace=1.0):
+    normaliser = Normaliser(batches[0].shape[1])
+    for rows in batches:
+        normaliser.update(rows.numpy(), pace)
+    return normaliser
+
+
+def test_the_normaliser_scales_numbers_and_leaves_flags_alone():
     rows = torch.cat([noise(50, 1) * 30 + 500, noise(50, 1, seed=1) > 1, torch.full((50, 1), 7)], 1)
-    normaliser = Normaliser(3)
-    for piece in rows.split([1, 9, 40]):
-        normaliser.update(piece)
     first = (rows[:, 0] - rows[:, 0].mean()) / rows[:, 0].std(correction=0)
-    torch.testing.assert_close(normaliser(rows), torch.stack([first, rows[:, 1], torch.zeros(50)], 1))
+    torch.testing.assert_close(
+        scaled_after([rows])(rows), torch.stack([first, rows[:, 1], torch.zeros(50)], 1)
+    )
+
+
+def test_the_normaliser_forgets_the_first_states_unless_learning_has_stopped():
+    batches = [10 * noise(200, 1) + 30, *(noise(200, 1, seed=seed) for seed in range(49))]
+    assert scaled_after(batches).scale.item() == pytest.approx(1, abs=0.05)
+    assert scaled_after(batches, pace=0).scale.item() == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize("wild", [1e9, -9999.0, 0.0, np.inf])
+def test_an_outlier_leaves_no_trace_in_the_scaling_even_in_the_first_batch(wild):
+    rows = noise(200, 2) + 5000
+    spoiled = rows.index_put((torch.tensor([3, 4]), torch.tensor([1, 1])), torch.tensor(wild))
+    torch.testing.assert_close(scaled_after([spoiled])(rows), scaled_after([rows])(rows), atol=0.2, rtol=0)
+
+
+def test_a_state_is_the_more_novel_the_fewer_like_it_were_seen():
+    flags = torch.eye(4)
+    bonuses = novelty(flags, flags.repeat_interleave(torch.tensor([200, 50, 6, 0]), 0))
+    assert (bonuses.diff() > 0).all()
+    assert bonuses.mean().item() == pytest.approx(0, abs=1e-5)
 
 
 def test_exploring_playing_and_the_loss_share_one_distribution_over_legal_actions():
@@ -161,7 +213,7 @@ def test_discrete_parts_and_words_become_flags_and_a_test_game_adds_no_word():
 
 
 def test_a_history_holds_the_latest_steps_of_one_game():
-    states = StateEncoder({"kind": "array"}, vocabulary=1)
+    states = StateEncoder({"kind": "array", "shape": [1]}, vocabulary=1)
     states.fit(np.zeros((1, 1)))
     history, seat = History(2, states, action_size=1, length=2), np.array([1])
     for step in (1, 2, 3):

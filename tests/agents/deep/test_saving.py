@@ -116,7 +116,7 @@ class OwnDQN(DQN):
 
 def test_a_users_module_learns_repeatably_and_leaves_the_global_generator_alone(run):
     def learn():
-        return run(cue_game(), (OwnDQN, quick("dqn")[1]), learn_games=600, test_games=20)
+        return run(cue_game(), (OwnDQN, quick("dqn", final_epsilon=0.5)[1]), learn_games=600, test_games=20)
 
     before = torch.get_rng_state()
     first = learn()
@@ -132,6 +132,14 @@ def test_the_example_with_its_own_loss_learns_and_logs_its_figure(tmp_path, monk
     assert float(capsys.readouterr().out) > 50  # random actions last 22 steps
     [figures] = tmp_path.glob("runs/*/figures.csv")
     assert ",approx_kl," in figures.read_text()
+
+
+def test_the_example_with_its_own_reward_learns_and_saves_its_predictor(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(ROOT / "examples/own_reward.py", run_name="__main__")
+    assert float(capsys.readouterr().out) > 50
+    [weights] = tmp_path.glob("runs/*/policies/agent.safetensors")
+    assert "own_predictor.0.weight" in load_file(weights)
 
 
 @pytest.mark.parametrize("learner", [PPO, DQN])

@@ -7,11 +7,10 @@ from torch import nn
 
 import multiagentrl
 from multiagentrl import core
-from multiagentrl.agents.deep.anchor import Anchor
-from multiagentrl.agents.deep.boards import Convolution, find_boards
-from multiagentrl.agents.deep.optimiser import FlatAdam
+from multiagentrl.agents.deep.networks import Convolution, find_boards
+from multiagentrl.agents.deep.optimiser import Optimiser
 from multiagentrl.agents.deep.ppo import PPO
-from multiagentrl.agents.deep.state_parts import Part
+from multiagentrl.agents.deep.states import Part
 from tests.agents.deep.games import cue_game, quick, score
 
 
@@ -60,19 +59,6 @@ def test_it_learns_through_the_filters_alone(run, name, options):
     assert score(run(Odd, agent, learn_games=1000, test_games=12)) == 1
 
 
-def test_the_anchor_lags_by_progress_however_many_updates_there_are():
-    def weight_after(updates):
-        network = nn.Linear(1, 1, bias=False)
-        nn.init.zeros_(network.weight)
-        anchor = Anchor(network, 0.5)
-        nn.init.ones_(network.weight)
-        for progress in np.linspace(0.5, 0.55, updates + 1):
-            anchor.follow(progress)
-        return anchor.network.weight.item()
-
-    assert [weight_after(50), weight_after(500)] == pytest.approx([1 - 1 / np.e] * 2, abs=0.01)
-
-
 def test_the_penalty_holds_the_policy_near_its_anchor(run):
     def likeliest(**options):
         agent = quick("ppo", entropy_weight=0, deterministic=False, rollout=32, rate=0.004, **options)
@@ -84,7 +70,7 @@ def test_the_penalty_holds_the_policy_near_its_anchor(run):
 
 def test_a_cooldown_takes_away_the_entropy_bonus_and_then_the_rate(run, monkeypatch):
     rates, weights = [], []
-    monkeypatch.setattr(FlatAdam, "step", lambda self, rate: rates.append(rate))
+    monkeypatch.setattr(Optimiser, "step", lambda self, rate: rates.append(rate))
 
     class Logged(PPO):
         def loss(self, batch):

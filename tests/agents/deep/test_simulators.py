@@ -8,13 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 from multiagentrl import core
-from multiagentrl.agents.deep.heads import SquashedHead
-from multiagentrl.agents.deep.parts_head import PartsHead
+from multiagentrl.agents.deep.heads import PartsHead, SquashedHead
 from multiagentrl.common.spaces import ArraySpace, Spaces
-from tests.agents.deep.games import LEARNERS, Reach, Unlike, quick, score
+from tests.agents.deep.games import LEARNERS, QUICK_SAC, Reach, Unlike, quick, score
 from tests.support.processes import games
-
-QUICK_SAC = "sac", {"width": 32, "rate": 0.01, "warm_up": 64, "updates": 4, "batch": 32}
 
 
 def last_value_loss(result):
@@ -137,6 +134,17 @@ def test_groups_do_not_draw_the_same_random_numbers(run, name):
 def test_sac_learns_continuous_actions_and_its_policy_loads(run):
     learned = run(Reach, QUICK_SAC, learn_games=600, test_games=20)
     assert -0.6 < score(learned) == score(run(Reach, policies=learned.folder, learn_games=0, test_games=20))
+
+
+def test_sac_takes_an_action_of_several_continuous_parts(run):
+    class Split(Reach):
+        actions = core.Parts(core.Box([10], [20]), core.Box([[-1, 0]], [[1, 3]]))
+
+        def step(self, actions):
+            [aim], [[push, _]] = actions[0]
+            return super().step({0: [aim, push]})
+
+    assert score(run(Split, QUICK_SAC, learn_games=600, test_games=20)) > -0.6
 
 
 def test_a_squashed_samples_log_probability_is_that_of_pytorchs_own_transform():

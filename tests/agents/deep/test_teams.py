@@ -179,16 +179,16 @@ def test_nothing_of_a_game_that_was_given_up_reaches_the_next_in_its_slot(learne
             perceived.append(now.states)
         return np.vstack(perceived)
 
-    play(turns=5, mark=1000)
+    play(turns=5, mark=25)
     assert play(turns=6, mark=2).max() == 2
     if isinstance(agent, DQN):
         buffer, indices = agent._buffer, np.arange(len(agent._buffer))
-        returns = n_step(buffer.steps, buffer.successors, indices, 9, 1.0, lambda _, after: after >= 0)
+        returns = n_step(buffer.steps, buffer.successors, indices, 9, 1.0)
         ends = buffer.steps.states[indices], buffer.steps.next_states[returns.last]
         marks = [agent._blocks(states)[0][..., 0] for states in ends]
         assert (marks[0] == marks[1]).all()
-        assert set(returns.rewards.tolist()) <= {2, 4, 8, 1000, 2000}
+        assert set(returns.rewards.tolist()) <= {2, 4, 8, 25, 50}
     else:
         rollout = agent._pieces[0].join(agent._pieces)
         values = np.zeros(len(rollout.seats))
-        assert set(rollout.advantages(values, values, 1, 1).tolist()) == {2, 4, 1000, 2000}
+        assert set(rollout.advantages(values, values, 1, 1).tolist()) == {2, 4, 25, 50}

@@ -1,44 +1,60 @@
-"""States of any form as rows of float32, beside their pictures and lists."""
+"""How a network reads a state: the description of its parts, and their encoding as rows.
 
-import copy
+Most rows are just float32 numbers. A state with pictures or lists gives a record of its numbers and of
+references to those whole parts, so a picture is stored once however many rows hold it.
+"""
+
+import math
 import re
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeAlias
 
 import msgspec
 import numpy as np
+import torch
+from msgspec import Struct
+from torch.nn.functional import avg_pool2d
 
-from multiagentrl.agents.deep.rows import make_rows
-from multiagentrl.agents.deep.state_parts import (
-    UNKNOWN,
-    Part,
-    Space,
-    children,
-    example,
-    is_picture,
-    mentions,
-    shrink,
-)
 from multiagentrl.agents.vectors import check_keys, vectors
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array
 
 MAX_LIST_ITEMS = 4096
+_MOST_SHOWN = 12  # parts
 _SENTENCE_VOCABULARY = 512  # the least, where states hold sentences
 _SHORT_VECTOR, _PLAIN, _LARGEST_FLOAT32 = 32, frozenset({float, int}), 3e38
 _WORD = re.compile(r"\w+|[^\w\s]")
+MIN_PICTURE_SIDE, MAX_PICTURE_SIDE, MAX_CHANNELS = 20, 96, 16
+
+Space: TypeAlias = Mapping[str, Any]  # a `StateSpace` as plain values
+UNKNOWN: Space = {"kind": "unknown"}
+
+
+class Part(Struct, frozen=True):
+    name: str  # its keys and indices, joined by dots, or "state" for a whole state
+    kind: Literal["numbers", "picture", "list"]
+    shape: tuple[int, ...]  # of the numbers, of a shrunk picture with its channels first, or of one item
+    is_bytes: bool = False
+    text: Literal["", "word", "sentence"] = ""  # what its numbers stand for, if they are flags of words
+
+    def __str__(self) -> str:
+        size = " x ".join(map(str, self.shape))
+        meanings = {"numbers": f"{size} numbers", "picture": f"a {size} picture"}
+        meaning = meanings.get(self.kind, f"a list, with {size} numbers an item")
+        return f"{self.name}: a {self.text} of {size} flags" if self.text else f"{self.name}: {meaning}"
 
 
 class StateEncoder:
     """Numbers stay numbers. Words, and the values of a discrete space, become one-hot flags."""
 
-    def __init__(self, space: Space, vocabulary: int, splits_text: bool = True) -> None:
-        self.vocabulary, self.splits_text = vocabulary, splits_text
+    def __init__(self, space: Space, vocabulary: int) -> None:
+        self.vocabulary, self.splits_text = vocabulary, True
         self.words: dict[str | None, int] = {}
         self.takes_new_words = False  # only while learning
         self.keys: list[str] | None = None  # as `check_keys` knows them
         self.size = 0  # how many numbers a state gives, once that is known
         self._set_layout(space, [])
-        self._other_spaces: list[Space] = []
+        self._candidates: list[Space] = []  # for a saved description that does not say which space it had
 
     def _set_layout(self, space: Space, parts: list[Part]) -> None:
         self.space, self.parts = space, parts
@@ -46,13 +62,19 @@ class StateEncoder:
         self._takes_arrays = not (self.whole_parts or mentions(space, "discrete"))
 
     def fit(self, states: Array, finds_pictures: bool = True) -> None:
-        """Take the layout of all states from the space and the first of these."""
+        """Settle the description: by the space, and by the first of these where that declares nothing."""
         if mentions(self.space, "text") or _has_sentence(states[0]):
             self.vocabulary = max(self.vocabulary, _SENTENCE_VOCABULARY)
         parts: list[Part] = []
         marked = self._survey(states[0], self.space, "", parts, finds_pictures)
         self._set_layout(marked if any(part.kind != "numbers" for part in parts) else self.space, parts)
-        self.size = self._encode(states[:1])[0].shape[1]
+        self.size = sum(math.prod(part.shape) for part in parts if part.kind == "numbers")
+        if self.size == 1 and self.space["kind"] == "unknown":
+            self.size += self.vocabulary
+
+    def __str__(self) -> str:
+        named = "; ".join(map(str, self.parts[:_MOST_SHOWN])) + "; ..." * (len(self.parts) > _MOST_SHOWN)
+        return f"{self.size} inputs" + " beside pictures or lists" * bool(self.whole_parts) + f" ({named})"
 
     def _survey(self, value: Any, space: Space, name: str, parts: list[Part], finds_pictures: bool) -> Space:
         """Add the value's parts to `parts`, and give its space with the pictures and lists marked."""
@@ -61,8 +83,8 @@ class StateEncoder:
             size = self._items(value, space["item"]).shape[1]
             parts.append(Part(own_name, "list", (size,)))
             return {"kind": "list", "item": space["item"], "size": size}
-        if space["kind"] == "array" and isinstance(value, tuple | list):
-            value = np.array(value, np.uint8 if space["dtype"] == "uint8" else float)
+        if space["kind"] in ("array", "discrete"):
+            value = example(space)
         if finds_pictures and is_picture(value):
             picture = shrink(value)
             parts.append(Part(own_name, "picture", picture.shape, picture.dtype == np.uint8))
@@ -81,8 +103,8 @@ class StateEncoder:
         return {"kind": "tuple", "parts": list(marked.values())}
 
     def __call__(self, states: Array) -> Array:
-        """Rows as `rows.make_rows` gives them."""
-        if self._other_spaces:
+        """Rows as `make_rows` gives them."""
+        if self._candidates:
             self._choose_space(states)
         self.keys = check_keys(self.keys, states, self.takes_new_words)
         if (
@@ -186,39 +208,39 @@ class StateEncoder:
             self.words[word] = len(self.words)
         return self.words.get(word, -1)
 
-    def frozen_copy(self) -> Self:
-        encoder = copy.copy(self)
-        encoder.words, encoder.takes_new_words = dict(self.words), False
-        return encoder
-
     def save(self) -> dict[str, Any]:
-        saved = {"state_size": self.size, "words": list(self.words), "keys": self.keys}
-        layout = {"space": self.space, "parts": msgspec.to_builtins(self.parts), "room": self.vocabulary}
-        return saved | layout if self.splits_text else saved
+        return {
+            "state_size": self.size,
+            "words": list(self.words),
+            "keys": self.keys,
+            "space": self.space,
+            "candidates": self._candidates,
+            "parts": msgspec.to_builtins(self.parts),
+            "room": self.vocabulary,
+            "splits_text": self.splits_text,
+        }
 
     @classmethod
-    def load(cls, saved: dict[str, Any], declared: Space = UNKNOWN, vocabulary: int = 0) -> Self:
-        """Format 1 saved no layout, so it needs the simulator's space and the option `vocabulary`."""
-        if "space" in saved:
-            encoder = cls(UNKNOWN, saved["room"])
-            encoder._set_layout(saved["space"], msgspec.convert(saved["parts"], list[Part]))
-        else:
-            # It gave no space to an agent that played apart from its team, and one space to a whole team.
-            encoder = cls(declared, vocabulary, splits_text=False)
-            teams_space = [{**declared, "count": saved["state_size"]}] * (declared["kind"] == "discrete")
-            encoder._other_spaces = [UNKNOWN, *teams_space]
-        encoder.size, encoder.words = saved["state_size"], {w: i for i, w in enumerate(saved["words"])}
-        encoder.keys = saved.get("keys")
+    def load(cls, saved: dict[str, Any], declared: Space = UNKNOWN) -> Self:
+        """Each candidate is a change to the declared space."""
+        encoder = cls(UNKNOWN, saved["room"])
+        encoder._set_layout(saved["space"] or declared, msgspec.convert(saved["parts"], list[Part]))
+        encoder._candidates = [{**declared, **change} for change in saved["candidates"]]
+        encoder.size, encoder.keys, encoder.splits_text = (
+            saved["state_size"],
+            saved["keys"],
+            saved["splits_text"],
+        )
+        encoder.words = {word: index for index, word in enumerate(saved["words"])}
         return encoder
 
     def _choose_space(self, states: Array) -> None:
         """The first that gives the size that the policy was learned with."""
-        spaces, self._other_spaces = [self.space, *self._other_spaces], []
-        for space in spaces:
+        spaces, self._candidates = self._candidates, []
+        for space in [*spaces, spaces[0]]:
             self._set_layout(space, [])
             if self._encode(states[:1])[0].shape[1] == self.size:
                 return
-        self._set_layout(spaces[0], [])
 
 
 def _short_vector(state: Any, size: int) -> Array | None:
@@ -278,3 +300,91 @@ def _picture(value: Any, space: Space) -> Array:
     if picture.dtype != np.uint8 and not np.isfinite(picture).all():
         raise UsageError("this agent needs finite numbers, but a picture holds others")
     return picture
+
+
+def make_rows(numbers: Array, wholes: Array | None) -> Array:
+    """`wholes` holds arrays, by row, age and part. Age 0 is the present state, and others its history."""
+    if wholes is None:
+        return numbers
+    rows = np.empty(len(numbers), [("numbers", "f", numbers.shape[1:]), ("wholes", object, wholes.shape[1:])])
+    rows["numbers"], rows["wholes"] = numbers, wholes
+    return rows
+
+
+def split_rows(rows: Array) -> tuple[Array, Array | None]:
+    return (rows, None) if rows.dtype.names is None else (rows["numbers"].copy(), rows["wholes"])
+
+
+def children(value: Any, space: Space) -> list[tuple[Any, Any, Space]] | None:
+    """The key, value and space of each part of a dict, record or tuple, in the order of a row of numbers."""
+    keys: Any
+    if isinstance(value, dict):
+        keys = sorted(value, key=repr)
+    elif isinstance(value, tuple | list) or (space["kind"] == "tuple" and isinstance(value, np.ndarray)):
+        if space["kind"] != "tuple":
+            return [(index, item, UNKNOWN) for index, item in enumerate(value)]
+        if len(value) != len(space["parts"]):
+            raise UsageError(f"a state holds {value!r:.100}, but its space has {len(space['parts'])} parts")
+        return list(zip(range(len(value)), value, space["parts"], strict=True))
+    elif isinstance(value, np.void):
+        keys = value.dtype.names
+    else:
+        return None
+    spaces = space["parts"] if space["kind"] == "dict" else {}
+    return [(key, value[key], spaces.get(key, UNKNOWN)) for key in keys]
+
+
+def example(space: Space) -> Any:
+    """Any value of the space, to learn how many numbers one holds."""
+    match space["kind"]:
+        case "discrete":
+            return space["start"]
+        case "array":
+            return np.zeros(space["shape"], np.uint8 if space.get("dtype") == "uint8" else float)
+        case "text":
+            return ""
+        case "sequence":
+            return []
+        case "dict":
+            return {key: example(part) for key, part in space["parts"].items()}
+        case "one_of":
+            return 0, example(space["parts"][0])
+        case "tuple":
+            return list(map(example, space["parts"]))
+    raise UsageError("a state holds an empty list, whose items' size is unknown: declare their space")
+
+
+def mentions(space: Space, kind: str) -> bool:
+    parts = space.get("parts", [space["item"]] if "item" in space else [])
+    return space["kind"] == kind or any(
+        mentions(part, kind) for part in (parts.values() if isinstance(parts, dict) else parts)
+    )
+
+
+def is_picture(value: Any) -> bool:
+    """Bytes in a plane, or bytes or floats in a few planes. A stack of frames counts as more planes."""
+    if not isinstance(value, np.ndarray) or not 2 <= value.ndim <= 4:
+        return False
+    if value.dtype != np.uint8 and (value.dtype.kind != "f" or value.ndim == 2):
+        return False
+    channels, *sides = _channels_first(value).shape
+    return bool(min(sides) >= MIN_PICTURE_SIDE and 0 < channels <= MAX_CHANNELS)
+
+
+def _channels_first(picture: Array) -> Array:
+    if picture.ndim > 2 and picture.shape[-1] < picture.shape[-3]:
+        picture = np.moveaxis(picture, -1, -3)
+    return picture.reshape(math.prod(picture.shape[:-2]), *picture.shape[-2:])
+
+
+def pooling_factors(sides: tuple[int, ...]) -> list[int]:
+    return [math.ceil(side / MAX_PICTURE_SIDE) for side in sides]
+
+
+def shrink(picture: Array) -> Array:
+    """A copy with its channels first. A side over the limit is divided by a whole number, by averaging."""
+    planes = np.array(_channels_first(picture), np.uint8 if picture.dtype == np.uint8 else "f", order="C")
+    factors = pooling_factors(planes.shape[1:])
+    if max(factors) == 1:
+        return planes
+    return avg_pool2d(torch.from_numpy(planes).float(), factors).numpy().astype(planes.dtype)

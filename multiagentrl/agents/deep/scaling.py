@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
-from multiagentrl.agents.deep.rows import split_rows
-from multiagentrl.agents.deep.state_parts import Part
+from multiagentrl.agents.deep.states import Part, split_rows
+from multiagentrl.agents.monitor import fences, recent_share
 from multiagentrl.common.terms import Array
 
 _THUMBNAIL_SIDE = 8
+_ROWS_FOR_EACH_OUTLIER = 100  # values that are any commoner count as usual
 _SAMPLED_PICTURES = 32  # of those that an update of the scaling is given
 
 
@@ -42,7 +43,7 @@ class Sequences(NamedTuple):
 
 
 class Normaliser(nn.Module):
-    """Scales each column by its running mean and variance. A column of only 0s and 1s is left as it is."""
+    """Scales each column by its recent mean and variance. A column of only 0s and 1s is left as it is."""
 
     count: Tensor
     mean: Tensor
@@ -51,10 +52,10 @@ class Normaliser(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, size: int, limit: float = 10.0, first_scale: float = 1.0) -> None:
-        """Scaled values are clipped to `limit` on either side."""
+    def __init__(self, size: int, limit: float = 10.0, first_scale: float = 1.0, copies: int = 1) -> None:
+        """Scaled values are clipped to `limit` on either side. One reading may be in `copies` rows."""
         super().__init__()
-        self.limit = limit
+        self.limit, self._copies = limit, copies
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
@@ -68,28 +69,40 @@ class Normaliser(nn.Module):
     def invert(self, rows: Tensor) -> Tensor:
         return rows / self.scale + self.shift
 
-    def update(self, rows: Tensor) -> None:
-        if not rows.numel():
+    def update(self, numbers: Array, pace: float) -> None:
+        """`pace` falls with the learning rate, since a change harms a network that cannot follow it."""
+        if not numbers.size:
             return
-        rows = rows.double()
+        are_flags = ((numbers == 0) | (numbers == 1)).all(axis=0)
+        rows = numbers.astype(float)
+        rows[:, ~are_flags] = _without_outliers(rows[:, ~are_flags], self._copies)
+        mean, variance = (torch.from_numpy(own).to(self.mean) for own in (rows.mean(0), rows.var(0)))
+        before = self.count.item()
+        share, gap = pace * recent_share(len(rows), before + len(rows)) if before else 1.0, mean - self.mean
         self.count += len(rows)
-        mean = rows.mean(0)
-        share, gap = len(rows) / self.count, mean - self.mean
-        self.variance.lerp_((rows - mean).square_().mean(0) + (1 - share) * gap.square(), share)
+        self.variance.lerp_(variance + (1 - share) * gap.square(), share)
         self.mean += share * gap
-        self.is_flag &= (rows.square() == rows).all(0)
+        self.is_flag &= torch.from_numpy(are_flags).to(self.is_flag)
         self.shift.copy_(self.mean.masked_fill(self.is_flag, 0))
         self.scale.copy_((self.variance + 1e-8).rsqrt().masked_fill(self.is_flag, 1))
+
+
+def _without_outliers(rows: Array, copies: int) -> Array:
+    """Each becomes the nearest usual value of its column."""
+    spared = min(copies + len(rows) // _ROWS_FOR_EACH_OUTLIER, len(rows) * 2 // 5)
+    low, high = np.sort(rows, axis=0)[[spared, -1 - spared]]
+    lowest, highest = fences(low, high)
+    return np.where(rows < lowest, low, np.where(rows > highest, high, rows))
 
 
 class InputNormaliser(Normaliser):
     """Also scales each channel of a picture, and each column of a list's items."""
 
-    def __init__(self, size: int, parts: Sequence[Part], limit: float) -> None:
-        super().__init__(size, limit)
+    def __init__(self, size: int, parts: Sequence[Part], limit: float, copies: int) -> None:
+        super().__init__(size, limit, copies=copies)
         self.whole_parts = parts
         self.parts = nn.ModuleList(
-            Normaliser(part.shape[0], limit, 1 / 255 if part.is_bytes else 1.0) for part in parts
+            Normaliser(part.shape[0], limit, 1 / 255 if part.is_bytes else 1.0, copies) for part in parts
         )
 
     def tensor(self, array: Array) -> Tensor:
@@ -112,8 +125,8 @@ class InputNormaliser(Normaliser):
                 scaled.append(torch.cat([normaliser(whole[..., :-1]) * (marks > 0), marks], -1))
         return tuple(scaled)
 
-    def update_from(self, numbers: Array, wholes: Array | None) -> None:
-        self.update(self.tensor(numbers))
+    def update_from(self, numbers: Array, wholes: Array | None, pace: float) -> None:
+        self.update(numbers, pace)
         for index, part in enumerate(self.whole_parts):
             assert wholes is not None
             latest = wholes[:, 0, index]
@@ -122,7 +135,7 @@ class InputNormaliser(Normaliser):
                 rows = np.moveaxis(sample, 1, -1).reshape(-1, part.shape[0])
             else:
                 rows = np.concatenate(list(latest))
-            self.parts[index].update(self.tensor(rows))  # type: ignore[operator]
+            self.parts[index].update(rows, pace)  # type: ignore[operator]
 
 
 def stack_wholes(wholes: Array, parts: Sequence[Part]) -> list[Array]:
