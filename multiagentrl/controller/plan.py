@@ -19,6 +19,7 @@ from multiagentrl.storage.policies import Experience, SavedPolicy
 
 _USUAL_SEATS = 16_384
 _USUAL_INSTANCES = 64  # of an ordinary agent, whose constructor may be costly
+_LEAGUE_GAMES = 32  # in flight, even for a learner that prefers fewer: its opponents share each tick
 _LEAST_GAMES_PER_SLOT = 16  # games played side by side cannot learn from each other's endings
 _LEAST_STEPS_PER_SEAT = 2000  # the same under a budget of steps, before any game's length is known
 
@@ -234,7 +235,7 @@ class Plan:
         for team in self.teams.values():
             for choice in team.distinct:
                 usual += [
-                    choice.agent_class.parallel or games,
+                    max(choice.agent_class.parallel or games, _LEAGUE_GAMES * bool(settings.league)),
                     games if choice.is_batch else _USUAL_INSTANCES,
                 ]
                 if team.learns and not choice.is_batch and choice.agent_class.learns:
