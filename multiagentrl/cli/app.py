@@ -11,11 +11,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from multiagentrl.cli import comparing, experiments, serving, starting, viewing
-from multiagentrl.common.errors import MultiagentError, UsageError
+from multiagentrl.common.errors import MultiagentError, UsageError, packages_in, path_error
 from multiagentrl.version import __version__
 
-_OWN_PACKAGES = {"multiagentrl", "click", "filelock", "typer", *sys.stdlib_module_names}
-_SHOWN_PATH = 200  # characters
 app = typer.Typer(
     help="Train and test agents in a controller, for a simulator in any process or language.",
     no_args_is_help=True,
@@ -35,10 +33,8 @@ def reported() -> Iterator[None]:
     except (EOFError, OSError, SystemExit) as error:
         if _is_closed_output(error):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        elif isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike) and _is_own(error):
-            path = str(error.filename)
-            shown = path if len(path) <= _SHOWN_PATH else f"{path[:_SHOWN_PATH]}..."
-            _refuse(UsageError(f"cannot use {shown}: {error.strerror}"))
+        elif refusal := path_error(error):
+            _refuse(refusal)
         else:  # no command calls sys.exit(), so that too comes from a user's code
             traceback.print_exception(error)
         sys.exit(1)
@@ -52,22 +48,12 @@ def _refuse(error: MultiagentError) -> NoReturn:
 def _is_closed_output(error: BaseException) -> bool:
     """Whether `error` comes from a reader that has closed standard output, as `head` does."""
     if isinstance(error, SystemExit):
-        return _packages(error)[-1] == "rich"  # which exits at a broken pipe
+        return packages_in(error)[-1] == "rich"  # which exits at a broken pipe
     if not isinstance(error, BrokenPipeError) or sys.platform == "win32":
         return False
     poller = select.poll()
     poller.register(1, 0)
     return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
-
-
-def _is_own(error: BaseException) -> bool:
-    """Whether none of a user's code led to `error`. If some did, the user needs the traceback."""
-    return _OWN_PACKAGES.issuperset(_packages(error))
-
-
-def _packages(error: BaseException) -> list[str]:
-    frames = traceback.walk_tb(error.__traceback__)
-    return [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
 
 
 def _print_version(asked: bool) -> None:

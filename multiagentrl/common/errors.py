@@ -1,8 +1,14 @@
 """The errors that users are meant to read. Anything else is a fault and keeps its traceback."""
 
 import difflib
+import os
+import sys
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
+
+_OWN_PACKAGES = {"multiagentrl", "click", "filelock", "typer", *sys.stdlib_module_names}
+_SHOWN_PATH = 200  # characters
 
 
 class MultiagentError(Exception):
@@ -62,6 +68,33 @@ def error_of(code: str, text: str) -> MultiagentError:
     """An error that has come from another process."""
     kinds = {kind.code: kind for kind in MultiagentError.__subclasses__() if "code" in vars(kind)}
     return kinds.get(code, MultiagentError)(text)
+
+
+def packages_in(error: BaseException) -> list[str]:
+    """Of each frame of its traceback."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
+
+
+def path_error(error: BaseException) -> UsageError | None:
+    """For a path that our own code could not use. If a user's code led there, they need the traceback."""
+    if not (isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike)):
+        return None
+    path = str(error.filename)
+    shown = path if len(path) <= _SHOWN_PATH else f"{path[:_SHOWN_PATH]}..."
+    return (
+        UsageError(f"cannot use {shown}: {error.strerror}")
+        if _OWN_PACKAGES >= set(packages_in(error))
+        else None
+    )
+
+
+def traceback_after(error: BaseException, *modules: str) -> str:
+    """From the first frame whose module's name starts with none of these."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(modules):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__)).rstrip()
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:

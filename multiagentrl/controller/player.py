@@ -5,7 +5,6 @@ Learning, tests, evaluations, leagues, `load_policy` and `serve` all act through
 
 import itertools
 import reprlib
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
@@ -17,7 +16,7 @@ from multiagentrl.agents.base import GroupInfo
 from multiagentrl.agents.batch import BatchAgent, Decisions
 from multiagentrl.agents.ordinary import OrdinaryAgents
 from multiagentrl.common import limits, seeds
-from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolError, require
+from multiagentrl.common.errors import AgentError, MultiagentError, ProtocolError, require, traceback_after
 from multiagentrl.common.hashing import hashable
 from multiagentrl.common.terms import Actions, AgentId, Array, Box, Parts
 from multiagentrl.controller.actions import (
@@ -34,8 +33,6 @@ from multiagentrl.controller.declarations import Group
 from multiagentrl.controller.plan import AgentChoice, TeamPlan
 from multiagentrl.controller.seats import Seats
 from multiagentrl.storage.policies import GroupPolicy, SavedPolicy
-
-_OWN_MODULES = ("multiagentrl.controller.", OrdinaryAgents.__module__)
 
 
 class Observer(Protocol):
@@ -252,10 +249,7 @@ class Player:
         if isinstance(error, MultiagentError):
             blamed = type(error)(f"{self.plan.label} ({place}): {error}")
         else:
-            frames = error.__traceback__
-            while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
-                frames = frames.tb_next
-            trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+            trace = traceback_after(error, "multiagentrl.controller.", OrdinaryAgents.__module__)
             blamed = AgentError(f"{self.plan.label} ({place}) raised {error!r:.300}\n{trace}")
         blamed.team = self.group.team
         raise blamed from error

@@ -12,7 +12,7 @@ from multiagentrl.common.errors import (
     MultiagentError,
     ProtocolError,
     StoppedError,
-    UsageError,
+    path_error,
 )
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.experiment import Experiment
@@ -94,8 +94,7 @@ class Session:
 
     def _fail(self, error: Exception) -> replies.ErrorMessage:
         """End the session. An adapter's own mistake leaves a shared experiment to the others."""
-        if isinstance(error, OSError) and error.filename:
-            error = UsageError(f"cannot use {error.filename!s:.200}: {error.strerror}")
+        error = path_error(error) or error
         if not isinstance(error, MultiagentError):
             error = MultiagentError(f"the controller failed:\n{''.join(traceback.format_exception(error))}")
         if self.experiment is None or isinstance(error, ProtocolError):

@@ -11,7 +11,6 @@ import secrets
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,7 +18,14 @@ from typing import Any, Protocol
 import msgspec
 
 from multiagentrl.adapters.driver import Result, Watcher, drive, restart_notice
-from multiagentrl.common.errors import CrashError, MultiagentError, SimulatorError, StoppedError
+from multiagentrl.common.errors import (
+    CrashError,
+    MultiagentError,
+    SimulatorError,
+    StoppedError,
+    path_error,
+    traceback_after,
+)
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import EndedError, answer, on_stop_signals, parent
 from multiagentrl.launch.cluster import with_user_paths
@@ -307,16 +313,5 @@ def work(task: dict[str, Any], stop: threading.Event) -> None:
     except MultiagentError:
         raise
     except Exception as error:
-        raise SimulatorError(f"the simulator raised {error!r:.300}\n{_own_traceback(error)}") from None
-
-
-def _own_traceback(error: BaseException) -> str:
-    """From the first frame that is not ours."""
-    frames = error.__traceback__
-    while (
-        frames
-        and frames.tb_next
-        and frames.tb_frame.f_globals.get("__name__", "").startswith(("multiagentrl.", "contextlib"))
-    ):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+        trace = traceback_after(error, "multiagentrl.", "contextlib")
+        raise path_error(error) or SimulatorError(f"the simulator raised {error!r:.300}\n{trace}") from None
