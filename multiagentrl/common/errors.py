@@ -84,7 +84,7 @@ def path_error(error: BaseException) -> UsageError | None:
     shown = path if len(path) <= _SHOWN_PATH else f"{path[:_SHOWN_PATH]}..."
     return (
         UsageError(f"cannot use {shown}: {error.strerror}")
-        if _OWN_PACKAGES >= set(packages_in(error))
+        if set(packages_in(error)) <= _OWN_PACKAGES
         else None
     )
 
