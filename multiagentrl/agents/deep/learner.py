@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -42,6 +42,8 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     max_norm: float = 0.5  # of the gradient
     unroll: int = 32  # if recurrent: through how many steps a gradient flows back
     curiosity: float = 1.0  # the weight of a bonus for unusual states, while the rewards give no lead
+
+    _first_update_after: ClassVar[str]  # the option that counts the steps
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,11 +98,6 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     @abstractmethod
     def _update(self) -> Iterator[BatchT]:
         """One update. A gradient step is taken on each batch as it is yielded."""
-
-    @property
-    @abstractmethod
-    def _first_update_after(self) -> str:
-        """The option that counts the steps, with its value."""
 
     def _learner(self) -> "NeuralLearner[BatchT]":
         """Whose optimiser trains this agent's network."""
@@ -169,7 +166,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     def learning_notice(self) -> str:
         if self._learner()._figures_steps:
             return self._monitor.notice()
-        option = self._first_update_after
+        option = f"{self._first_update_after}={(vars(self) | dict(self.settled()))[self._first_update_after]}"
         return f"learned nothing, since it took fewer steps than {option}: lower that, or learn for longer."
 
     # Gradients

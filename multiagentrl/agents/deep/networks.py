@@ -3,13 +3,11 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from multiagentrl.agents.deep.scaling import Inputs, States
 from multiagentrl.agents.deep.states import MIN_PICTURE_SIDE, Part
@@ -22,10 +20,7 @@ _WINDOW = 4  # the side of a filter, and so the least side of a board
 
 
 class MLP(nn.Module):
-    """Fully connected layers, whose outputs start near zero.
-
-    On the CPU they run in NumPy, since PyTorch's calls cost more than small layers do.
-    """
+    """Fully connected layers, whose outputs start near zero."""
 
     def __init__(self, sizes: Sequence[int], activation: str) -> None:
         super().__init__()
@@ -35,58 +30,10 @@ class MLP(nn.Module):
             nn.init.zeros_(layer.bias)
         self.layers, self.activation = nn.ModuleList(layers), activation
 
-    def plain_parameters(self) -> list[Tensor]:
-        """Each layer's weight and bias. It is empty if a layer has been replaced by one of another kind."""
-        if all(type(layer) is nn.Linear and layer.bias is not None for layer in self.layers):
-            return [own for layer in self.layers for own in (layer.weight, layer.bias)]  # type: ignore[misc]
-        return []
-
     def forward(self, rows: Tensor) -> Tensor:
-        takes_numpy = rows.is_cpu and rows.ndim == 2 and not torch.is_inference_mode_enabled()
-        if takes_numpy and (parameters := self.plain_parameters()):
-            return NumpyMLP.apply(rows, self.activation, *parameters)  # type: ignore[no-any-return,no-untyped-call]
         for index, layer in enumerate(self.layers):
             rows = layer(getattr(rows, self.activation)() if index else rows)
         return rows
-
-
-def forward_pass(rows: Array, parameters: Sequence[Array], activation: str) -> list[Array]:
-    """Each layer's inputs, and then the outputs. `parameters` is a weight and a bias for each layer."""
-    activations = [rows]
-    for index in range(0, len(parameters), 2):
-        if index:
-            np.tanh(rows, out=rows) if activation == "tanh" else np.maximum(rows, 0, out=rows)
-        rows = rows.dot(parameters[index].T)
-        rows += parameters[index + 1]
-        activations.append(rows)
-    return activations
-
-
-class NumpyMLP(torch.autograd.Function):
-    """The whole network as one autograd operation."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, activation: str, *parameters: Tensor) -> Tensor:
-        ctx.activation, ctx.parameters = activation, [own.numpy() for own in parameters]
-        *ctx.layer_inputs, outputs = forward_pass(rows.numpy(), ctx.parameters, activation)
-        return torch.from_numpy(outputs)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        grad, parameter_grads = grad_outputs.numpy(), list[Array]()
-        ones = np.ones(len(grad), grad.dtype)  # a product with them is quicker than a sum
-        for layer in reversed(range(len(ctx.layer_inputs))):
-            inputs = ctx.layer_inputs[layer]
-            if any(ctx.needs_input_grad[2:]):
-                parameter_grads[:0] = grad.T.dot(inputs), ones.dot(grad)
-            if layer or ctx.needs_input_grad[0]:
-                grad = grad.dot(ctx.parameters[2 * layer])
-            if layer:
-                grad *= 1 - np.square(inputs) if ctx.activation == "tanh" else inputs > 0
-        grad_rows = torch.from_numpy(grad) if ctx.needs_input_grad[0] else None
-        grads: list[Any] = list(map(torch.from_numpy, parameter_grads)) or [None] * len(ctx.parameters)
-        return grad_rows, None, *grads
 
 
 def find_boards(parts: Sequence[Part], start: int) -> list[Array]:

@@ -68,7 +68,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
     recency: float = 2.0  # how much replay favours later steps, which are where the policy now goes
 
     parallel = 4
-    _learning_copies = ("online", "target")
+    _learning_copies, _first_update_after = ("online", "target"), "warm_up"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -217,10 +217,6 @@ class OffPolicyLearner(NeuralLearner[Batch]):
     def settled(self) -> Mapping[str, str | float]:
         own = {"replay": self._buffer.capacity, **self._pace._asdict()} if self._is_learning else {}
         return {**super().settled(), **own}
-
-    @property
-    def _first_update_after(self) -> str:
-        return f"warm_up={self.warm_up}"
 
     @property
     def _has_flat_inputs(self) -> bool:

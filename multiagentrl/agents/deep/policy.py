@@ -1,9 +1,9 @@
 """A policy: all that is needed to act, and nothing that is needed only to learn."""
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from multiagentrl.agents.deep.heads import ActionHead
 from multiagentrl.agents.deep.inputs import InputEncoder
-from multiagentrl.agents.deep.networks import MLP, Network, forward_pass
+from multiagentrl.agents.deep.networks import MLP, Network
 from multiagentrl.agents.deep.optimiser import diverged
 from multiagentrl.agents.deep.scaling import InputNormaliser, Inputs, Sequences, States
 from multiagentrl.agents.deep.states import split_rows
@@ -32,14 +32,22 @@ class NeuralPolicy:
         self.bind()
 
     def bind(self) -> None:
-        """Take NumPy views of the built-in network. Call it again if the parameters move in memory."""
-        self._views: tuple[Array, Array, Array, Array, list[Array], str] | None = None
-        network = self.network
-        if type(network) is MLP and self.normaliser.shift.is_cpu and network.plain_parameters():
-            parameters = [parameter.numpy(force=True) for parameter in network.plain_parameters()]
-            shift, scale = self.normaliser.shift.numpy(), self.normaliser.scale.numpy()
-            limit = np.array(self.normaliser.limit, np.float32)
-            self._views = shift, scale, np.array(-limit), limit, parameters, network.activation
+        """Take NumPy views of plain layers, for which PyTorch's calls cost more than acting does.
+
+        Call it again if the parameters move in memory.
+        """
+        self._layers: list[tuple[Array, Array]] = []
+        layers: Any = (
+            self.network.layers if type(self.network) is MLP and self.normaliser.shift.is_cpu else ()
+        )
+        if layers and all(type(layer) is nn.Linear and layer.bias is not None for layer in layers):
+            self._layers = [(own.weight.numpy(force=True).T, own.bias.numpy(force=True)) for own in layers]
+            self._scaling = (
+                self.normaliser.shift.numpy(),
+                self.normaliser.scale.numpy(),
+                self.normaliser.limit,
+            )
+            self._is_tanh = self.network.activation == "tanh"
 
     def snapshot(self, seat_count: int) -> "NeuralPolicy":
         """A copy that later learning does not change, with an empty memory for that many seats."""
@@ -70,13 +78,13 @@ class NeuralPolicy:
     @np.errstate(all="ignore")  # an overflow is reported as divergence
     def outputs(self, inputs: Array, seats: Array | None = None) -> Array:
         """The network's outputs, without gradients. With `seats`, their recurrent memory moves on."""
-        if self._views:
-            shift, scale, low, high, parameters, activation = self._views
-            rows = inputs[0] if len(inputs) == 1 else inputs  # a vector is quicker: nothing is broadcast
-            scaled = np.minimum(np.maximum((rows - shift) * scale, low), high)
-            outputs = forward_pass(scaled, parameters, activation)[-1]
-            if rows is not inputs and math.isfinite(sum(outputs.tolist())):
-                return outputs[None]
+        if self._layers:
+            shift, scale, limit = self._scaling
+            outputs: Array = np.minimum(np.maximum((inputs - shift) * scale, -limit), limit)
+            for index, (weight, bias) in enumerate(self._layers):
+                if index:
+                    outputs = np.tanh(outputs) if self._is_tanh else np.maximum(outputs, 0)
+                outputs = outputs.dot(weight) + bias
         else:
             with torch.inference_mode():
                 tensor, memory = self.step(self.states(inputs))
@@ -88,7 +96,7 @@ class NeuralPolicy:
         return outputs
 
     def step(self, states: States) -> tuple[Tensor, Tensor | None]:
-        """The outputs, and any next memory. Under `torch.inference_mode` this is plain PyTorch."""
+        """The outputs, and any next memory."""
         return (
             self.network.step(states) if isinstance(self.network, Network) else (self.network(states), None)
         )

@@ -118,7 +118,7 @@ class PPO(NeuralLearner[Batch]):
 
     parallel = 8
     takes_parts = True
-    _network_name = "actor"
+    _network_name, _first_update_after = "actor", "rollout"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -346,10 +346,6 @@ class PPO(NeuralLearner[Batch]):
 
     def settled(self) -> Mapping[str, str | float]:
         return {**super().settled(), "rollout": self._rollout, "entropy_weight": self._first_entropy_weight}
-
-    @property
-    def _first_update_after(self) -> str:
-        return f"rollout={self._rollout}"
 
     def _make_head(self) -> ActionHead:
         if isinstance(self.actions, Box):

@@ -189,15 +189,8 @@ class QMIX(DQN, TeamLearner):
         self._clear_pending(slots)
 
     def _clear_pending(self, slots: Array) -> None:
-        pending = self._pending
-        for column in (
-            pending.active,
-            pending.next_active,
-            pending.rewards,
-            pending.durations,
-            pending.explored,
-        ):
-            column[slots] = 0
+        for name in ("active", "next_active", "rewards", "durations", "explored"):
+            getattr(self._pending, name)[slots] = 0
         self._goes_on_acting[slots] = False
         for mate in self._groups:
             mate._is_early[slots] = False

@@ -226,11 +226,8 @@ class StateEncoder:
         encoder = cls(UNKNOWN, saved["room"])
         encoder._set_layout(saved["space"] or declared, msgspec.convert(saved["parts"], list[Part]))
         encoder._candidates = [{**declared, **change} for change in saved["candidates"]]
-        encoder.size, encoder.keys, encoder.splits_text = (
-            saved["state_size"],
-            saved["keys"],
-            saved["splits_text"],
-        )
+        encoder.size, encoder.keys = saved["state_size"], saved["keys"]
+        encoder.splits_text = saved["splits_text"]
         encoder.words = {word: index for index, word in enumerate(saved["words"])}
         return encoder
 
@@ -340,7 +337,10 @@ def example(space: Space) -> Any:
         case "discrete":
             return space["start"]
         case "array":
-            return np.zeros(space["shape"], np.uint8 if space.get("dtype") == "uint8" else float)
+            name = space.get("dtype", "float")
+            return np.zeros(
+                space["shape"], np.uint8 if name == "uint8" else float if "float" in name else int
+            )
         case "text":
             return ""
         case "sequence":

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
 from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead, PartsHead, SquashedHead
-from multiagentrl.agents.deep.networks import MLP, Network, PerAgent, WithLogStd
+from multiagentrl.agents.deep.networks import Network, PerAgent, WithLogStd
 from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.agents.deep.scaling import Inputs
 from multiagentrl.agents.deep.states import pooling_factors
@@ -226,10 +226,7 @@ class _AllAgents(nn.Module):
 
 
 def _traceable(module: nn.Module) -> nn.Module:
-    """With plain layers in place of the built-in modules that run in NumPy, branch, or only explore."""
-    if type(module) is MLP:
-        activation = nn.Tanh() if module.activation == "tanh" else nn.ReLU()
-        return nn.Sequential(*[own for layer in module.layers for own in (layer, activation)][:-1])
+    """Without the built-in modules that branch, or only explore."""
     for name, child in module.named_children():
         setattr(module, name, _traceable(child))
     if type(module) is WithLogStd:

@@ -87,7 +87,7 @@ class StateLayout:
         """What the first state showed where no space was declared."""
         encoder = self._encoder
         if not encoder.parts:  # only the size was saved
-            require(not encoder.words, "it is from version 0.1, which did not save where a state's words are")
+            require(not encoder.words, "its policy does not say where a state's words are")
             return [
                 Part("state", "numbers", (1 if encoder.size == 1 + encoder.vocabulary else encoder.size,))
             ]

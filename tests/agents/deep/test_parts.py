@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from multiagentrl.agents.deep.curiosity import novelty
 from multiagentrl.agents.deep.heads import DiscreteHead, GaussianHead
-from multiagentrl.agents.deep.inputs import History
-from multiagentrl.agents.deep.networks import MLP, NumpyMLP
+from multiagentrl.agents.deep.inputs import History, InputEncoder
+from multiagentrl.agents.deep.networks import MLP
 from multiagentrl.agents.deep.optimiser import Optimiser
+from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.agents.deep.ppo import Rollout
 from multiagentrl.agents.deep.qmix import Mixer
 from multiagentrl.agents.deep.replay import ReplayBuffer, Steps, n_step
-from multiagentrl.agents.deep.scaling import Normaliser
+from multiagentrl.agents.deep.scaling import InputNormaliser, Normaliser
 from multiagentrl.agents.deep.states import StateEncoder
 from multiagentrl.common.terms import Box
 
@@ -174,23 +175,13 @@ def test_continuous_exploring_follows_the_distribution_in_the_loss():
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_many_rows_get_the_outputs_that_each_gets_alone(activation):
-    network, rows = MLP([3, 64, 2], activation), 3 * noise(200, 3)
-    with torch.no_grad():
-        torch.testing.assert_close(network(rows), torch.cat([network(row[None]) for row in rows]))
-
-
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-@pytest.mark.parametrize("sizes", [[3, 2], [3, 5, 4, 1]])
-def test_the_built_in_networks_numpy_pass_has_pytorchs_outputs_and_the_right_gradients(activation, sizes):
-    network, rows = MLP(sizes, activation).double(), noise(6, 3).double().requires_grad_()
-    for seed, parameter in enumerate(network.parameters(), 1):
-        parameter.data = noise(*parameter.shape, seed=seed).double()
-    assert torch.autograd.gradcheck(NumpyMLP.apply, (rows, activation, *network.parameters()))
-    through_pytorch = network(rows[None])[0]
-    torch.testing.assert_close(network(rows), through_pytorch)
-    with torch.no_grad():
-        torch.testing.assert_close(network(rows), through_pytorch)
+def test_acting_in_numpy_gives_the_outputs_that_a_loss_gets(activation):
+    states = StateEncoder({"kind": "array", "shape": [3]}, 1)
+    states.fit(rows := 30 * noise(20, 3).numpy())
+    normaliser, network = InputNormaliser(3, (), 1.0, 1), MLP([3, 8, 8, 2], activation)
+    policy = NeuralPolicy(InputEncoder(states, [0], False, 1, 2, 0, 0), normaliser, network, None)
+    policy.update_scaling(rows, 1.0)
+    torch.testing.assert_close(torch.from_numpy(policy.outputs(rows)), network(policy.states(rows)))
 
 
 def test_the_teams_value_never_falls_as_an_agents_rises():
