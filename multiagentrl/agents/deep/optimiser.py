@@ -23,7 +23,6 @@ _ADAM: dict[str, Any] = {"beta2": 0.999, "eps": 1e-5}
 _SOAP: dict[str, Any] = {"beta2": 0.99, "eps": 1e-7}
 _LONGEST_SIDE = 256  # that is preconditioned; the cost grows with its cube
 _COVARIANCE_DECAY, _STEPS_BETWEEN_COVARIANCES, _STEPS_BETWEEN_BASES = 0.97, 2, 32
-_PLAIN_STEPS = 64  # the first gradients span few directions, along which plain Adam goes further
 _STEPS_BETWEEN_FLUSHES = 128
 _LARGEST_WEIGHT = 1e8
 
@@ -126,7 +125,7 @@ class _Eigenbasis:
         if steps % _STEPS_BETWEEN_COVARIANCES == 0:
             for axis, covariance in self._covariances.items():
                 covariance.addmm_(*((grad.T, grad) if axis else (grad, grad.T)), beta=_COVARIANCE_DECAY)
-        if steps >= _PLAIN_STEPS and steps % self._interval == 0:
+        if steps % self._interval == 0 or steps == self._interval // 4:  # the first basis is a poor one
             self._rotate(self._mean, back=True)
             for axis, covariance in self._covariances.items():
                 ridge = 1e-6 * torch.eye(len(covariance), device=grad.device)

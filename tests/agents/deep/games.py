@@ -8,6 +8,7 @@ from multiagentrl.common.spaces import ArraySpace, DiscreteSpace, SequenceSpace,
 _ON_POLICY = {"width": 16, "rate": 0.01, "rollout": 128, "epochs": 4, "entropy_weight": 0.05}
 _ON_POLICY["deterministic"] = True  # so short a run ranks the actions, but is not yet sure of them
 _ON_POLICY["activation"] = "tanh"  # of so few units, none must die
+_ON_POLICY["precondition"] = False  # which pays only after more gradients than these runs take
 _OFF_POLICY = {"width": 16, "rate": 0.01, "warm_up": 64, "updates": 5, "batch": 32, "target_every": 64}
 QUICK_SAC = "sac", {"width": 32, "rate": 0.01, "warm_up": 64, "updates": 4, "batch": 32}
 LEARNERS = ["ppo", "dqn", "mappo", "qmix"]

@@ -31,7 +31,7 @@ def products(result):
 @pytest.mark.parametrize(
     ("simulator", "agent"),
     [
-        (Corridor, quick("ppo", rollout=100, batch=30)),
+        (Corridor, quick("ppo", rollout=100, batch=10, precondition=True)),
         (Aim, quick("ppo", rollout=13, history=1)),
         (Corridor, quick("mappo", shared=False)),
         (Corridor, quick("dqn", replay=150, target_every=300)),
@@ -39,7 +39,7 @@ def products(result):
         (Recall, quick("mappo", recurrent=True, rollout=100)),
         (Corridor, quick("dqn", recurrent=True, unroll=3, update_every=200, updates=2)),
         (Reach, ("sac", {"width": 16, "warm_up": 16, "updates": 1, "batch": 8})),
-        (cue_game(picture), quick("ppo", rollout=50, epochs=1, history=1)),
+        (cue_game(picture), quick("ppo", rollout=50, epochs=1, history=1, precondition=True)),
         (Unlike, quick("qmix", warm_up=16, update_every=16, updates=1, recurrent=True)),
         (Unlike, quick("mappo", rollout=25)),
         (Corridor, quick("ppo", rollout=100, batch=30, overlap=True)),
