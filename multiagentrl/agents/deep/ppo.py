@@ -103,8 +103,9 @@ class PPO(NeuralLearner[Batch]):
     """Proximal policy optimisation, for discrete or continuous actions, or actions of several parts."""
 
     discount: float = 0.995
+    rate: float = 0.005
     rollout: int | None = None  # steps between updates, over all games and agents; 512 if they fit
-    epochs: int = 8  # passes over a rollout
+    epochs: int = 4  # passes over a rollout
     batch: int = 256  # steps in one gradient
     trace: float = 0.9  # GAE's lambda
     clip: float = 0.2  # the clip range of the probability ratio
@@ -134,7 +135,7 @@ class PPO(NeuralLearner[Batch]):
         if has_continuous_actions:
             return {}
         damping = {"entropy_weight": 0.3, "kl_weight": 0.3, "cooldown": 0.4}
-        return damping | {"trace": 0.1, "filters": 128, "epochs": 2}
+        return damping | {"trace": 0.1, "filters": 128, "epochs": 2, "rollout": 1024, "batch": 512}
 
     def make_critic(self, inputs: int) -> nn.Module:
         """Override this for a critic, from (rows, inputs) to (rows, 1), that is unlike the actor."""
