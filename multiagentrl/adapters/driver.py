@@ -35,6 +35,7 @@ class Watcher:
     """Told how an experiment is going. Override what matters."""
 
     wants_frames = False  # of every test game, as it is played
+    wants_restarts = True  # of a simulator that crashes. Otherwise the crash ends the experiment
     wants_to_stop = False  # set it, and the experiment is saved once the games that were dealt have finished
 
     @property
@@ -49,6 +50,9 @@ class Watcher:
 
     def on_games_finished(self, count: int) -> None:
         pass
+
+    def on_steps(self, count: int) -> None:
+        """So many more actions have been taken, by all agents together."""
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> None:
         """It has the learn phase's `steps`, `games` and `seconds`, and `teams` as a summary has them."""

@@ -103,6 +103,7 @@ class GameBatch:
                 own = [reply.action] if type(reply) is ActionMessage else getattr(reply, "actions", ())
                 actions.append(own)
                 progress.steps += len(own)
+                self._loop.watcher.on_steps(len(own))
             tick = self._form.step(actions)
             self._ticks += 1
             if tick is not None:
@@ -144,6 +145,8 @@ class GameBatch:
             self._in_flight -= len(ended)
             self._loop.watcher.on_games_finished(len(ended))
         for slot, crash in tick.crashed:
+            if not self._loop.watcher.wants_restarts:
+                raise crash
             log.warning("%s", restart_notice(crash))
             self._client.queue(requests.CrashMessage.of(crash, self._numbers.item(slot)))
             self._watched = [own for own in self._watched if own != slot]

@@ -277,6 +277,7 @@ class Channel(Adapter):
             self._is_cut_off = True
             raise _CutOff
         self._progress.steps += 1
+        self._watcher.on_steps(1)
         self._acted.add(pending.agent_id)
         self._awaiting_state.add(pending.agent_id)
         queued = self._client.queued

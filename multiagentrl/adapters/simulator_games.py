@@ -1,5 +1,6 @@
 """Ticks from ordinary `Simulator`s, with one instance for each game in flight."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,8 +42,9 @@ class GameInFlight:
 class StepEvents:
     """Gathers one tick."""
 
-    def __init__(self, roster: Roster, needs_global_state: bool) -> None:
-        self._roster, self._needs_global_state = roster, needs_global_state
+    def __init__(self, roster: Roster, needs_global_state: bool, watched: int = 0) -> None:
+        """The games below `watched` tell their figures at each step, and the others at their ends."""
+        self._roster, self._needs_global_state, self._watched = roster, needs_global_state, watched
         self.tick = Tick(started=[], ended=[], truncated=[], outcomes=[])
         self.rewards: Rows = defaultdict(list)
         self._final_states: Rows = defaultdict(list)
@@ -112,7 +114,14 @@ class StepEvents:
         if not isinstance(step.figures or NONE, Mapping):
             raise SimulatorError(f"Step.figures must map names to numbers, not {step.figures!r:.100}")
         for name, value in (step.figures or NONE).items():
-            game.figures[str(name)] = _number(f"the figure {name!r:.100}", value)
+            if math.isfinite(number := _number(f"the figure {name!r:.100}", value)):
+                game.figures[str(name)] = number
+        if step.figures and game.number < self._watched:
+            self._tell_figures(game)
+
+    def _tell_figures(self, game: GameInFlight) -> None:
+        if figures := {name: [value] for name, value in game.figures.items()}:
+            self.tick.infos.append(InfosMessage([game.number], figures=figures))
 
     def join(
         self, game: GameInFlight, agent_ids: Iterable[AgentId], messages: list[StartGameMessage]
@@ -156,9 +165,7 @@ class StepEvents:
             if (is_cut, OUTCOMES.index(outcome)) != shared or not game.is_over:
                 self._left[group].append((game.number, member, is_cut, OUTCOMES.index(outcome)))
         if game.is_over:
-            if game.figures:
-                figures = {name: [value] for name, value in game.figures.items()}
-                self.tick.infos.append(InfosMessage([game.number], figures=figures))
+            self._tell_figures(game)
             self.tick.ended.append(game.slot)
             self.tick.truncated.append(bool(shared and shared[0]))
             self.tick.outcomes.append(shared[1] if shared else 0)
@@ -292,7 +299,9 @@ class SimulatorGames(Games):
             )
 
     def _new_events(self) -> StepEvents:
-        self._events = StepEvents(self._loop.roster, self._loop.needs_global_state)
+        self._events = StepEvents(
+            self._loop.roster, self._loop.needs_global_state, self._loop.pictures.watched
+        )
         return self._events
 
     def abandon(self, slots: list[int]) -> Tick:

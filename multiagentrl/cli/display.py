@@ -1,7 +1,6 @@
 """What a terminal shows: tables, watched games, and an experiment's plan, progress and result."""
 
 import logging
-import math
 import sys
 import time
 from collections import Counter, defaultdict
@@ -18,6 +17,7 @@ from rich.text import Text
 from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.common.pictures import as_text
 from multiagentrl.common.self_play import returns_cancel
+from multiagentrl.common.statistics import number, percent, with_interval
 from multiagentrl.common.terms import counted
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 
@@ -34,18 +34,6 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_col
     for row in rows:
         table.add_row(*map(Text, row))  # so that a name in brackets is not read as markup
     Console(width=None if sys.stdout.isatty() else 200).print(table)
-
-
-def with_interval(mean: float | None, ci95: float | None) -> str:
-    if mean is None:
-        return "-"
-    # Enough places to show two figures of the interval.
-    places = min(4, max(1, 1 - math.floor(math.log10(ci95 or abs(mean) / 10 or 1))))
-    return f"{mean:,.{places}f}" + ("" if ci95 is None else f" ± {ci95:,.{places}f}")
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
 
 
 class Tracer:
@@ -78,6 +66,8 @@ def describe(frame: dict[str, Any], tick: int) -> str:
     lines = [
         f"Game {frame['game']}, {'the end' if frame['endings'] else f'step {tick}'}",
     ]
+    readings = ({"time": frame["time"]} if "time" in frame else {}) | frame.get("figures", {})
+    lines += [", ".join(f"{name} {number(value)}" for name, value in readings.items())] * bool(readings)
     if board := as_text(frame["picture"]):
         lines.append(board)
     for move in frame["moves"]:
@@ -117,6 +107,7 @@ class Display(Watcher):
                 TextColumn("{task.description:8}"),
                 BarColumn(),
                 TaskProgressColumn(),
+                TextColumn("{task.fields[steps]}"),
                 TimeElapsedColumn(),
             )
             self._bars = Progress(
@@ -126,7 +117,8 @@ class Display(Watcher):
                 redirect_stdout=sys.stdout.isatty(),
             )
         self._tasks: dict[str, TaskID] = {}
-        self._phase, self._progress, self._per_game = "learn", 0.0, 0.0
+        self._phase, self._is_evaluating = "learn", False
+        self._progress = [0.0, 0.0]  # of the phase: by its games, and by its steps
         self._next_update = time.monotonic() + (0 if self._bars else _PLAIN_LINE_SECONDS)
 
     def __enter__(self) -> Self:
@@ -156,36 +148,53 @@ class Display(Watcher):
 
     def on_deal(self, deal: GamesMessage) -> None:
         assert self.plan is not None
+        self._is_evaluating = deal.is_evaluation
         if deal.is_evaluation:
-            self._per_game = 0.0
             return
-        self._phase, self._progress = str(deal.phase), deal.progress
-        total = self.plan.learn_games if deal.phase == "learn" else self.plan.test_games
-        self._per_game = 1 / total if total else 0.0
+        self._phase, self._progress = str(deal.phase), [deal.progress] * 2
         if self._bars is not None and self._phase not in self._tasks:
             self._fill_bars()
-            self._tasks[self._phase] = self._bars.add_task(_VERBS[self._phase], total=1.0)
+            self._tasks[self._phase] = self._bars.add_task(_VERBS[self._phase], total=1.0, steps="")
             self._bars.start()
         self.on_games_finished(0)
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> None:
         teams = evaluation["teams"].items()
         scores = ", ".join(f"{team} {_score_cells(own, own['mean'] is not None)[0]}" for team, own in teams)
+        if any(
+            own["win_rate"] and returns_cancel(own["mean"]) and returns_cancel(own["ci95"])
+            for _, own in teams
+        ):
+            scores += " (it plays itself, so its returns cancel)"
         print(f"Evaluation after {counted(evaluation['steps'], 'step')}: {scores}", file=sys.stderr)
 
     def on_games_finished(self, count: int) -> None:
-        self._progress += count * self._per_game
-        if (now := time.monotonic()) >= self._next_update:
+        assert self.plan is not None
+        self._advance(0, count, self.plan.learn_games if self._phase == "learn" else self.plan.test_games)
+
+    def on_steps(self, count: int) -> None:
+        assert self.plan is not None
+        self._advance(1, count, self.plan.learn_steps if self._phase == "learn" else None)
+
+    def _advance(self, unit: int, count: int, budget: int | None) -> None:
+        if budget and not self._is_evaluating:
+            self._progress[unit] += count / budget
+        if (now := time.monotonic()) >= self._next_update and self.plan is not None:
             self._next_update = now + (_BAR_SECONDS if self._bars else _PLAIN_LINE_SECONDS)
-            if self._bars is not None:
-                self._bars.update(self._tasks[self._phase], completed=self._progress)
-            elif not self.wants_frames:
-                print(f"{_VERBS[self._phase]}: {self._progress:.0%}", file=sys.stderr, flush=True)
+            share, total = min(1.0, max(self._progress)), self.plan.learn_steps
+            is_by_steps = self._phase == "learn" and self.plan.learn_games is None
+            steps = f"{share * total:,.0f} of {counted(total, 'step')}" if total and is_by_steps else ""
+            if self._bars is not None and self._phase in self._tasks:
+                self._bars.update(self._tasks[self._phase], completed=share, steps=steps)
+            elif not (self._bars or self.wants_frames):
+                print(
+                    f"{_VERBS[self._phase]}: {share:.0%}{steps and ', '}{steps}", file=sys.stderr, flush=True
+                )
 
     def _fill_bars(self) -> None:
         assert self._bars is not None
         for task in self._tasks.values():
-            self._bars.update(task, completed=1.0)
+            self._bars.update(task, completed=1.0, steps="")
 
     def on_frame(self, frame: dict[str, Any]) -> None:
         self._tracer.add(frame)

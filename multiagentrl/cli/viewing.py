@@ -23,7 +23,7 @@ def watch(
         str,
         Argument(
             metavar="SIMULATOR|RUN_FOLDER",
-            help="A simulator as for `run`, a run's folder, or a folder of runs.",
+            help="A simulator as for `run`, or the folder of a run, a comparison or several.",
         ),
     ],
     settings: Settings,
@@ -41,14 +41,16 @@ def watch(
     import tempfile
 
     from multiagentrl.cli.display import Notes
-    from multiagentrl.viewer.live_site import LiveSite
-    from multiagentrl.viewer.panel_set import PanelSet
+    from multiagentrl.common.processes import launcher_kept
+    from multiagentrl.viewer.live_site import PANEL_PROCESS, LiveSite
+    from multiagentrl.viewer.panels import PanelSet
     from multiagentrl.viewer.recorded_site import RecordedSite, run_at
     from multiagentrl.viewer.server import Site, listen, serve
 
     Notes().install()
     with listen(port) as listener, tempfile.TemporaryDirectory(prefix="multiagentrl-watch-") as scratch:
         site: Site
+        modules = []
         if _is_run(simulator, is_plain := settings == Settings(simulator) and not (agents or policies)):
             require(is_plain, f"{simulator} is shown as it was run. For new games, watch its simulator")
             site = RecordedSite(Path(simulator))
@@ -60,25 +62,23 @@ def watch(
                 )
         else:
             choices = list(map(split_agent, agents or ())), list(map(opt.split_policy, policies or ()))
-            site = LiveSite(PanelSet(settings, *choices, Path(scratch), _train))
-        serve(site, listener, lambda address: _announce(address, no_browser))
+            site = LiveSite(panels := PanelSet(settings, *choices, Path(scratch), _train))
+            modules = [PANEL_PROCESS, *panels.modules]
+        with launcher_kept(modules):  # so that each game's process starts at once
+            serve(site, listener, lambda address: _announce(address, no_browser))
 
 
 def _is_run(name: str, is_plain: bool) -> bool:
-    """Also a folder of runs, or one that a run has yet to make. `is_plain`: no game is asked for."""
+    """Also a comparison, a folder of runs, or one yet to be made. `is_plain`: no game is asked for."""
     from multiagentrl import catalog
     from multiagentrl.common.loading import plugins
-    from multiagentrl.report.ranking import RANKING_FILE
-    from multiagentrl.storage.run_folder import RunFolder
     from multiagentrl.viewer.recorded_site import run_at
 
     path, simulators = Path(name), [*catalog.GAMES, *plugins("simulators")]
     is_named = name in simulators or not name.strip() or re.match(r"\w\w+:", name)  # a drive has one letter
     if is_named or path.suffix.lower() in (".py", ".toml") or (path / "adapter.py").is_file():
         return False
-    is_comparison = (path / RANKING_FILE).is_file()
-    require(not is_comparison, f"{name} is a comparison: open its report.html, or watch one of its runs")
-    if RunFolder(path).settings.is_file() or run_at(path):
+    if run_at(path):
         return True
     is_misspelt = not path.exists() and difflib.get_close_matches(name.lower(), simulators, cutoff=0.7)
     return is_plain and not (is_misspelt or path.is_file() or any(path.glob("*.py")))

@@ -1,4 +1,4 @@
-"""Means with their 95% intervals."""
+"""Means with their 95% intervals, and how pages and terminals write them."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,43 @@ import numpy as np
 from multiagentrl.common.terms import Array
 
 _FEW_DEGREES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+_MOST_PLACES = 9  # on either side of the point. Beyond them, a number has an exponent
 
 
 def student_95(degrees: int) -> float:
     """The two-sided 95% point of Student's t. Past four degrees, a series that is good to 0.2%."""
     return _FEW_DEGREES.get(degrees) or 1.95996 + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3
+
+
+def number(value: float | None, spread: float | None = None) -> str:
+    """With the digits that show two figures of `spread`, such as its interval. Without one, up to six."""
+    if value is None:
+        return "n/a"
+    if not (spread and _is_spread(spread, value)):
+        return f"{value:z,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:z,.6g}"
+    places = 1 - math.floor(math.log10(spread))
+    if abs(places) > _MOST_PLACES:
+        return f"{value:z.{max(1, places + math.floor(math.log10(abs(value) or spread)))}e}"
+    return f"{value:z,.{max(0, places)}f}"
+
+
+def _is_spread(spread: float, value: float) -> bool:
+    """Identical values leave only rounding, which says nothing of how others might vary."""
+    return 1e-10 * abs(value) < spread < math.inf
+
+
+def with_interval(mean: float | None, ci95: float | None) -> str:
+    if mean is None or ci95 is None or not _is_spread(ci95, mean):
+        return number(mean)
+    return f"{number(mean, ci95)} ± {number(ci95, ci95)}"
+
+
+def percent(share: float | None) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if share is None:
+        return "n/a"
+    nearest = min(share, 1 - share)
+    return f"{share:.{max(1, -2 - math.floor(math.log10(nearest))) if nearest > 1e-10 else 1}%}"
 
 
 @dataclass
@@ -42,6 +74,11 @@ class Mean:
         self.count_squares += float((counts * counts).sum())
         self.total_squares += float((totals * totals).sum())
         self.products += float((totals * counts).sum())
+
+    def add_rows(self, games: Array, values: Array) -> None:
+        """Add a value for each agent. `games` has the number of each one's game."""
+        places = np.unique(games, return_inverse=True)[1]
+        self.add(np.bincount(places, values), np.bincount(places))
 
     @property
     def value(self) -> float | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import check_options, parse_agent
-from multiagentrl.common.statistics import repeat_length, seeds_by_games_ci95, student_95
+from multiagentrl.common.statistics import mean_of_known, repeat_length, seeds_by_games_ci95, student_95
 from multiagentrl.common.terms import Array
 from multiagentrl.compare.conditions import Planner
 from multiagentrl.compare.entries import Entry, Setup
@@ -44,11 +44,14 @@ class Rating:
     """One player of ranking.json."""
 
     agent: str
-    rank: int | None = None
+    plays: str  # its side, or "both"
+    rank: int | None = None  # within its side, if no player takes both
     rating: float | None = None
     ci95: float | None = None
     score: float | None = None  # against all the others
     mean: float | None = None  # its return against them
+    mean_ci95: float | None = None
+    seeds: dict[str, float] = field(default_factory=dict)  # each one's score
     forfeit: str | None = None
     error: str | None = None
     failed_seed: int | None = None
@@ -136,7 +139,10 @@ class CrossPlay:
 
     def play(self, experiments: Experiments, out: Path) -> dict[str, Any]:
         """What ranking.json holds."""
-        ratings = {player.label: Rating(player.label) for player in self.players}
+        ratings = {
+            player.label: Rating(player.label, "both" if player.sides[1:] else player.sides[0])
+            for player in self.players
+        }
 
         def is_wanted(entry: Entry) -> bool:
             return not (entry.faults or any(ratings[one.label].forfeit for one in self.pairings[entry]))
@@ -161,7 +167,7 @@ class CrossPlay:
             "sides": self.sides,
             "learning": self._budget,
             "repeats_after": table.repeats_after,
-            "players": list(map(asdict, table.rate(ratings))),
+            "players": list(map(asdict, table.rate(ratings, sorted(self._setup.seeds)))),
             "pairings": list(map(asdict, cells.values())),
             "head_to_head": list(map(asdict, table.head_to_head())),
         }
@@ -232,7 +238,7 @@ class _Table:
                 cells.append(self._fill_in(Cell(*pair), scores, returns, distinct))
         return cells
 
-    def rate(self, ratings: dict[str, Rating]) -> list[Rating]:
+    def rate(self, ratings: dict[str, Rating], seeds: list[int]) -> list[Rating]:
         """Fill in and sort. Games against oneself say nothing of strength, and are left out."""
         pairs = [pair for pair in self._scores if pair[0] != pair[1]]
         names = dict.fromkeys(name for pair in pairs for name in pair)
@@ -246,16 +252,22 @@ class _Table:
                 ratings[name].rating, ratings[name].ci95 = round(rating, 6) + 0.0, ci95
                 ratings[name].score = float(np.mean(own))
                 returns = np.array([self._returns[pair][pair.index(name)] for pair in pairs if name in pair])
-                ratings[name].mean = None if np.isnan(returns).all() else float(np.nanmean(returns))
+                ratings[name].seeds = dict(zip(map(str, seeds), np.mean(own, (0, 2)).tolist(), strict=True))
+                if not np.isnan(returns).all():
+                    ratings[name].mean = float(np.nanmean(returns))
+                    by_world = mean_of_known(returns, 0)[:, :distinct]
+                    ratings[name].mean_ci95 = seeds_by_games_ci95(by_world, self._has_learned)
         # Sides that cooperate draw every game, and only their returns tell the players apart.
         rated = {
             name: (one.rating, round(one.mean or 0.0, 9))
             for name, one in ratings.items()
             if one.rating is not None
         }
+        is_one_list = any(ratings[name].plays == "both" for name in rated)
         for name, one in ratings.items():
             if name in rated:
-                one.rank = 1 + sum(other > rated[name] for other in rated.values())
+                rivals = (other for other in rated if is_one_list or ratings[other].plays == one.plays)
+                one.rank = 1 + sum(rated[other] > rated[name] for other in rivals)
             elif not one.forfeit:
                 one.error = "it has finished no game against another player"
         return sorted(ratings.values(), key=lambda one: one.rank or np.inf)

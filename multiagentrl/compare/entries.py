@@ -1,7 +1,6 @@
 """Expands what the user asked for into entries: one for each agent, policy or file, in each ranking."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +19,7 @@ from multiagentrl.launch.experiment_file import expand, with_opponent_moved, wit
 from multiagentrl.launch.policies import (
     Offer,
     offers,
+    policy_labels,
     policy_offers,
     possible_team_names,
     require_used,
@@ -110,7 +110,7 @@ class Setup:
         )
         self.seeds = sorted(set(asked.seeds)) or [shared.seed or 0]
         self.policies = list(dict.fromkeys((team, str(Path(run).resolve())) for team, run in asked.policies))
-        self.policy_labels = _policy_labels([folder for _, folder in self.policies])
+        self.policy_labels = policy_labels([folder for _, folder in self.policies])
 
         self.variants: list[tuple[dict[str, str], Settings]] = []  # the options that vary, and the settings
         values = _grouped(asked.options)
@@ -172,19 +172,6 @@ def _verdict(settings: Settings, folder: Path) -> str | None:
 
 def _resolved_run(name: str) -> str:
     return str(Path(name).resolve()) if Path(name, "policies").is_dir() else name
-
-
-def _policy_labels(folders: list[str]) -> dict[str, str]:
-    """Each folder's name, with as many of the folders above it as tell it from the others."""
-    lengths = {folder: 1 + (Path(folder).name == "best") for folder in folders}
-    while True:
-        labels = {
-            folder: Path(*Path(folder).parts[-length:]).as_posix() for folder, length in lengths.items()
-        }
-        counts = Counter(labels.values())
-        if len(counts) == len(labels):
-            return labels
-        lengths = {folder: length + (counts[labels[folder]] > 1) for folder, length in lengths.items()}
 
 
 def list_rankings(setup: Setup) -> tuple[str, list[Ranking]]:

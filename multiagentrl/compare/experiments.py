@@ -21,15 +21,15 @@ from multiagentrl.common.errors import MultiagentError, ProtocolError, Simulator
 from multiagentrl.common.settings import Settings
 from multiagentrl.compare import agent_process
 from multiagentrl.compare.entries import Entry, Fault, Setup
+from multiagentrl.compare.files import note_progress
 from multiagentrl.compare.tournament import DEFAULT_TIME_LIMIT, without_folders
 from multiagentrl.controller.registry import Registry
 from multiagentrl.launch.cluster import Finished, RunAll, Task
 from multiagentrl.launch.hosting import write_report
 from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.launch.running import Deployment, run_experiment
-from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE
 from multiagentrl.storage.files import DRAFT_SUFFIX, naming, write_whole
-from multiagentrl.storage.run_folder import RunFolder, slug
+from multiagentrl.storage.run_folder import ENTRIES_FOLDER, RANKING_FILE, RunFolder, slug
 from multiagentrl.version import __version__
 
 log = logging.getLogger("multiagentrl")
@@ -60,9 +60,11 @@ class Experiments:
             ]
             total = self.played + len(missing)
             due = {names[entry][seed]: (entry, seed) for entry, seed in missing if seed in wanted}
+            note_progress(self._out, f"{self.played} of {total} experiments played")
             for run, finished in self._run_all({run: self._task(*own, run) for run, own in due.items()}):
                 self._take(finished, *due[run], run)
                 self.played += 1
+                note_progress(self._out, f"{self.played} of {total} experiments played")
                 self._on_progress(self.played, total)
 
     def _run_names(self, entry: Entry) -> dict[int, str]:

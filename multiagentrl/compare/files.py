@@ -11,16 +11,15 @@ from typing import Any
 
 from multiagentrl.common.errors import require
 from multiagentrl.launch.hosting import write_report
-from multiagentrl.report.ranking import ENTRIES_FOLDER, RANKING_FILE
 from multiagentrl.storage.files import naming, write_whole
-from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.storage.run_folder import ENTRIES_FOLDER, RANKING_FILE, RunFolder, RunStatus
 from multiagentrl.storage.tables import cell
 
 log = logging.getLogger("multiagentrl")
 
 _RESULTS = (RANKING_FILE, "ranking.csv", "cross_play.csv", "report.html")
 _RANKING = ("rank", "agent", "mean", "ci95", "win_rate", "behind", "behind_ci95", "iqm", "forfeit", "error")
-_PLAYERS = ("rank", "agent", "rating", "ci95", "score", "forfeit", "error", "mean")
+_PLAYERS = ("rank", "agent", "rating", "ci95", "score", "forfeit", "error", "mean", "plays")
 _PAIRINGS = ("row", "column", "score", "score_ci95", "mean", "ci95", "error")
 
 
@@ -39,11 +38,17 @@ def opened(out: Path, reuse: bool, policies: Iterable[str]) -> Iterator[None]:
                     require(is_apart, f"{policy} is part of the comparison in {out}: give another --out")
                 _move_out(out)
             entries.mkdir(exist_ok=True)
+        note_progress(out, "no experiment has been played yet")
         yield
     finally:
         lock.release()
         with contextlib.suppress(OSError):
             Path(lock.lock_file).unlink()
+
+
+def note_progress(out: Path, words: str) -> None:
+    """For `watch`. The lock tells it whether the comparison is still running."""
+    RunFolder(out).write_status(RunStatus("running", words))
 
 
 def _move_out(out: Path) -> None:
@@ -52,7 +57,7 @@ def _move_out(out: Path) -> None:
     names = (home.with_name(f"{home.name}-earlier-{number}") for number in itertools.count(1))
     (earlier := next(name for name in names if not name.exists())).mkdir()
     numbered = [file.name for name in _RESULTS for file in out.glob(name.replace(".", "-earlier-*."))]
-    for name in (*_RESULTS, *numbered, ENTRIES_FOLDER):
+    for name in (*_RESULTS, *numbered, ENTRIES_FOLDER, RunFolder(out).status.name):
         if (out / name).exists():
             shutil.move(out / name, earlier / name)
     log.warning("The earlier comparison is now in %s. With --reuse, its experiments would be kept.", earlier)
@@ -70,6 +75,7 @@ def save(content: dict[str, Any], out: Path) -> None:
     write_whole(out / RANKING_FILE, ranking)
     for name, text in _csv_files(content).items():
         write_whole(out / name, text.encode(errors="replace"))
+    RunFolder(out).status.unlink(missing_ok=True)
     write_report(out)
 
 
@@ -77,22 +83,24 @@ def _csv_files(content: dict[str, Any]) -> dict[str, str]:
     """By their names, given what ranking.json holds."""
     if played := content.get("cross_play"):
         return {
-            "ranking.csv": _text([_PLAYERS, *(_cells(one, _PLAYERS) for one in played["players"])]),
-            "cross_play.csv": _text([_PAIRINGS, *(_cells(one, _PAIRINGS) for one in played["pairings"])]),
+            "ranking.csv": _table(_PLAYERS, [({}, one) for one in played["players"]]),
+            "cross_play.csv": _table(_PAIRINGS, [({}, one) for one in played["pairings"]]),
         }
-    return {"ranking.csv": _rankings(content["rankings"])}
+    lines = [
+        (ranking["conditions"], entry) for ranking in content["rankings"] for entry in ranking["entries"]
+    ]
+    return {"ranking.csv": _table(_RANKING, lines)}
 
 
-def _rankings(rankings: list[dict[str, Any]]) -> str:
-    """A row for each entry. Further columns have names such as `first.mean` and `figures.delay.mean`."""
-    pairs = [(ranking["conditions"], entry) for ranking in rankings for entry in ranking["entries"]]
-    further = [_flattened("", one["seats"]) | _flattened("figures.", one["figures"]) for _, one in pairs]
+def _table(names: Iterable[str], lines: list[tuple[dict[str, str], dict[str, Any]]]) -> str:
+    """Each line is conditions and results. Further columns have names such as `figures.delay.mean`."""
+    further = [_further_cells(one) for _, one in lines]
     columns = dict.fromkeys(column for cells in further for column in cells)
     rows = (
-        [*conditions.values(), *_cells(entry, _RANKING), *map(cells.get, columns)]
-        for (conditions, entry), cells in zip(pairs, further, strict=True)
+        [*conditions.values(), *_cells(entry, names), *map(cells.get, columns)]
+        for (conditions, entry), cells in zip(lines, further, strict=True)
     )
-    return _text([[*rankings[0]["conditions"], *_RANKING, *columns], *rows])
+    return _text([[*(lines[0][0] if lines else ()), *names, *columns], *rows])
 
 
 def _cells(entry: dict[str, Any], columns: Iterable[str]) -> list[Any]:
@@ -100,8 +108,11 @@ def _cells(entry: dict[str, Any], columns: Iterable[str]) -> list[Any]:
     return [(entry | first_lines)[name] for name in columns]
 
 
-def _flattened(prefix: str, scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    return {f"{prefix}{name}.{key}": value for name, score in scores.items() for key, value in score.items()}
+def _further_cells(entry: dict[str, Any]) -> dict[str, Any]:
+    figures = ((f"figures.{name}", own) for name, own in entry.get("figures", {}).items())
+    groups = [*entry.get("seats", {}).items(), *figures]
+    groups += [("learning", entry.get("learning") or {}), ("seed", entry.get("seeds", {}))]
+    return {f"{name}.{key}": value for name, own in groups for key, value in own.items()}
 
 
 def _text(rows: Iterable[Iterable[Any]]) -> str:

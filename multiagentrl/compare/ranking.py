@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from multiagentrl.common.self_play import returns_cancel
 from multiagentrl.common.statistics import (
     interquartile_mean,
     mean_ci95,
@@ -16,11 +17,10 @@ from multiagentrl.common.statistics import (
 )
 from multiagentrl.common.terms import Array, Outcome, Phase
 from multiagentrl.compare.entries import Entry
-from multiagentrl.report.aggregates import SIMULATOR
-from multiagentrl.report.markup import reading
-from multiagentrl.report.table_reader import Chunk, TableReader
+from multiagentrl.report.aggregates import read_cut_off, whole_and_cut_off
+from multiagentrl.storage.files import reading
 from multiagentrl.storage.run_folder import RunFolder
-from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
+from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER, SIMULATOR, Chunk, TableReader
 
 
 @dataclass
@@ -34,6 +34,17 @@ class Score:
 class Estimate:
     mean: float
     ci95: float | None
+
+
+@dataclass
+class Learning:
+    """The mean height of an entry's learning curve. It is higher for one that learns sooner."""
+
+    measure: str
+    mean: float
+    ci95: float | None  # over the seeds, like the next
+    behind: float  # the entry that earned the most
+    behind_ci95: float | None
 
 
 @dataclass
@@ -58,6 +69,8 @@ class Standing:
     repeats_after: int | None = None  # test games, if the rest only repeat their results
     seats: dict[str, Score] = field(default_factory=dict)  # if the team plays itself
     figures: dict[str, Estimate] = field(default_factory=dict)  # the simulator's own
+    seeds: dict[str, float] = field(default_factory=dict)  # each one's mean
+    learning: Learning | None = None
 
 
 class _Totals:
@@ -100,14 +113,19 @@ class GameResults:
         self.team, self.seats = _Totals(self._shape), dict[str, _Totals]()
         self.plays_itself = any(team in summary["test"]["seats"] for summary in summaries)
         self.figures: dict[str, Array] = {}  # the simulator's own, each by seed and game
+        # Of learning, each seed's total and its weight. The first two are of whole games' returns.
+        self.by_games, self.by_steps, self.for_a_step = np.zeros((3, len(folders), 2))
         for seed, folder in enumerate(folders):
             self._read_figures(seed, folder)
+            cut_off = read_cut_off(folder)
             with reading(folder.games):
                 for chunk in TableReader(folder.games, GAMES_HEADER).read_new(is_complete=True):
                     self.has_winners |= bool({Outcome.WON, Outcome.LOST} & set(chunk.labels["outcome"]))
                     for labels, rows in chunk.groups("phase", "team"):
                         if labels == [Phase.TEST, team]:
                             self._add(seed, rows)
+                        elif labels == [Phase.LEARN, team]:
+                            self._add_learning(seed, rows, cut_off)
 
     def _read_figures(self, seed: int, folder: RunFolder) -> None:
         with reading(folder.figures):
@@ -123,6 +141,14 @@ class GameResults:
         if self.plays_itself:
             for (seat,), rows in chunk.groups("agent_id"):
                 self.seats.setdefault(seat, _Totals(self._shape)).add(seed, rows)
+
+    def _add_learning(self, seed: int, chunk: Chunk, cut_off: Array) -> None:
+        for part, is_cut_off in whole_and_cut_off(chunk, cut_off):
+            returns, steps = part.rows["return"], part.rows["steps"]
+            self.for_a_step[seed] += returns.sum(), steps.sum()
+            if not is_cut_off:
+                self.by_games[seed] += returns.sum(), len(returns)
+                self.by_steps[seed] += returns @ steps, steps.sum()
 
     @property
     def mean(self) -> float:
@@ -145,13 +171,21 @@ def rank(entries: Sequence[Entry], parent: Path, team: str) -> list[Standing]:
     """The entries' standings, the best first."""
     standings = [_standing(entry, team) for entry in entries]
     scored: list[tuple[Standing, GameResults]] = []
-    for standing in standings:
+    learners = []
+    for entry, standing in zip(entries, standings, strict=True):
         if standing.forfeit is None and standing.error is None:
             results = GameResults([RunFolder(parent / run) for run in standing.runs], team)
             if np.isnan(results.team.returns).all(axis=1).any():
                 standing.error = "the simulator sent its team no rewards in the test games"
             else:
                 scored.append((standing, results))
+                means = mean_of_known(results.team.returns, 1).tolist()
+                standing.seeds = dict(zip(map(str, sorted(entry.runs)), means, strict=True))
+                has_policy = team in RunFolder(parent / standing.runs[0]).policy_files()
+                cancels = results.plays_itself and returns_cancel(results.mean)
+                if results.has_learned and has_policy and not (cancels or team in entry.settings.frozen):
+                    learners.append(scored[-1])
+    _compare_learning(learners, any(entry.settings.learn_steps for entry in entries))
     scored.sort(key=lambda pair: -pair[1].mean)
     has_winners = any(results.has_winners for _, results in scored)
     for index, (standing, results) in enumerate(scored):
@@ -163,6 +197,21 @@ def rank(entries: Sequence[Entry], parent: Path, team: str) -> list[Standing]:
             standing.behind, standing.behind_ci95 = _gap(results, leader)
             standing.behind_previous, standing.behind_previous_ci95 = _gap(results, previous)
     return [standing for standing, _ in scored] + [standing for standing in standings if not standing.rank]
+
+
+def _compare_learning(learners: list[tuple[Standing, GameResults]], is_by_steps: bool) -> None:
+    """On the axis of the budget that all share. Where some have no whole game, by the reward for a step."""
+    measure, sums = "return", np.array([own.by_steps if is_by_steps else own.by_games for _, own in learners])
+    if learners and not sums[..., 1].all():
+        measure, sums = "reward for a step", np.array([own.for_a_step for _, own in learners])
+    if not (learners and sums[..., 1].all() and np.isfinite(sums).all()):
+        return
+    means = sums[..., 0] / sums[..., 1]  # by entry and seed
+    for (standing, _), own in zip(learners, means, strict=True):
+        gaps = own - means[means.mean(1).argmax()]
+        standing.learning = Learning(
+            measure, float(own.mean()), mean_ci95(own), float(gaps.mean()), mean_ci95(gaps)
+        )
 
 
 def _gap(own: GameResults, other: GameResults) -> tuple[float | None, float | None]:

@@ -1,6 +1,7 @@
 """Chooses the saved policy that each team starts from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,19 @@ def require_used(offered: list[Offer], used: Iterable[str]) -> None:
         raise UsageError(
             f"no agent here can use {folder}, which was learned by {held}: name that agent with --agent too"
         )
+
+
+def policy_labels(folders: Collection[str]) -> dict[str, str]:
+    """Each folder's name, with as many of the folders above it as tell it from the others."""
+    lengths = {folder: 1 + (Path(folder).name == "best") for folder in folders}
+    while True:
+        labels = {
+            folder: Path(*Path(folder).parts[-length:]).as_posix() for folder, length in lengths.items()
+        }
+        counts = Counter(labels.values())
+        if len(counts) == len(labels):
+            return labels
+        lengths = {folder: length + (counts[labels[folder]] > 1) for folder, length in lengths.items()}
 
 
 def _files(folder: str) -> dict[str, Path]:

@@ -11,6 +11,7 @@ import secrets
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
@@ -220,7 +221,7 @@ class _Relay(Watcher):
 
     def __init__(self, wants_frames: bool, wants_figures: bool) -> None:
         self.wants_frames, self._wants_figures = wants_frames, wants_figures
-        self._untold_games, self._next_count = 0, 0.0
+        self._untold, self._next_count = Counter[str](), 0.0
 
     @property
     def wants_figures(self) -> bool:
@@ -230,18 +231,22 @@ class _Relay(Watcher):
         answer(("plan", msgspec.to_builtins(plan)))
 
     def on_deal(self, deal: GamesMessage) -> None:
-        self.tell_games()
+        self.tell_counts()
         answer(("deal", msgspec.structs.asdict(deal)))
 
     def on_games_finished(self, count: int) -> None:
-        self._untold_games += count
-        if time.monotonic() >= self._next_count:
-            self.tell_games()
+        self._untold["games_finished"] += count
 
-    def tell_games(self) -> None:
-        if self._untold_games:
-            answer(("games_finished", self._untold_games))
-        self._untold_games, self._next_count = 0, time.monotonic() + _POLL_SECONDS
+    def on_steps(self, count: int) -> None:
+        self._untold["steps"] += count
+        if time.monotonic() >= self._next_count:
+            self.tell_counts()
+
+    def tell_counts(self) -> None:
+        for event in self._untold.items():
+            answer(event)
+        self._untold.clear()
+        self._next_count = time.monotonic() + _POLL_SECONDS
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> None:
         self._ask("evaluation", evaluation)
@@ -306,7 +311,7 @@ def work(task: dict[str, Any], stop: threading.Event) -> None:
             finally:
                 if not link.is_idle:
                     answer(("stuck",))
-            relay.tell_games()
+            relay.tell_counts()
             answer(("result", str(result.folder), result.agents, result.summary))
     except KeyboardInterrupt:
         raise StoppedError("") from None

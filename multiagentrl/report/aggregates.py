@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,16 +11,21 @@ import numpy as np
 from multiagentrl.common.self_play import MAX_SEATS, count_opposed, plays_itself, returns_cancel
 from multiagentrl.common.statistics import Mean
 from multiagentrl.common.terms import PHASES, Array, Outcome, Phase
-from multiagentrl.report.markup import reading
-from multiagentrl.report.table_reader import Chunk, TableReader
+from multiagentrl.storage.files import reading
 from multiagentrl.storage.run_folder import RunFolder
-from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
+from multiagentrl.storage.tables import (
+    CUT_OFF_HEADER,
+    FIGURES_HEADER,
+    GAMES_HEADER,
+    SIMULATOR,
+    Chunk,
+    TableReader,
+)
 
 BINS = 256
 BARS = 48
 _SMOOTHING = 20  # the moving average takes a twentieth of the bins on each side
 MAX_FIGURES = 48  # of the simulator, and again over all teams
-SIMULATOR = ""  # the team in the rows of the simulator's own figures
 _LARGEST = 1e140  # larger values are left out, as NaN is, so that sums of squares stay finite
 
 
@@ -95,7 +101,7 @@ class Scores:
     returns: Curve = field(default_factory=Curve)
     wins: Curve = field(default_factory=Curve)
     histogram: Histogram = field(default_factory=Histogram)  # of a test's returns
-    mean: Mean = field(default_factory=Mean)  # of a test's returns, with each row as one game
+    mean: Mean = field(default_factory=Mean)  # of a test's returns
     outcomes: Counter[str] = field(default_factory=Counter)
     illegal: int = 0
 
@@ -108,7 +114,7 @@ class Scores:
         self.illegal += int(chunk.rows["illegal"].sum())
         if phase is Phase.TEST:
             self.histogram.add(returns)
-            self.mean.add(returns, abs(returns) < _LARGEST)
+            self.mean.add_rows(games[known := abs(returns) < _LARGEST], returns[known])
 
 
 def _scores_by_phase() -> dict[Phase, Scores]:
@@ -123,6 +129,7 @@ class TeamScores:
         self._seats: dict[str, dict[Phase, Scores]] = defaultdict(_scores_by_phase)
         self._returns: dict[Phase, Mean] = defaultdict(Mean)
         self._opposed_games: Counter[Phase] = Counter()
+        self.cut_off_return, self.cut_off_steps = 0.0, 0  # in the learn games that were cut off
 
     def add(self, chunk: Chunk, phase: Phase) -> None:
         self.phases[phase].add(chunk, phase)
@@ -152,6 +159,10 @@ class TeamScores:
         )
 
     @property
+    def agent_count(self) -> int:
+        return len(self._seats)
+
+    @property
     def shows_only_seats(self) -> bool:
         return bool(self.seats) and returns_cancel(self._returns[self._deciding_phase].value)
 
@@ -159,18 +170,35 @@ class TeamScores:
 @dataclass
 class Figure:
     learn: Curve = field(default_factory=Curve)
+    cut_off: Curve = field(default_factory=Curve)  # in the learn games that were cut off
     test: Mean = field(default_factory=Mean)
 
-    def add(self, chunk: Chunk, phase: Phase) -> None:
+    def add(self, chunk: Chunk, phase: Phase, is_cut_off: bool) -> None:
         games, values = chunk.rows["game"], chunk.rows["value"]
         if phase is Phase.LEARN:
-            self.learn.add(games, values)
-        elif phase is Phase.TEST:
-            self.test.add(values, abs(values) < _LARGEST)
+            (self.cut_off if is_cut_off else self.learn).add(games, values)
+        else:
+            self.test.add_rows(games[known := abs(values) < _LARGEST], values[known])
+
+
+def read_cut_off(folder: RunFolder) -> Array:
+    """The learn games that a budget of steps cut off. Their returns are not those of whole games."""
+    chunks = TableReader(folder.cut_off, CUT_OFF_HEADER).read_new(is_complete=False)
+    return np.concatenate([np.empty(0, int), *(chunk.rows["game"] for chunk in chunks)])
+
+
+def whole_and_cut_off(chunk: Chunk, cut_off: Array) -> Iterator[tuple[Chunk, bool]]:
+    """The rows of whole games, and those of games that were cut off, each with which they are."""
+    is_cut_off = np.isin(chunk.rows["game"], cut_off) & chunk.matches("phase", Phase.LEARN)
+    if not is_cut_off.all():
+        yield Chunk(chunk.rows[~is_cut_off], chunk.labels) if is_cut_off.any() else chunk, False
+    if is_cut_off.any():
+        yield Chunk(chunk.rows[is_cut_off], chunk.labels), True
 
 
 class RunAggregates:
     def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.cut_off = folder, read_cut_off(folder)
         self._games = TableReader(folder.games, GAMES_HEADER)
         self._figures = TableReader(folder.figures, FIGURES_HEADER)
         self.teams: dict[str, TeamScores] = defaultdict(TeamScores)
@@ -182,7 +210,17 @@ class RunAggregates:
 
     @property
     def is_stale(self) -> bool:
-        return self._games.is_stale or self._figures.is_stale
+        has_changed = not np.array_equal(self.cut_off, read_cut_off(self.folder))
+        return has_changed or self._games.is_stale or self._figures.is_stale
+
+    @property
+    def is_duel(self) -> bool:
+        """Whether two agents play for a win, so that a game which neither won is a draw."""
+        outcomes = sum(
+            (own.outcomes for team in self.teams.values() for own in team.phases.values()), Counter()
+        )
+        is_pair = sum(team.agent_count for team in self.teams.values()) == 2
+        return is_pair and outcomes[Outcome.WON] > 0 and outcomes[Outcome.LOST] > 0
 
     def read_new(self, is_complete: bool) -> None:
         for reader, add in ((self._games, self._add_games), (self._figures, self._add_figures)):
@@ -199,15 +237,21 @@ class RunAggregates:
             self._last_games[phase] = int(games[-1])
             if phase == Phase.LEARN:
                 self.learn_steps.add(games, rows.rows["steps"])
-            for (team,), own in rows.groups("team"):
-                self.teams[team].add(own, Phase(phase))
+            for part, is_cut_off in whole_and_cut_off(rows, self.cut_off):
+                for (team,), own in part.groups("team"):
+                    if is_cut_off:
+                        self.teams[team].cut_off_return += float(own.rows["return"].sum())
+                        self.teams[team].cut_off_steps += int(own.rows["steps"].sum())
+                    else:
+                        self.teams[team].add(own, Phase(phase))
 
     def _add_figures(self, chunk: Chunk) -> None:
-        for (phase, team, name), rows in chunk.groups("phase", "team", "figure"):
-            if (team, name) not in self.figures:
-                of_same_kind = sum((other == SIMULATOR) == (team == SIMULATOR) for other, _ in self.figures)
-                if of_same_kind == MAX_FIGURES:
-                    self.has_more_figures = True
-                    continue
-                self.figures[team, name] = Figure()
-            self.figures[team, name].add(rows, Phase(phase))
+        for part, is_cut_off in whole_and_cut_off(chunk, self.cut_off):
+            for (phase, team, name), rows in part.groups("phase", "team", "figure"):
+                if (team, name) not in self.figures:
+                    is_simulators = team == SIMULATOR
+                    if sum((own == SIMULATOR) == is_simulators for own, _ in self.figures) == MAX_FIGURES:
+                        self.has_more_figures = True
+                        continue
+                    self.figures[team, name] = Figure()
+                self.figures[team, name].add(rows, Phase(phase), is_cut_off)

@@ -1,13 +1,13 @@
 """HTML in which every plain string is text."""
 
 import html
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any, TypeAlias
+from urllib.parse import quote
 
-from multiagentrl.common.errors import UsageError
+from multiagentrl.common.statistics import with_interval
 
 SERIES_COLORS = 6  # in theme.css
 
@@ -64,35 +64,40 @@ def facts(values: Mapping[str, Any]) -> Html:
     return tag("dl.facts", (tag("div", tag("dt", name), tag("dd", str(v))) for name, v in values.items()))
 
 
-def number(value: float | None, beside: float | None = None) -> str:
-    """With as many decimals as suit its size, or that of the figure that it stands `beside`."""
-    if value is None:
-        return "n/a"
-    size = max(abs(value), abs(beside or 0))
-    if size >= 1e12 or 0 < size < 0.001:
-        return f"{value:.3g}"
-    return f"{value:z,.{1 if size >= 20 else 2 if size >= 1 or not size else 3}f}"
-
-
 def estimate(mean: float | None, ci95: float | None) -> Html:
-    return join([number(mean, ci95), None if ci95 is None else tag("small", f" ± {number(ci95, mean)}")])
+    value, sign, interval = with_interval(mean, ci95).partition(" ± ")
+    return join([value, tag("small", sign + interval) if sign else None])
 
 
-def estimate_text(mean: float, ci95: float | None) -> str:
-    return number(mean, ci95) + ("" if ci95 is None else f" ± {number(ci95, mean)}")
+def report_link(folder: str, *content: Content) -> Html:
+    """A folder's name is quoted and put after ./, so that a browser can only take it for a path."""
+    return tag("a", content, href=f"./{quote(PurePath(folder).as_posix())}/report.html")
 
 
-def share(part: float | None) -> str:
-    return "n/a" if part is None else f"{part:.1%}"
+def settings_cards(groups: Mapping[str, Mapping[str, Any] | None]) -> list[Html]:
+    """A card for each group that has any."""
+    return [
+        card(
+            title, facts({name: _as_typed(own)[:2000] for name, own in values.items() if own not in ([], {})})
+        )
+        for title, values in groups.items()
+        if values
+    ]
 
 
-@contextmanager
-def reading(file: Path) -> Iterator[None]:
-    """Turn an error from content of the wrong shape into one that names `file`."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise UsageError(f"{file} is damaged: {reason}") from None
+def _as_typed(value: Any) -> str:
+    """A setting as a user would write it, rather than as TOML holds it."""
+    match value:
+        case {"literal": str(text)} if len(value) == 1:
+            return "none" if text == "None" else text
+        case {"unsaved": str(kind)} if len(value) == 1:
+            return f"a script's {kind}"
+        case dict():
+            return ", ".join(f"{name}: {_as_typed(item)}" for name, item in value.items())
+        case list():
+            return ", ".join(
+                f"[{_as_typed(item)}]" if type(item) is list else _as_typed(item) for item in value
+            )
+        case bool() | None:
+            return str(value).lower()
+    return str(value)

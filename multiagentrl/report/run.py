@@ -1,43 +1,64 @@
 """What a report says of one run."""
 
+import shlex
+import subprocess
+import sys
+import time
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from multiagentrl.common.errors import require
+from multiagentrl.common.options import parse_agent
+from multiagentrl.common.statistics import number, percent, with_interval
 from multiagentrl.common.terms import PHASES, Phase, counted
-from multiagentrl.report.aggregates import MAX_FIGURES, SIMULATOR, Curve, Figure, RunAggregates, Scores
-from multiagentrl.report.charts import histogram_chart, outcome_bar
-from multiagentrl.report.line_chart import Level, Line, line_chart, unit_choice, unit_switch
+from multiagentrl.report import curves
+from multiagentrl.report.aggregates import MAX_FIGURES, Curve, Figure, RunAggregates, Scores
+from multiagentrl.report.charts import (
+    Level,
+    Line,
+    histogram_chart,
+    line_chart,
+    outcome_bar,
+    unit_choice,
+    unit_switch,
+)
+from multiagentrl.report.curves import Timeline, Unit
 from multiagentrl.report.markup import (
     Document,
     Html,
     card,
     estimate,
+    facts,
     join,
-    reading,
+    report_link,
     section,
     series,
-    share,
+    settings_cards,
     tag,
 )
-from multiagentrl.report.run_facts import (
-    MAX_TEAMS,
-    agent_names,
-    entry_files,
-    last_moved,
-    settings_cards,
-    status_card,
-    totals_card,
-)
-from multiagentrl.report.timeline import Timeline, Unit, read_evaluations, read_ratings
-from multiagentrl.storage.run_folder import RunFolder, RunStatus
+from multiagentrl.storage.files import reading
+from multiagentrl.storage.run_folder import ENTRIES_FOLDER, RunFolder, RunStatus, read_policy
+from multiagentrl.storage.tables import EVALUATIONS_HEADER, OPPONENTS_HEADER, SIMULATOR
 
+MAX_TEAMS = 12  # every team gets a result, and this many get charts
+_MOST_LEFT_OUT = 20  # that are listed
+_TABLES = {"options": "Simulator", "policies": "Policies", "versions": "Versions"}
+_ENDINGS = {
+    "stopped": "The run was stopped",
+    "failed": "The run failed",
+    "killed": "The run was killed, or its machine went down",
+}
 _TESTED = {
     "best": " The policy that did best in the evaluations was tested.",
     "final": " The final policy was tested.",
 }
+_PLAYS_ITSELF = (
+    "It plays itself and its returns cancel, so every evaluation has a mean of 0 and best/ is only the "
+    "latest policy. To see progress, add --league --opponent AGENT, or compare policies by cross-play."
+)
 
 
 @dataclass(frozen=True)
@@ -61,81 +82,145 @@ class RunReport:
     """Can be asked again while the run goes on, and then reads only what is new."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._aggregates = folder, RunAggregates(folder)
+        self._folder = folder
+        self._read: RunAggregates | None = None
 
     def describe(self) -> Document:
-        folder = self._folder
-        status = folder.read_status()
+        folder, status = self._folder, self._folder.read_status()
         summary = folder.read_summary() if status.state == "finished" else None
         require(summary is None or folder.games.exists(), f"{folder.games} is missing")
-        aggregates = RunAggregates(folder) if self._aggregates.is_stale else self._aggregates
-        self._aggregates = RunAggregates(folder)  # a failure must not leave half a chunk counted
+        aggregates = RunAggregates(folder) if self._read is None or self._read.is_stale else self._read
+        self._read = None  # a failure must not leave half a chunk counted
         aggregates.read_new(is_complete=summary is not None)
-        self._aggregates = aggregates
-        with reading(folder.settings):
-            settings = tomllib.loads(folder.settings.read_text(encoding="utf-8-sig"))
-            title, about = Path(settings["simulator"]).name, self._about(settings, status)
+        self._read = aggregates
+        return _Page(aggregates, status, summary).document()
+
+
+class _Page:
+    def __init__(self, aggregates: RunAggregates, status: RunStatus, summary: dict[str, Any] | None) -> None:
+        self._aggregates, self._status, self._summary = aggregates, status, summary
+        self._folder, self._timeline = aggregates.folder, Timeline(aggregates)
+        with reading(self._folder.settings):
+            settings = self._settings = tomllib.loads(self._folder.settings.read_text(encoding="utf-8-sig"))
             cast = settings.get("agents", {}), settings.get("agents_from", [])
-            agents, entries, cards = agent_names(*cast), entry_files(*cast), settings_cards(settings)
-        with reading(folder.summary):
-            teams = self._teams(agents, summary)
-            cards += [totals_card(summary)] if summary else []
-            tested = _TESTED.get(summary["test"].get("policy"), "") if summary else ""
-        players, timeline = self._with_seats(teams), Timeline(folder, aggregates.learn_steps)
-        charted, evaluations = players[:MAX_TEAMS], _evaluations(folder, teams, self._aggregates)
-        switch = unit_switch(timeline.units) if aggregates.games[Phase.LEARN] else None
+            self._agents, self._title = agent_names(*cast), Path(settings["simulator"]).name
+            if entries := entry_files(*cast):
+                self._title = f"{' and '.join(entries.values())} in {self._title}"
+            self._settings_cards, self._progress = self._list_settings(), self._count_progress()
+        with reading(self._folder.summary):
+            self._teams = {
+                name: self._team(name, place)
+                for place, name in enumerate({**aggregates.teams, **self._agents})
+            }
+            self._settings_cards += [_totals_card(summary)] if summary else []
+            self._restarts = _restarts_card(summary) if summary else None
+
+    def document(self) -> Document:
+        players, units = self._with_seats(), self._timeline.units
+        charted, evaluations = players[:MAX_TEAMS], self._evaluations()
+        switch = unit_switch(units) if evaluations or any(team.learn.outcomes for team in players) else None
         only = f" The first {MAX_TEAMS} teams are drawn." * (len(players) > MAX_TEAMS)
-        result_note = f"Mean return of one agent, with its 95% interval.{tested * bool(evaluations)}"
+        cut_off = len(self._aggregates.cut_off)
+        learning = f" Curves of games leave out the {cut_off:,} that the budget cut off." * bool(cut_off)
+        tested = _TESTED.get(self._summary["test"].get("policy"), "") if self._summary else ""
+        result = f"Mean return of one agent, with its 95% interval.{tested * bool(evaluations)}"
+        simulators, agents = self._figures(switch)
         sections = [
-            status_card(folder, status),
-            unit_choice(timeline.units, Unit.GAMES),
-            section("Test result", result_note, _results(players)),
+            unit_choice(units, Unit.STEPS if self._settings.get("learn_steps") else Unit.GAMES),
+            # The viewer updates the page in place, so what comes and goes has a place of its own.
+            tag("div.cards.full", self._status_card(), self._progress_card(), self._restarts),
+            section("Test result" + " so far" * (not self._summary), result, _results(players)),
             section(
                 "Learning",
-                f"The bold line is a moving average.{only}",
-                _learning(charted, timeline),
+                f"A line of returns is a moving average.{learning}{only}",
+                self._learning(charted),
                 control=switch,
             ),
             section("Evaluations", "Tests during learning, with 95% intervals.", evaluations, control=switch),
             section(
-                "League", "The learner's Elo rating among the league's players.", _ratings(folder, teams)
+                "League",
+                "From the learn games. Cross-play with `compare` judges the final policy.",
+                self._league(),
             ),
-            self._simulator_figures(timeline, switch),
-            section("Outcomes", f"Each agent counts once in each game.{only}", _outcomes(charted)),
+            simulators,
+            section("Outcomes", f"Each agent counts once in each game.{only}", self._outcomes(charted)),
             section("Test returns", f"How often each return came up.{only}", _histograms(charted)),
-            self._agent_figures(teams, timeline, switch),
-            section("Settings", "All that decides the result.", cards, "small"),
+            agents,
+            section(
+                "Settings", "All that decides the result.", self._settings_cards + self._earlier(), "small"
+            ),
         ]
-        return Document(
-            f"{' and '.join(entries.values())} in {title}" if entries else title, about, join(sections)
+        state = self._status.state
+        about = [state.capitalize()] * (state != "finished") + [words for words, _ in self._progress]
+        about.append(f"seed {self._settings.get('seed', 0)}")
+        about += [f"last moved at {_last_moved(self._status)}"] * (state == "running")
+        return Document(self._title, " · ".join(about), join(sections))
+
+    def _count_progress(self) -> list[tuple[str, float | None]]:
+        """Words for each count, with the share of its budget if that is not spent yet."""
+        counts = {"learn step": self._timeline.steps} if self._settings.get("learn_steps") else {}
+        counts |= {f"{phase} game": self._aggregates.games[phase] for phase in PHASES}
+        progress: list[tuple[str, float | None]] = []
+        for noun, done in counts.items():
+            planned = self._settings.get(noun.replace(" ", "_") + "s")
+            if not self._summary and planned and done < planned:
+                progress.append((f"{done:,} of {counted(planned, noun)}", done / planned))
+            elif done:
+                progress.append((counted(done, noun), None))
+        return progress
+
+    def _progress_card(self) -> Html | None:
+        bars = [
+            tag("label.progress", tag("progress", value=f"{share:.4f}"), words)
+            for words, share in self._progress
+            if share is not None
+        ]
+        return card("Progress", bars) if bars else None
+
+    def _status_card(self) -> Html | None:
+        """For a run that will not finish by itself."""
+        folder, status = self._folder, self._status
+        if status.state not in _ENDINGS:
+            return None
+        words = ["resume", folder.path] if folder.checkpoint.exists() else ["run", folder.settings]
+        quoted = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+        return card(
+            _ENDINGS[status.state],
+            tag("pre.trace", status.reason[-10_000:]) if status.reason else None,
+            tag("p.quiet", f"It last moved at {_last_moved(status)}."),
+            tag("p", "To go on: ", tag("code", quoted(["multiagentrl", *map(str, words)]))),
+            color=f"status.{'timeout' if status.state == 'stopped' else 'lost'}",
         )
 
-    def _about(self, settings: dict[str, Any], status: RunStatus) -> str:
-        is_finished = status.state == "finished"
-        parts = [] if is_finished else [status.state.capitalize()]
-        for phase in PHASES:
-            played, planned = self._aggregates.games[phase], settings.get(f"{phase}_games")
-            if not is_finished and planned and played < planned:
-                parts.append(f"{played:,} of {counted(planned, f'{phase} game')}")
-            elif played:
-                parts.append(counted(played, f"{phase} game"))
-        parts.append(f"seed {settings.get('seed', 0)}")
-        return " · ".join(parts + [f"last moved at {last_moved(status)}"] * (status.state == "running"))
+    def _list_settings(self) -> list[Html]:
+        settings, tables = self._settings, (*_TABLES, "agents", "settled")
+        groups = {"Experiment": {name: value for name, value in settings.items() if name not in tables}}
+        for team, name in list(self._agents.items())[:MAX_TEAMS]:
+            groups[f"Team {team}"] = {"agent": name, **parse_agent(settings["agents"][team])[1]}
+        for team, settled in list(settings.get("settled", {}).items())[:MAX_TEAMS]:
+            groups[f"What {team} worked out for itself"] = settled
+        return settings_cards(groups | {title: settings.get(name, {}) for name, title in _TABLES.items()})
 
-    def _teams(self, agents: dict[str, str], summary: dict[str, Any] | None) -> list[_Team]:
-        teams = []
-        for place, (name, scores) in enumerate(self._aggregates.teams.items()):
-            learn, test = scores.phases[Phase.LEARN], scores.phases[Phase.TEST]
-            so_far: dict[str, Any] = {"mean": test.returns.mean, "ci95": None}
-            result = summary["test"]["teams"].get(name, so_far) if summary else so_far
-            mean, ci95 = (None if result[key] is None else float(result[key]) for key in ("mean", "ci95"))
-            teams.append(_Team(name, agents.get(name, ""), series(place), learn, test, mean, ci95))
-        return teams
+    def _earlier(self) -> list[Html]:
+        folders = sorted(self._folder.path.glob("earlier/*"), key=lambda path: (len(path.name), path.name))
+        links = [tag("p", report_link(f"earlier/{path.name}", path.name)) for path in folders]
+        return [card("Results from before the run went on", links)] if links else []
 
-    def _with_seats(self, teams: list[_Team]) -> list[_Team]:
+    def _team(self, name: str, place: int) -> _Team:
+        learn, test = (self._aggregates.teams[name].phases[phase] for phase in PHASES)
+        result: dict[str, Any] = {"mean": test.mean.value, "ci95": test.mean.ci95}
+        result = self._summary["test"]["teams"].get(name, result) if self._summary else result
+        mean, ci95 = (None if result[key] is None else float(result[key]) for key in ("mean", "ci95"))
+        return _Team(name, self._agents.get(name, ""), series(place), learn, test, mean, ci95)
+
+    def _charted(self, by_team: Mapping[str, Any]) -> list[tuple[_Team, Any]]:
+        """While a run goes on, one table may be ahead of another."""
+        return [(team, by_team[name]) for name, team in self._teams.items() if by_team.get(name)][:MAX_TEAMS]
+
+    def _with_seats(self) -> list[_Team]:
         """Add the seats of each team that plays itself. If its returns cancel, show only its seats."""
         players = []
-        for team in teams:
+        for team in self._teams.values():
             scores = self._aggregates.teams[team.name]
             if not scores.shows_only_seats:
                 players.append(team)
@@ -147,109 +232,134 @@ class RunReport:
                 )
         return players
 
-    def _simulator_figures(self, timeline: Timeline, switch: Html | None) -> Html | None:
+    def _curve(
+        self, name: str, curve: Curve, test: float | None, ci95: float | None, is_share: bool = False
+    ) -> Html:
+        """The learn phase as a line, and to its right the test result."""
+        line = Line(self._timeline.series(curve, is_smooth=True), raw=self._timeline.series(curve))
+        return line_chart(name, [line], [] if test is None else [Level(test, ci95)], is_share)
+
+    def _learning(self, teams: list[_Team]) -> list[Html]:
+        returns, wins, rewards = [], [], curves.read_rewards(self._folder)
+        for team in teams:
+            if team.learn.returns.mean is not None:
+                chart = self._curve(
+                    f"Learning curve of {team.name}", team.learn.returns, team.mean, team.ci95
+                )
+                returns.append(team.card(chart, title="Return"))
+            if team.learn.wins.mean:
+                chart = self._curve(
+                    f"Win rate of {team.name}", team.learn.wins, team.test.wins.mean, None, True
+                )
+                wins.append(team.card(chart, title="Won"))
+        for team in list(self._teams.values())[:MAX_TEAMS]:
+            scores = self._aggregates.teams[team.name]
+            if own := rewards.get(team.name):
+                chart = line_chart(f"Reward for a step of {team.name}", [Line(own)])
+                returns.append(team.card(chart, title="Reward for a step"))
+            elif scores.cut_off_steps and not team.learn.outcomes:
+                mean = tag("p.figure", number(scores.cut_off_return / scores.cut_off_steps))
+                why = tag("p.quiet", "The mean over all of learning, since no game ended.")
+                returns.append(team.card(mean, why, title="Reward for a step"))
+        return returns + wins
+
+    def _evaluations(self) -> list[Html]:
+        cards, wins = [], curves.read_evaluations(self._folder, "win_rate")
+        for team, means in self._charted(curves.read_evaluations(self._folder)):
+            if self._aggregates.teams[team.name].shows_only_seats:
+                cards.append(team.card(tag("p", _PLAYS_ITSELF)))
+                continue
+            chart = line_chart(f"Return in the evaluations of {team.name}", [Line(means, has_dots=True)])
+            cards.append(team.card(self._best_policy(team.name), chart, title="Return"))
+            if (own := wins[team.name]) and own[Unit.STEPS].values.any():
+                chart = line_chart(
+                    f"Won in the evaluations of {team.name}", [Line(own, has_dots=True)], (), True
+                )
+                cards.append(team.card(chart, title="Won"))
+        return cards
+
+    def _best_policy(self, team: str) -> Html | None:
+        """The policy itself says when it was saved. One that learned nothing in this run is not the best."""
+        best, file = self._folder.best.path, self._folder.best.policy_files().get(team)
+        if file is None or (policy := read_policy(file)).experience in (None, policy.earlier):
+            return None
+        assert policy.experience is not None
+        rows = curves.read_by(self._folder.evaluations, EVALUATIONS_HEADER, "team")[team,]
+        steps = policy.experience.steps - policy.earlier.steps
+        scores = [with_interval(row["mean"], row["ci95"]) for row in rows[rows["steps"] == steps]]
+        # A comparison's runs are played elsewhere, and brought to its folder with their reports.
+        place = best.name if best.parents[1].name == ENTRIES_FOLDER else str(best)
+        scored = f"The best policy scored {scores[-1]}," if scores else "The best policy was saved"
+        return tag("p.best", f"{scored} after {counted(steps, 'step')}. It is in ", tag("code", place), ".")
+
+    def _league(self) -> list[Html]:
         cards = [
-            card(name, _figure(name, figure, figure.test.ci95, timeline))
-            for (team, name), figure in self._aggregates.figures.items()
-            if team == SIMULATOR
+            team.card(line_chart(f"Rating of {team.name}", [Line(own, has_dots=True)]), title="Elo rating")
+            for team, own in self._charted(curves.read_ratings(self._folder))
         ]
-        note = f"The mean of each game's last value, with its 95% interval.{self._figures_limit(cards)}"
-        return section("The simulator's figures", note, cards, "small", switch)
+        met = curves.read_by(self._folder.opponents, OPPONENTS_HEADER, "team", "opponent")
+        for (team, opponent), rows in list(met.items())[:MAX_TEAMS]:
+            title, last = f"Score against {opponent}", rows[-1]
+            when = f" in their last {counted(int(last['played']), 'game')}, by step {last['steps']:,}"
+            chart = line_chart(title, [Line(curves.series_of(rows, "score"), has_dots=True)], is_share=True)
+            if team in self._teams:
+                cards.append(
+                    self._teams[team].card(
+                        tag("p.figure", percent(last["score"]), tag("small", when)), chart, title=title
+                    )
+                )
+        return cards
 
-    def _agent_figures(self, teams: list[_Team], timeline: Timeline, switch: Html | None) -> Html | None:
-        by_name = {team.name: team for team in teams}
-        cards = [
-            by_name[team].card(_figure(name, figure, None, timeline), title=name)
-            for (team, name), figure in self._aggregates.figures.items()
-            if team in by_name  # while a run goes on, one table may be ahead of the other
+    def _outcomes(self, teams: list[_Team]) -> list[Html]:
+        cards, is_duel = [], self._aggregates.is_duel
+        for team in teams:
+            phases = {"Learn": team.learn.outcomes, "Test": team.test.outcomes}
+            if bars := [outcome_bar(label, counts, is_duel) for label, counts in phases.items() if counts]:
+                cards.append(team.card(*bars))
+        return cards
+
+    def _figures(self, switch: Html | None) -> list[Html | None]:
+        """The simulator's section, and the agents'."""
+        simulators, agents = [], []
+        for (team, name), figure in self._aggregates.figures.items():
+            if team == SIMULATOR:
+                simulators.append(card(name, self._figure(name, figure)))
+            elif team in self._teams:
+                agents.append(self._teams[team].card(self._figure(name, figure), title=name))
+        limit = f" At most {MAX_FIGURES} are drawn." * self._aggregates.has_more_figures
+        return [
+            section(title, f"{note}, with its 95% interval.{limit}", cards, "small", switch)
+            for title, note, cards in (
+                ("The simulator's figures", "The mean of each game's last value", simulators),
+                ("Agents' own figures", "The mean for one agent", agents),
+            )
         ]
-        note = f"The mean for one agent.{self._figures_limit(cards)}"
-        return section("Agents' own figures", note, cards, "small", switch)
 
-    def _figures_limit(self, cards: list[Html]) -> str:
-        is_cut = self._aggregates.has_more_figures and len(cards) == MAX_FIGURES
-        return f" The first {MAX_FIGURES} are drawn." * is_cut
-
-
-def _figure(name: str, figure: Figure, ci95: float | None, timeline: Timeline) -> Html:
-    learn, test = figure.learn, figure.test.value
-    phase, mean = ("test", test) if test is not None else ("learn", learn.mean)
-    headline = tag("p.figure", estimate(mean, ci95 or None), tag("small", f" in a {phase} game"))
-    return join([headline, None if learn.mean is None else _curve(name, learn, timeline, test, ci95)])
-
-
-def _curve(
-    name: str,
-    curve: Curve,
-    timeline: Timeline,
-    test: float | None,
-    ci95: float | None,
-    is_share: bool = False,
-) -> Html:
-    """The learn phase as a line, and to its right the test result."""
-    line = Line(timeline.series(curve, is_smooth=True), raw=timeline.series(curve))
-    return line_chart(name, [line], [] if test is None else [Level(test, ci95)], is_share)
+    def _figure(self, name: str, figure: Figure) -> Html:
+        is_cut_off, test = figure.learn.mean is None and figure.cut_off.mean is not None, figure.test
+        learn, game = (
+            (figure.cut_off, "learn game that was cut off") if is_cut_off else (figure.learn, "learn game")
+        )
+        mean, where = estimate(test.value, test.ci95), "test game"
+        if not test.games and learn.mean is not None:
+            mean, where = join(number(learn.mean, float(learn.points()[1].std()) / 10)), game
+        headline = tag("p.figure", mean, tag("small", f" in a {where}"))
+        if learn.mean is None or (is_cut_off and not self._folder.evaluations.exists()):
+            return headline  # all such games spanned the whole of learning
+        level = (None, None) if is_cut_off else (test.value, test.ci95)  # a test game has another length
+        return join([headline, self._curve(name, learn, *level)])
 
 
 def _results(teams: list[_Team]) -> list[Html]:
     cards = []
     for team in teams:
         if team.test.outcomes:
-            ci95 = team.ci95 or None  # identical returns say nothing about their spread
-            score = "No rewards sent" if team.mean is None else estimate(team.mean, ci95)
-            notes = [counted(team.test.returns.games, "game")]
-            notes += [f"{share(team.test.wins.mean)} won"] * bool(team.test.wins.mean)
+            score = "No rewards sent" if team.mean is None else estimate(team.mean, team.ci95)
+            notes = [counted(team.test.mean.games or team.test.returns.games, "game")]
+            notes += [f"{percent(team.test.wins.mean)} won"] * bool(team.test.wins.mean)
             notes += [counted(team.test.illegal, "illegal action")] * bool(team.test.illegal)
             cards.append(team.card(tag("p.headline", score), tag("p.quiet", " · ".join(notes))))
     return cards
-
-
-def _learning(teams: list[_Team], timeline: Timeline) -> list[Html]:
-    returns, wins = [], []
-    for team in teams:
-        if team.learn.returns.mean is not None:
-            chart = _curve(
-                f"Learning curve of {team.name}", team.learn.returns, timeline, team.mean, team.ci95
-            )
-            returns.append(team.card(chart, title="Return"))
-        if team.learn.wins.mean:
-            chart = _curve(
-                f"Win rate of {team.name}", team.learn.wins, timeline, team.test.wins.mean, None, True
-            )
-            wins.append(team.card(chart, title="Won"))
-    return returns + wins
-
-
-def _evaluations(folder: RunFolder, teams: list[_Team], aggregates: RunAggregates) -> list[Html]:
-    colors, cards = {team.name: team.color for team in teams}, []
-    for title, column in (("Return", "mean"), ("Won", "win_rate")):
-        for team, own in list(read_evaluations(folder, column).items())[:MAX_TEAMS]:
-            cancels = team in aggregates.teams and aggregates.teams[team].shows_only_seats
-            if not cancels and (column == "mean" or own.values.any()):
-                name = f"{title} in the evaluations of {team}"
-                chart = line_chart(name, [Line(own, has_dots=True)], is_share=column == "win_rate")
-                cards.append(card([title, tag("small", team)], chart, color=colors.get(team, series(0))))
-    return cards
-
-
-def _ratings(folder: RunFolder, teams: list[_Team]) -> list[Html]:
-    colors = {team.name: team.color for team in teams}
-    return [
-        card(
-            ["Rating", tag("small", team)],
-            line_chart(f"Rating of {team}", [Line(own, has_dots=True)]),
-            color=colors.get(team, series(0)),
-        )
-        for team, own in list(read_ratings(folder).items())[:MAX_TEAMS]
-    ]
-
-
-def _outcomes(teams: list[_Team]) -> list[Html]:
-    def bars(team: _Team) -> list[Html]:
-        phases = {"Learn": team.learn.outcomes, "Test": team.test.outcomes}
-        return [outcome_bar(label, counts) for label, counts in phases.items() if counts]
-
-    return [team.card(*bars(team)) for team in teams]
 
 
 def _histograms(teams: list[_Team]) -> list[Html]:
@@ -258,3 +368,45 @@ def _histograms(teams: list[_Team]) -> list[Html]:
         for team in teams
         if team.test.histogram.bars and team.test.returns.games > 1
     ]
+
+
+def _totals_card(summary: dict[str, Any]) -> Html:
+    work = {
+        phase: f"{counted(totals['steps'], 'step')} in {totals['seconds']:,.1f} s"
+        for phase, totals in summary.items()
+        if totals["games"]
+    }
+    return card("Work done", facts(work))
+
+
+def _restarts_card(summary: dict[str, Any]) -> Html | None:
+    lines = []
+    for phase, totals in summary.items():
+        if restarts := totals.get("restarts"):
+            lines.append(f"It was started again {counted(restarts, 'time')} in the {phase} phase.")
+        if games := totals.get("left_out"):
+            listed = ", ".join(map(str, games[:_MOST_LEFT_OUT])) + ", …" * (len(games) > _MOST_LEFT_OUT)
+            lines.append(
+                f"The worlds of these {phase} games kept killing it, so they are left out: {listed}."
+            )
+    return (
+        card("The simulator crashed", [tag("p", line) for line in lines], color="status.timeout")
+        if lines
+        else None
+    )
+
+
+def _last_moved(status: RunStatus) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(status.updated))
+
+
+def entry_files(agents: Mapping[str, str], agents_from: list[str]) -> dict[str, str]:
+    """By team, the name of the file that plays it in a tournament."""
+    sources = (source.rpartition("::") for source in agents_from)
+    files = {name: PureWindowsPath(file).name for file, _, name in sources if file}  # it splits at / too
+    return {team: files[name] for team, text in agents.items() if (name := parse_agent(text)[0]) in files}
+
+
+def agent_names(agents: Mapping[str, str], agents_from: list[str]) -> dict[str, str]:
+    """By team."""
+    return {team: parse_agent(text)[0] for team, text in agents.items()} | entry_files(agents, agents_from)

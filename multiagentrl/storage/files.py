@@ -1,5 +1,6 @@
 """Files that are whole or absent, and that say what they are. docs/run-folder.md has the format."""
 
+import csv
 import os
 import zlib
 from collections.abc import Iterator
@@ -42,6 +43,26 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Turn an error from content of the wrong shape into one that names `file`."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        csv.Error,
+    ) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UsageError(f"{file} is damaged: {reason}") from None
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -23,6 +23,7 @@ from multiagentrl.storage.files import DRAFT_SUFFIX, dump, load, naming, replaci
 from multiagentrl.storage.migrations import identity_from_settings, upgrade_settings
 from multiagentrl.storage.policies import SavedPolicy
 
+RANKING_FILE, ENTRIES_FOLDER = "ranking.json", "entries"  # in a comparison's folder
 _LOCK = ".lock"
 _LONGEST_STEM = 200  # file systems take 255 bytes
 WEIGHTS_KEY = "safetensors"  # a policy's bytes under this key are also written as a file for other tools

@@ -1,13 +1,22 @@
 """The run folder's CSV files. They grow as games finish, and can be cut back to a checkpoint."""
 
 import csv
+import io
+import itertools
 import os
+import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from multiagentrl.common.errors import UsageError, require
-from multiagentrl.storage.files import naming, replacing
+import numpy as np
+
+from multiagentrl.common.errors import require
+from multiagentrl.common.terms import Array
+from multiagentrl.storage.files import naming, reading, replacing
 
 GAMES_HEADER = "phase,game,agent_id,team,return,steps,illegal,outcome\n"
 FIGURES_HEADER = "phase,game,agent_id,team,figure,value\n"
@@ -20,9 +29,11 @@ CUT_OFF_HEADER = "steps,game\n"
 _EARLIER_HEADERS = {RATINGS_HEADER: "steps,team,rating\n"}
 _CHUNK_BYTES = 2**20
 # A blank in these is NaN.
-FLOAT_COLUMNS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating", "score", "reward")
-_NUMBERS: dict[str, type] = dict.fromkeys(("game", "games", "steps", "illegal", "played"), int)
-_NUMBERS |= dict.fromkeys(FLOAT_COLUMNS, float)
+_FLOATS = ("return", "value", "seconds", "mean", "ci95", "win_rate", "rating", "score", "reward")
+_NUMBERS: dict[str, Any] = dict.fromkeys(("game", "games", "steps", "illegal", "played"), int)
+_NUMBERS |= dict.fromkeys(_FLOATS, float)
+_FORMULA_GUARD = re.compile(r"^'(?=\s*[=+@-])")  # which `as_text` adds
+SIMULATOR = ""  # the team in the rows of the simulator's own figures
 
 
 def as_text(value: object) -> str:
@@ -39,29 +50,143 @@ def _quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',;"\r\n') else text
 
 
-def is_header(names: list[str], header: str) -> bool:
-    """Whether a file with these columns is that table. One of an earlier release may lack the last ones."""
-    return ",".join(names) + "\n" in (header, _EARLIER_HEADERS.get(header))
+def _layout(first_line: str, header: str) -> tuple[list[str], str]:
+    """A file's columns and delimiter, which a spreadsheet may have changed. An older one may lack some."""
+    delimiter = max(",;\t", key=first_line.count)
+    names = next(csv.reader([first_line], delimiter=delimiter), [])
+    if first_line and ",".join(names) + "\n" not in (header, _EARLIER_HEADERS.get(header)):
+        raise ValueError(f"its columns are not {header.strip()}")
+    return names, delimiter
 
 
 def read_rows(path: Path, header: str) -> Iterator[list[str]]:
-    """The whole rows as we wrote them, even if a spreadsheet has saved the file in its own way."""
+    """For writing a table again: its whole rows, as we wrote them."""
     names = header.strip().split(",")
     numbers = [(place, _NUMBERS[name]) for place, name in enumerate(names) if name in _NUMBERS]
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            first = file.readline()
-            delimiter = max(",;\t", key=first.count)
-            found = next(csv.reader([first], delimiter=delimiter), [])
-            require(not first or is_header(found, header), f"its columns are not {header.strip()}")
-            for row in csv.reader(file, delimiter=delimiter):
-                if len(row) == len(found) and row[0]:  # a kill can leave half a row
-                    row += [""] * (len(names) - len(row))
-                    for place, kind in numbers:
-                        row[place] = row[place] and repr(kind(row[place].replace(",", ".")))
-                    yield row
-    except (ValueError, csv.Error) as error:
-        raise UsageError(f"{path} is damaged: {error}") from None
+    with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
+        found, delimiter = _layout(file.readline(), header)
+        for row in csv.reader(file, delimiter=delimiter):
+            if len(row) == len(found) and row[0]:  # a kill can leave half a row
+                row += [""] * (len(names) - len(row))
+                for place, kind in numbers:
+                    row[place] = row[place] and repr(kind(row[place].replace(",", ".")))
+                yield row
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole rows. A text column holds integer codes, which index that column's `labels`."""
+
+    rows: Array  # with a field for each column
+    labels: dict[str, list[str]]
+
+    def matches(self, column: str, *texts: str) -> Array:
+        """For each row, whether the column holds one of `texts`."""
+        return np.array([label in texts for label in self.labels[column]]).take(self.rows[column])
+
+    def groups(self, *columns: str) -> Iterator[tuple[list[str], "Chunk"]]:
+        """Each combination of texts in these columns, with its rows."""
+        sizes = [len(self.labels[column]) for column in columns]
+        if max(sizes) == 1:
+            yield [self.labels[column][0] for column in columns], self
+            return
+        keys = np.ravel_multi_index([self.rows[column] for column in columns], sizes)
+        order = keys.argsort(kind="stable")
+        for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            rows = self.rows.take(indices)
+            yield [self.labels[column][rows[column][0]] for column in columns], Chunk(rows, self.labels)
+
+
+class TableReader:
+    """Reads a table as NumPy columns, a chunk at a time, while it may be growing. It remembers how far."""
+
+    def __init__(self, path: Path, header: str) -> None:
+        self.path, self._header = path, header
+        self._offset = self._inode = 0
+        self._tail = b""  # the last bytes that were read
+        self._lines_read = 1
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the file was cut back or replaced, so that what was read no longer holds."""
+        if not (self._offset and self.path.exists()):
+            return bool(self._offset)
+        with self.path.open("rb") as file:
+            return not self._continues(file)
+
+    def _continues(self, file: BinaryIO) -> bool:
+        """The tail is compared too, since a file that is replaced twice may get its first inode back."""
+        file.seek(self._offset - len(self._tail))
+        return os.fstat(file.fileno()).st_ino == self._inode and file.read(len(self._tail)) == self._tail
+
+    def read_new(self, is_complete: bool) -> Iterator[Chunk]:
+        """The rows not yet read. Until the file is complete, a last line with no end is left for later."""
+        if not self.path.exists():
+            return
+        with reading(self.path), self.path.open("rb") as file:
+            if self._offset and not self._continues(file):
+                return
+            if not self._offset:
+                self._inode = os.fstat(file.fileno()).st_ino
+                first = file.readline(_CHUNK_BYTES)
+                if not (first.endswith(b"\n") or is_complete):
+                    return
+                self._columns, self._delimiter = _layout(first.decode("utf-8-sig", "replace"), self._header)
+                self._offset = len(first)
+            is_last = False
+            while not is_last:
+                file.seek(self._offset)
+                data = file.read(_CHUNK_BYTES)
+                is_last = len(data) < _CHUNK_BYTES
+                if not (is_last and is_complete):
+                    data = _whole_rows(data)
+                require(data or is_last, f"{self.path} is damaged: line {self._lines_read + 1} has no end")
+                if data.strip():
+                    yield self._parse(data.decode(errors="replace"))
+                self._offset, self._tail = self._offset + len(data), (self._tail + data[-256:])[-256:]
+                self._lines_read += data.count(b"\n")
+
+    def _parse(self, text: str) -> Chunk:
+        # Looking a text up gives it the next free code, and runs no Python code for each row.
+        codes: dict[str, dict[str, int]] = {
+            name: defaultdict(itertools.count().__next__) for name in self._columns if name not in _NUMBERS
+        }
+        converters: dict[str, Callable[[str], Any]] = {name: codes[name].__getitem__ for name in codes}
+        converters |= dict.fromkeys(_FLOATS, lambda field: float(field.replace(",", ".") or "nan"))
+        converters["games"] = lambda field: int(field or 0)  # an older rating does not say
+        try:
+            rows = np.loadtxt(
+                io.StringIO(text, newline=""),
+                dtype=[(name, float if name in _FLOATS else np.int64) for name in self._columns],
+                converters={
+                    index: converters[name] for index, name in enumerate(self._columns) if name in converters
+                },
+                delimiter=self._delimiter,
+                quotechar='"',
+                comments=None,
+                ndmin=1,
+            )
+        except ValueError as error:
+            lines, expected = csv.reader(io.StringIO(text, ""), delimiter=self._delimiter), len(self._columns)
+            if any(len(fields) not in (0, expected) for fields in lines):
+                raise ValueError(
+                    f"line {self._lines_read + lines.line_num} does not have {expected} fields"
+                ) from None
+            # NumPy's row number counts from the start of the chunk, so it would mislead.
+            raise ValueError(str(error).partition(" at row ")[0]) from None
+        if "game" in self._columns and rows["game"].min() < 0:
+            raise ValueError("a game is not a whole number")
+        return Chunk(rows, {name: [_FORMULA_GUARD.sub("", label) for label in codes[name]] for name in codes})
+
+
+def _whole_rows(data: bytes) -> bytes:
+    """Up to the last line end that is not inside a quoted field."""
+    end = data.rfind(b"\n") + 1
+    quotes = data.count(b'"', 0, end)
+    while quotes % 2:
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        quotes, end = quotes - data.count(b'"', start, end), start
+    return data[:end]
 
 
 class _Table:

@@ -36,13 +36,16 @@ class FrameEncoder:
             picture = self._picture(frame["picture"], earlier)
         except (LookupError, TypeError, ValueError) as error:  # an adapter may send anything
             self._cells, picture = [], {"text": f"This picture cannot be drawn: {error!r:.200}"}
-        return picture | {
+        kept: dict[str, Any] = {
+            key: frame[key] for key in ("scores", "endings", "time", "figures") if key in frame
+        }
+        return {
+            **picture,
+            **kept,
             "whole": is_keyframe,
             "moves": [
                 {key: move[key] for key in move if key not in ("overlay", "value")} for move in frame["moves"]
             ],
-            "scores": frame["scores"],
-            "endings": frame["endings"],
         }
 
     def _picture(self, picture: Any, earlier: list[Array]) -> dict[str, Any]:

@@ -4,34 +4,113 @@ import asyncio
 import contextlib
 import json
 import secrets
+import tempfile
+import threading
+from pathlib import Path
 from typing import Any
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from multiagentrl.common.errors import UsageError, require
-from multiagentrl.viewer.panel_set import PanelSet
-from multiagentrl.viewer.tab import Tab
+from multiagentrl.common.errors import MultiagentError, UsageError, require
+from multiagentrl.common.settings import Settings
+from multiagentrl.launch.children import Child
+from multiagentrl.launch.experiment_file import sendable
+from multiagentrl.viewer.panels import PanelSet
 
 MAX_TABS = 4  # a browser keeps six connections to one server, and each tab holds one
+PANEL_PROCESS = "multiagentrl.viewer.panel_process"
 _COMMAND_BYTES = 2**16
+_GRACE_SECONDS = 0.5  # for a game to end when asked, before its process is killed
+
+
+class _Game:
+    """The server's side of `panel_process.py`."""
+
+    def __init__(
+        self, settings: Settings, heading: dict[str, int], events: asyncio.Queue[bytes], scratch: Path
+    ) -> None:
+        self._heading, self._events, self._loop = heading, events, asyncio.get_running_loop()
+        self.options = self._loop.create_future()  # the simulator's, or why it cannot be made
+        self._folder = tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
+        task = {"settings": sendable(settings), "heading": heading, "scratch": self._folder.name}
+        self.child = Child(f"{PANEL_PROCESS}:work", task)
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self) -> None:
+        answer: Any = ""
+        while not (isinstance(answer, MultiagentError) or str(answer).startswith('{"over":')):
+            try:
+                answer = self.child.next_answer()
+            except MultiagentError as error:
+                answer = error
+            with contextlib.suppress(RuntimeError):  # the server has stopped, and its loop is closed
+                self._loop.call_soon_threadsafe(self._take, answer)
+
+    def _take(self, answer: Any) -> None:
+        if isinstance(answer, str):
+            self._events.put_nowait(answer.encode() + b"\n")
+        elif not self.options.done():
+            self.options.set_result(answer)
+        else:
+            self._events.put_nowait(
+                _line(
+                    over=True,
+                    problem=f"The game failed: {answer}.\n{getattr(answer, 'last_output', '')}".strip(),
+                    **self._heading,
+                )
+            )
+
+    async def stop(self) -> None:
+        await asyncio.to_thread(self.child.close, _GRACE_SECONDS)
+        self._folder.cleanup()
+
+
+class _Tab:
+    def __init__(self, scratch: Path) -> None:
+        self.events = asyncio.Queue[bytes]()  # bounded, since a game runs only so far ahead of the page
+        self.rounds: dict[int, list[_Game]] = {}  # the one that is shown, and any that is starting
+        self._scratch, self._starting, self.is_closed = scratch, asyncio.Lock(), False
+
+    async def play(self, panels: list[Settings], number: int) -> dict[str, str]:
+        """Returns the simulator's options. If it refuses them, the earlier games go on."""
+        async with self._starting:
+            require(not self.is_closed and number not in self.rounds, "this round cannot begin")
+            games = self.rounds[number] = [
+                _Game(settings, {"panel": place, "round": number}, self.events, self._scratch)
+                for place, settings in enumerate(panels)
+            ]
+            answers = await asyncio.gather(*(game.options for game in games))
+            refusal = next((own for own in answers if isinstance(own, MultiagentError)), None)
+            await self.stop(*([number] if refusal else self.rounds.keys() - {number}))
+        if refusal:
+            raise refusal
+        return answers[0]  # type: ignore[no-any-return]
+
+    async def stop(self, *numbers: int) -> None:
+        await asyncio.gather(*(game.stop() for number in numbers for game in self.rounds.pop(number, ())))
+
+    def close(self) -> None:
+        """Its stream ends, and then stops the games."""
+        self.is_closed = True
+        self.events.put_nowait(b"\n")  # wakes the stream
 
 
 class LiveSite:
     def __init__(self, panel_set: PanelSet) -> None:
         self._panel_set = panel_set
-        self._tabs: dict[str, Tab] = {}
+        self._tabs: dict[str, _Tab] = {}
         self.description = panel_set.describe() | {"mode": "live"}
         self.routes = [
             Route("/api/tabs", _Stream(self), methods=["POST"]),
             Route("/api/tabs/{tab}/{command}", self._command, methods=["POST"]),
         ]
 
-    async def close(self) -> None:
-        await asyncio.gather(*(tab.close() for tab in self._tabs.values()))
+    def close(self) -> None:
+        for tab in self._tabs.values():
+            tab.close()
 
     async def stream(self, receive: Receive, send: Send) -> None:
         """The first line names the tab."""
@@ -47,12 +126,12 @@ class LiveSite:
                 _line(problem=f"{MAX_TABS} tabs are open already. Close one, and reload."), False
             )
         name = secrets.token_hex(16)
-        tab = self._tabs[name] = Tab(len(self._panel_set.panels), self._panel_set.scratch)
+        tab = self._tabs[name] = _Tab(self._panel_set.scratch)
 
         async def close_when_left() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
-            await tab.close()
+            tab.close()
 
         leaving = asyncio.create_task(close_when_left())
         try:
@@ -61,9 +140,10 @@ class LiveSite:
                 first = await tab.events.get()
                 await write(b"".join([first, *(tab.events.get_nowait() for _ in range(tab.events.qsize()))]))
         finally:
-            await tab.close()
+            tab.close()
             leaving.cancel()
             del self._tabs[name]
+            await tab.stop(*tab.rounds)
         return await write(b"", False)
 
     async def _command(self, request: Request) -> Response:
@@ -73,25 +153,16 @@ class LiveSite:
         command = await _read_command(request)
         match request.path_params["command"], command:
             case "play", {"round": int(number), "seed": seed, "options": options}:
-                try:
-                    settings, form = await run_in_threadpool(self._panel_set.world, seed, options)
-                except Exception as error:  # a simulator's constructor may raise anything
-                    raise UsageError(str(error) or repr(error)) from None
-                await tab.play(settings, number)
-                return JSONResponse(form)
+                panels = self._panel_set.world(seed, options)
+                return JSONResponse({"seed": str(panels[0].seed), "options": await tab.play(panels, number)})
             case "cancel", _:
-                await tab.cancel()
+                await tab.stop(*tab.rounds)
             case "seen", {"round": int(number), "seen": int(seen)}:
-                for process in tab.processes:
-                    process.send({"round": number, "seen": seen})
-            case "choose", {
-                "round": int(number),
-                "panel": int(panel),
-                "turn": int(turn),
-                "choice": int(choice),
-            }:
-                require(0 <= panel < len(tab.processes), f"there is no panel {panel}")
-                tab.processes[panel].send({"round": number, "turn": turn, "choice": choice})
+                for game in tab.rounds.get(number, ()):
+                    game.child.send({"seen": seen})
+            case "choose", {"round": int(number), "panel": int(panel), "turn": int(), "choice": int()}:
+                for game in tab.rounds.get(number, [])[panel : panel + 1]:
+                    game.child.send({"turn": command["turn"], "choice": command["choice"]})
             case _:
                 raise UsageError("the command is not understood")
         return JSONResponse({})

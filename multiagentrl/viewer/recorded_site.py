@@ -1,34 +1,39 @@
-"""The routes of `watch RUN_FOLDER`: the report as it stands now, and the replays."""
+"""The routes of `watch FOLDER`: a run's or a comparison's report as it stands now, and the replays."""
 
+import functools
 import json
 import threading
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from multiagentrl import catalog
 from multiagentrl.common import limits
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.experiment_file import read_settings
 from multiagentrl.messages.codec import Encoder
-from multiagentrl.report.run import RunReport
-from multiagentrl.report.run_facts import agent_names, entry_files
-from multiagentrl.storage.run_folder import RunFolder
+from multiagentrl.report.comparison import describe_comparison, is_comparison
+from multiagentrl.report.run import RunReport, agent_names, entry_files
+from multiagentrl.storage.run_folder import ENTRIES_FOLDER, RANKING_FILE, RunFolder
 from multiagentrl.viewer.frame_encoder import FrameEncoder, is_png
-from multiagentrl.viewer.redrawing import can_redraw, redraw, runs_only_libraries
+from multiagentrl.viewer.panels import runs_only_libraries
+from multiagentrl.viewer.redrawing import redraw
 
 _MAX_GAMES = 1000  # to choose from
 
 
 def run_at(path: Path) -> RunFolder | None:
-    """The run in this folder, or else the newest of the runs just under it."""
-    if RunFolder(path).settings.is_file():
+    """The run or comparison in this folder, or else the newest of those just under it."""
+    if RunFolder(path).settings.is_file() or is_comparison(path):
         return RunFolder(path)
-    files = path.glob(f"*/{RunFolder(path).settings.name}")
-    newest = max(files, key=lambda file: file.stat().st_mtime_ns, default=None)
+    marks = [*path.glob(f"*/{RunFolder(path).settings.name}")]
+    marks += [entries for entries in path.glob(f"*/{ENTRIES_FOLDER}") if is_comparison(entries.parent)]
+    newest = max(marks, key=lambda file: file.stat().st_mtime_ns, default=None)
     return None if newest is None else RunFolder(newest.parent)
 
 
@@ -38,39 +43,61 @@ class RecordedSite:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._reports: dict[Path, RunReport] = {}
+        self._describe = functools.lru_cache(1)(lambda path, version: describe_comparison(path))
         self._reading, self._drawing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self.description = {"mode": "recorded", "title": path.name}
         self.routes = [
             Route("/api/run", self._run),
             Route("/api/replays/{game:int}", self._replay),
             Route("/api/replays/{game:int}", self._replay, methods=["POST"]),  # also draws it
+            Route(
+                "/{run:path}/report.html",
+                lambda request: RedirectResponse(f"/?{urlencode(request.path_params)}"),
+            ),
         ]
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._closed.set()
 
+    def _folder(self, request: Request) -> RunFolder | None:
+        """A report's link leads to a run inside its folder."""
+        folder, name = run_at(self._path), request.query_params.get("run")
+        if folder is None or not name:
+            return folder
+        inner = folder.path / name
+        require(
+            inner.parent in (folder.path / ENTRIES_FOLDER, folder.path / "earlier") and inner.name != "..",
+            f"there is no run {name:.200}",
+        )
+        return RunFolder(inner)
+
     def _run(self, request: Request) -> Response:
-        if (folder := run_at(self._path)) is None:
+        if (folder := self._folder(request)) is None:
             wait = f"Waiting for a run to start in {self._path}"
             return JSONResponse({"title": self._path.name, "about": wait, "sections": "", "games": []})
         # Asked first, so that the report is at least as new.
-        files = (file for file in (folder.settings, folder.summary) if file.exists())
+        files = filter(Path.exists, (folder.settings, folder.summary, folder.path / RANKING_FILE))
         version = " ".join(str(file.stat().st_mtime_ns) for file in files)
         with self._reading:
-            self._reports = {folder.path: self._reports.get(folder.path) or RunReport(folder)}
-            report = self._reports[folder.path].describe()
+            if not is_comparison(folder.path):
+                self._reports = {folder.path: self._reports.get(folder.path) or RunReport(folder)}
+                report = self._reports[folder.path].describe()
+            else:  # a finished one is read only once, since it has many runs
+                report = self._describe(folder.path, object() if folder.status.exists() else version)
         games = folder.recorded_games()[:_MAX_GAMES]
         about = [folder.path.name] * (folder.path != self._path) + [report.about]
         about += ["no games were recorded"] * (folder.summary.exists() and not games)
         return JSONResponse(vars(report) | {"about": " · ".join(about), "games": games, "version": version})
 
     def _replay(self, request: Request) -> Response:
-        game, folder = request.path_params["game"], run_at(self._path)
+        game, folder = request.path_params["game"], self._folder(request)
         if folder is None or game not in folder.recorded_games():
             raise UsageError(f"game {game} was not recorded")
         frames, settings = folder.read_replay(game), read_settings(folder.settings)
         is_cut, redrawing = _is_cut(frames), None
-        if can_redraw(settings) and not is_cut and all(frame["picture"] is None for frame in frames):
+        is_bridged = settings.simulator.partition(":")[0] in catalog.BRIDGES
+        if is_bridged and not is_cut and all(frame["picture"] is None for frame in frames):
+            # Looking at someone's run must not run their code.
             redrawing = "automatic" if runs_only_libraries(settings) else "on request"
         if request.method == "POST":
             require(redrawing, f"game {game} cannot be drawn again")

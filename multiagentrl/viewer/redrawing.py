@@ -3,7 +3,7 @@
 Rendering takes far longer than playing, and may crash a machine that has no screen, so a run does none.
 """
 
-import base64
+import contextlib
 import logging
 import re
 import tempfile
@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from multiagentrl import catalog
 from multiagentrl.agents.base import BaseControllerAgent
 from multiagentrl.common.errors import MultiagentError, require
 from multiagentrl.common.images import GameImages, is_image
@@ -25,22 +24,13 @@ from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Phase
 from multiagentrl.launch.children import Child, answer
 from multiagentrl.launch.experiment_file import read_settings
+from multiagentrl.launch.simulators import Found
 from multiagentrl.messages.replies import GamesMessage
 from multiagentrl.storage.run_folder import RunFolder
-from multiagentrl.viewer.option_form import is_plain
 from multiagentrl.viewer.single_game import GameObserver, play
 
 _SECONDS = 300
-_LIBRARIES_OWN = re.compile(r"gym:[\w/-]+|pettingzoo:(classic|butterfly|sisl|atari|mpe2?)[./](?!py$)[\w-]+")
-
-
-def can_redraw(settings: Settings) -> bool:
-    return settings.simulator.partition(":")[0] in catalog.BRIDGES
-
-
-def runs_only_libraries(settings: Settings) -> bool:
-    """Otherwise the user is asked first, since looking at someone's run must not run their code."""
-    return bool(_LIBRARIES_OWN.fullmatch(settings.simulator)) and is_plain(list(settings.options.values()))
+_ARRAY_VALUES = re.compile(r"(<\w+ [\dx]+): [^>]*>?")
 
 
 def redraw(folder: RunFolder, game: int, cancelled: threading.Event) -> list[Any]:
@@ -51,41 +41,51 @@ def redraw(folder: RunFolder, game: int, cancelled: threading.Event) -> list[Any
         child = Child(f"{__name__}:_child_main", task, quiet=True)
         try:
             while not cancelled.is_set() and time.monotonic() < deadline:
-                try:
-                    pictures = child.next_answer(0.2)
-                except TimeoutError:
-                    continue
-                return [_with_png(picture, base64.b64decode) for picture in pictures]
+                with contextlib.suppress(TimeoutError):
+                    return child.next_answer(0.2)  # type: ignore[no-any-return]
         finally:
             child.close(grace=0)
     raise MultiagentError(f"it took over {_SECONDS} s")
 
 
-def _with_png(picture: Any, convert: Any) -> Any:
-    """A child answers in JSON, which has no bytes."""
-    return {"png": picture["png"] and convert(picture["png"])} if isinstance(picture, dict) else picture
-
-
 class _Redrawer(GameObserver):
-    def __init__(self, frames: list[dict[str, Any]], world_seed: int) -> None:
-        self._frames, self._world_seed = frames, world_seed
+    def __init__(self, frames: list[dict[str, Any]], saved: Settings, game: int) -> None:
+        self._frames, self._saved, self._game = frames, saved, game
         self.images, self.texts = GameImages(), list[str | None]()
 
+    def _seed(self, game: int) -> int:
+        return int(world_seeds(self._saved.seed or 0, Phase.TEST, np.array([game]))[0])
+
+    def prepare(self, settings: Settings, found: Found, simulator: Any) -> Settings:
+        """In a vector, each of the loop's two batches began together, from the seed of its first game."""
+        if settings.options.get("vector"):
+            parallel = self._saved.parallel or 1
+            half = (min(parallel, self._saved.test_games or 1) + 1) // 2
+            first, slots = (0, (parallel + 1) // 2) if self._game < half else (half, parallel // 2)
+            require(self._game - first < slots, "in a vector, its start depended on the games before it")
+            simulator.start_as = self._game - first, slots, self._seed(first)
+        return settings
+
     def on_deal(self, deal: GamesMessage) -> None:
-        deal.seeds[:] = [self._world_seed]
+        deal.seeds[:] = [self._seed(self._game)]
 
     def on_frame(self, frame: dict[str, Any]) -> None:
         step, picture = len(self.texts), frame["picture"]
-        is_same = step < len(self._frames) and _facts(frame) == _facts(self._frames[step])
+        is_same = step < len(self._frames) and _is_same(frame, self._frames[step])
         require(is_same, f"played again from the same seed, the environment differs at step {step}")
         self.texts.append(picture if isinstance(picture, str) else None)
         if is_image(picture):
             self.images.add(step, picture, is_last=bool(frame["endings"]))
 
 
-def _facts(frame: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
-    states = {move["agent"]: move["state"] for move in frame["moves"]}
-    return states, {score["agent"]: f"{score['return']:.4g}" for score in frame["scores"]}
+def _is_same(frame: dict[str, Any], recorded: dict[str, Any]) -> bool:
+    """A recording may give an array only by its type and shape."""
+    states, known = ({move["agent"]: move["state"] for move in own["moves"]} for own in (frame, recorded))
+    shapes = {agent: _ARRAY_VALUES.sub(r"\1>", state) for agent, state in states.items()}
+    scores, paid = (
+        {one["agent"]: f"{one['return']:.4g}" for one in own["scores"]} for own in (frame, recorded)
+    )
+    return known in (states, shapes) and scores == paid
 
 
 def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
@@ -110,11 +110,10 @@ def _child_main(task: dict[str, Any], stop: threading.Event) -> None:
         regroup=saved.regroup,
         test_game_steps=saved.test_game_steps,
     )
-    redrawer = _Redrawer(frames, int(world_seeds(saved.seed or 0, Phase.TEST, np.array([game]))[0]))
+    redrawer = _Redrawer(frames, saved, game)
     try:
         play(settings, redrawer, Path(task["scratch"]), classes={"recorded": Recorded})
     except Exception as error:  # the environment's own, such as a missing screen
         raise MultiagentError(str(error).partition("\n")[0] or repr(error)) from None
     require(redrawer.images.by_step or any(redrawer.texts), "the environment renders nothing")
-    pictures = (text or redrawer.images.picture(step) for step, text in enumerate(redrawer.texts))
-    answer([_with_png(picture, lambda data: base64.b64encode(data).decode()) for picture in pictures])
+    answer([text or redrawer.images.picture(step) for step, text in enumerate(redrawer.texts)])

@@ -19,7 +19,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.launch.children import on_stop_signals
-from multiagentrl.report.page import THEME
+from multiagentrl.report import THEME
 from multiagentrl.transport.accounts import is_from_owner
 
 USUAL_PORT = 8765
@@ -39,7 +39,7 @@ class Site(Protocol):
     description: dict[str, Any]
     routes: list[Route]
 
-    async def close(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class _OwnerOnly(H11Protocol):
@@ -115,7 +115,7 @@ def serve(site: Site, listener: socket.socket, announce: Callable[[str], None]) 
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            await site.close()  # uvicorn would wait for the tabs' streams to end
+            site.close()  # uvicorn would wait for the tabs' streams to end
             await super().shutdown(sockets)
 
     server = Server(

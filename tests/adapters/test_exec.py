@@ -20,7 +20,7 @@ from multiagentrl.common.spaces import ArraySpace, DiscreteSpace
 from multiagentrl.launch.cluster import StagedFiles
 from multiagentrl.launch.input_files import InputFiles, digests
 from multiagentrl.launch.simulators import find
-from multiagentrl.viewer.panel_set import PanelSet
+from multiagentrl.viewer.panels import PanelSet
 from tests.support.forms import replaying
 from tests.support.processes import ROOT, cli, games, games_bytes, has_ended, needs, start, wait_until
 
@@ -54,6 +54,13 @@ def test_the_node_example_passes_its_check_and_learns(run):
     assert multiagentrl.check(lift, games=2) == []
     result = run(lift, "q-learning", options={"floors": 3}, learn_games=300, parallel=2)
     assert result.summary["test"]["teams"]["lift"]["win_rate"] == 1
+
+
+def test_a_node_programs_error_keeps_its_message_and_line_however_deep_its_stack(run, tmp_path):
+    code = "Error.stackTraceLimit = 200;\nconst dig = (depth) => depth ? dig(depth - 1) : floors;\ndig(150);"
+    (file := tmp_path / "deep.js").write_text(code)
+    with pytest.raises(SimulatorError, match=r"(?s)deep.js:2.*ReferenceError: floors is not defined"):
+        run(f"exec:{needs('node')} {file}", "random")
 
 
 def test_the_docs_conversation_is_real():
@@ -141,7 +148,7 @@ def test_no_shell_reads_the_command():
 def test_the_viewers_page_changes_declared_options_and_never_the_command(tmp_path):
     panels = PanelSet(Settings(python(GAME)), [], [], tmp_path, None)
     assert [field["name"] for field in panels.describe()["fields"]] == ["size", "max_steps"]
-    [settings], _ = panels.world("1", {"size": "4"})
+    [settings] = panels.world("1", {"size": "4"})
     assert (settings.simulator, settings.options) == (python(GAME), {"size": 4})
     for name in ("simulator", "command", "timeout"):
         with pytest.raises(core.UsageError, match="unknown options"):
@@ -287,7 +294,7 @@ BEGUN = "say(**FIRST); input(); "
     [
         (
             source("print('banner'); sys.exit('no licence')"),
-            r"(?s)exit code 1.*output:\n  banner.*\n  no licence$",
+            r"(?s)exit code 1.*error output:\n  no licence\n.*\n  banner$",
         ),
         (source(BEGUN + "os.kill(os.getpid(), 9)"), "was ended by SIGKILL before it answered"),
         (source(BEGUN + "subprocess.Popen(['sleep', '300']); sys.exit(3)"), "exit code 3"),

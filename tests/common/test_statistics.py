@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from multiagentrl.common.statistics import interquartile_mean, mean_ci95, repeat_length, seeds_by_games_ci95
+from multiagentrl.common.statistics import (
+    interquartile_mean,
+    mean_ci95,
+    percent,
+    repeat_length,
+    seeds_by_games_ci95,
+    with_interval,
+)
 
 
 def coverage(estimate_and_margin, trials=600):
@@ -56,3 +63,26 @@ def test_the_interquartile_means_interval_holds_the_truth_with_few_seeds(seeds):
 )
 def test_rows_that_repeat_are_counted_once(values, length):
     assert repeat_length(np.array(values, float)[:, None]) == length
+
+
+@pytest.mark.parametrize(
+    ("mean", "ci95", "text"),
+    [
+        (99.9902, 0.0005, "99.99020 ± 0.00050"),
+        (99.9696, 0.0054, "99.9696 ± 0.0054"),
+        (-12345.678, 150.2, "-12,346 ± 150"),
+        (-0.001, 2.0, "0.0 ± 2.0"),
+        (1.234e-12, 5e-14, "1.234e-12 ± 5.0e-14"),
+        (99.9902, None, "99.9902"),
+        (0.30000000000000004, 1e-17, "0.3"),
+        (1234567.0, 0.0, "1,234,567"),
+        (4.0, float("nan"), "4"),
+        (None, None, "n/a"),
+    ],
+)
+def test_the_interval_chooses_the_digits(mean, ci95, text):
+    assert with_interval(mean, ci95) == text
+
+
+def test_a_share_is_never_rounded_to_all_or_none():
+    assert list(map(percent, (0, 0.00002, 0.5, 0.9996, 1))) == ["0.0%", "0.002%", "50.0%", "99.96%", "100.0%"]

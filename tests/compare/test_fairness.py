@@ -223,7 +223,7 @@ def test_the_simulators_figures_reach_the_terminal_both_files_and_the_page(game,
     [row] = csv.DictReader((out / "ranking.csv").read_text().splitlines())
     assert {key: float(row[f"figures.stake.{key}"]) for key in expected} == entry["figures"]["stake"]
     assert "{mean:.1f} ± {ci95:.1f}".format(**expected) in printed
-    assert "{mean:.2f}<small> ± {ci95:.2f}".format(**expected) in (out / "report.html").read_text("utf-8")
+    assert "{mean:.1f}<small> ± {ci95:.1f}".format(**expected) in (out / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("outcomes", [True, False])

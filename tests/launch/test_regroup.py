@@ -7,7 +7,7 @@ from multiagentrl import core
 from multiagentrl.cli.options import split_policy
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.team_names import split_agent
-from multiagentrl.viewer.panel_set import PanelSet
+from multiagentrl.viewer.panels import PanelSet
 from tests.support.processes import cli, games
 
 CREW = """

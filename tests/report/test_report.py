@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 from multiagentrl import core
 from multiagentrl.common.errors import UsageError
+from multiagentrl.common.statistics import with_interval
 from multiagentrl.common.terms import Phase
-from multiagentrl.report import table_reader, write_report
+from multiagentrl.report import write_report
 from multiagentrl.report.aggregates import BARS, BINS, Curve, Histogram, RunAggregates
 from multiagentrl.report.charts import Axis
+from multiagentrl.report.curves import Timeline, Unit
 from multiagentrl.report.run import RunReport
-from multiagentrl.report.timeline import Timeline, Unit
+from multiagentrl.storage import tables
 from multiagentrl.storage.run_folder import RunFolder
 from multiagentrl.storage.tables import EVALUATIONS_HEADER, GAMES_HEADER, cell
 from tests.support.corridor import Corridor
@@ -59,7 +61,7 @@ def aggregates_of(folder):
 def test_every_run_ends_with_a_page_that_stands_alone(run):
     result = run(Corridor, "q-learning", learn_games=300, test_games=40, options={"length": 4})
     page, test = Page(result.folder), result.summary["test"]["teams"]["walker"]
-    assert f"{test['mean']:.2f} ± {test['ci95']:.2f} 40 games · {test['win_rate']:.1%} won" in page.text
+    assert f"{with_interval(test['mean'], test['ci95'])} 40 games · {test['win_rate']:.1%} won" in page.text
     assert {"Learning curve of walker", "Win rate of walker", "Test returns of walker"} <= set(page.labels)
     assert "length 4" in page.text
     assert "agent q-learning" in page.text
@@ -100,7 +102,7 @@ def test_names_stay_text_and_agents_figures_are_shown(run):
             return {"-<b>turns</b>": self.game_number, "vast": 1e308}
 
     page = Page(run(Named, Counting, learn_games=5, test_games=4).folder)
-    assert f"-<b>turns</b> {MARKUP} 1.50 in a test game" in page.text
+    assert f"-<b>turns</b> {MARKUP} 1.5 ± 2.1 in a test game" in page.text
     assert f"Learning curve of {MARKUP}" in page.labels
     assert "img" not in page.tags
 
@@ -138,7 +140,7 @@ ROWS = st.tuples(
 def test_the_aggregates_agree_with_the_rows_wherever_chunks_are_cut(tmp_path_factory, rows, chunk):
     lines = (f"{phase},{game},0,{cell(team)},{paid!r},1,0,{end}\n" for phase, game, team, paid, end in rows)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table_reader, "_CHUNK_BYTES", chunk)
+        patch.setattr(tables, "_CHUNK_BYTES", chunk)
         aggregates = aggregates_of(written_run(tmp_path_factory.mktemp("run"), lines))
     assert set(aggregates.teams) == {row[2] for row in rows}
     for phase, _, team, _, outcome in rows:
@@ -209,7 +211,7 @@ def test_the_simulators_figures_are_shown_with_intervals(run):
             return dataclasses.replace(super().reset(game), figures={"delay": game.number})
 
     page = Page(run(Measured, "q-learning", learn_games=5, test_games=4).folder)
-    assert "delay 1.50 ± 2.05 in a test game" in page.text
+    assert "delay 1.5 ± 2.1 in a test game" in page.text
     assert "delay" in page.labels
 
 
@@ -233,21 +235,21 @@ def test_the_moving_average_neither_starts_from_one_game_nor_bends_a_straight_li
 
 def test_steps_are_all_agents_and_seconds_come_from_the_progress_table(tmp_path):
     rows = (f"learn,{game},0,{team},1.0,{game + 1},0,won\n" for game in range(4) for team in "ab")
-    aggregates = aggregates_of(folder := written_run(tmp_path, rows))
-    assert Timeline(folder, aggregates.learn_steps).units == [Unit.GAMES, Unit.STEPS]
+    aggregates = aggregates_of(written_run(tmp_path, rows))
+    assert Timeline(aggregates).units == [Unit.GAMES, Unit.STEPS]
     progress = "learn,0,1,3.0\nlearn,2,6,10.0\nlearn,2,9,15.0\nlearn,4,34,38.0\ntest,1,5,99.0\n"
     (tmp_path / "progress.csv").write_text("phase,games,steps,seconds\n" + progress)
-    curve = Timeline(folder, aggregates.learn_steps).series(aggregates.teams["a"].phases[Phase.LEARN].returns)
-    assert curve.positions[Unit.STEPS].tolist() == [2, 6, 18, 34]  # 14 were a league's opponents'
-    assert curve.positions[Unit.SECONDS] == pytest.approx([10 / 3, 10, 22, 38])
+    curve = Timeline(aggregates).series(aggregates.teams["a"].phases[Phase.LEARN].returns)
+    assert curve[Unit.STEPS].positions.tolist() == [2, 6, 18, 34]  # 14 were a league's opponents'
+    assert curve[Unit.SECONDS].positions == pytest.approx([10 / 3, 10, 22, 38])
 
 
 def test_a_zero_sum_league_is_shown_by_seat_though_its_opponents_have_no_rows(tmp_path):
     written_run(tmp_path, ["learn,0,x,a,1,1,0,won\n", "test,0,x,a,1,1,0,won\n", "test,0,o,a,-1,1,0,lost\n"])
     (tmp_path / "evaluations.csv").write_text(EVALUATIONS_HEADER + "9,1,1.0,a,0.0,0.0,0.5\n")
     write_report(tmp_path)
-    assert "interval. a, seat x 1.00 1 game · 100.0% won a, seat o -1.00" in Page(tmp_path).text
-    assert "Evaluations" not in Page(tmp_path).text
+    assert "interval. a, seat x 1 1 game · 100.0% won a, seat o -1" in Page(tmp_path).text
+    assert "It plays itself and its returns cancel" in Page(tmp_path).text
 
 
 def test_settings_read_as_they_would_be_typed(tmp_path):
@@ -265,12 +267,14 @@ def test_a_table_that_a_spreadsheet_has_saved_gives_the_same_page(run):
     saved = table.replace("\ntest", "\n\ntest").rstrip()
     (folder / "games.csv").write_text(saved, encoding="utf-8-sig", newline="\r\n")
     assert write_report(folder).read_bytes() == clean
+    (folder / "games.csv").write_text(table.replace(",", ";").replace(".", ","))
+    assert write_report(folder).read_bytes() == clean
 
 
 @pytest.mark.parametrize(
     ("file", "content", "words"),
     [
-        ("games.csv", "a,b\n", "line 1 must be"),
+        ("games.csv", "a,b\n", "its columns are not"),
         ("games.csv", GAMES_HEADER + "learn,0,0,a,1,1,0,won\nlearn,1\n", "line 3 does not have 8 fields"),
         ("games.csv", GAMES_HEADER + "learn,0,0,a,much,1,0,won\n", "much"),
         ("games.csv", GAMES_HEADER + "learn,-1,0,a,1,1,0,won\n", "not a whole number"),
@@ -290,7 +294,7 @@ def test_a_comparison_shows_each_ranking_with_its_forfeits(tmp_path):
     names = ("rank", "mean", "ci95", "win_rate", "behind", "behind_ci95", "iqm", "iqm_interval", "forfeit")
     blank = dict.fromkeys(names) | {"runs": []}
     entries = [
-        blank | {"agent": "best", "rank": 1, "mean": 50, "ci95": 2, "iqm": 51, "iqm_interval": [49, 52]},
+        blank | {"agent": "best", "rank": 1, "mean": 50, "ci95": 2, "iqm": 51, "iqm_interval": [50, 52]},
         blank
         | {"agent": "next", "rank": 2, "mean": 20, "behind": -30, "behind_ci95": 4, "runs": ["data:a b"]},
         blank | {"agent": MARKUP, "forfeit": "<script>it raised</script>"},
@@ -300,7 +304,7 @@ def test_a_comparison_shows_each_ranking_with_its_forfeits(tmp_path):
     (tmp_path / "ranking.json").write_text(json.dumps(comparison))
     write_report(tmp_path)
     page = Page(tmp_path)
-    assert "1 best 50.0 ± 2.0 leads 51.0 (49.0 to 52.0) 2 next 20.0 -30.0 ± 4.0" in page.text
+    assert "1 best 50.0 ± 2.0 - 51.0 ± 1.0 2 next 20 -30.0 ± 4.0" in page.text
     assert f"{MARKUP} forfeits: <script>it raised</script>" in page.text
     assert "Team a, width=5" in page.text
     assert not {"img", "script"} & page.tags

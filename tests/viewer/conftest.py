@@ -27,7 +27,8 @@ class Viewer:
 
     @property
     def players(self):
-        return psutil.Process(self.process.pid).children()
+        launchers = psutil.Process(self.process.pid).children()
+        return [player for launcher in launchers for player in launcher.children()]
 
     def stop(self):
         self.process.terminate()

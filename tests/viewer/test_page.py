@@ -83,9 +83,9 @@ def test_a_person_plays_by_keys_and_buttons_and_sees_each_result_before_the_next
 
 def test_a_users_simulator_shows_as_its_state_text_image_or_grid_and_markup_stays_text(page, watch):
     page.goto(watch(*TOY, "--agent", "Talker").address)
-    expect(page.locator(".text")).to_have_text("{place: 0, loud: False}")
+    expect(page.locator(".text")).to_contain_text("state   {place: 0, loud: False}")
     page.get_by_label("loud").check()
-    expect(page.locator(".text")).to_have_text("{place: 0, loud: True}")
+    expect(page.locator(".text")).to_contain_text("state   {place: 0, loud: True}")
     set_field(page, "look", "text")
     expect(page.locator(".text")).to_have_text(toy.MARKUP)
     set_field(page, "look", "image")

@@ -18,10 +18,8 @@ from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Box
 from multiagentrl.controller.registry import Registry
 from multiagentrl.viewer.frame_encoder import FrameEncoder
-from multiagentrl.viewer.key_bindings import bind
-from multiagentrl.viewer.panel_planner import PanelPlanner
-from multiagentrl.viewer.panel_set import PanelSet
-from multiagentrl.viewer.single_game import GameObserver, play
+from multiagentrl.viewer.panels import PanelPlanner, PanelSet, runs_only_libraries
+from multiagentrl.viewer.single_game import GameObserver, bind, play
 from tests.support.corridor import Corridor
 from tests.support.processes import ROOT
 from tests.viewer.toy import Toy
@@ -72,11 +70,11 @@ def test_each_policy_goes_to_the_agent_that_learned_it(panel_set, run):
         panel_set(Corridor, "q-learning", policies=[first])
 
 
-def test_an_option_may_take_a_team_out_and_a_blank_is_the_default(panel_set):
+def test_a_typed_value_is_given_even_if_it_is_the_default_and_a_blank_is_not(panel_set):
     race = panel_set(Race, "red=random", "blue=sarsa")
-    [alone], _ = race.world("7", {"alone": "true"})
-    assert (alone.seed, alone.agents) == (7, {"red": "random"})
-    assert race.world("7", {"alone": " "})[0][0].options == {}
+    [typed] = race.world("7", {"alone": "False"})
+    assert (typed.seed, typed.options) == (7, {"alone": False})
+    assert race.world("7", {"alone": " "})[0].options == {}
 
 
 @pytest.mark.parametrize("text", ["../maze", "a.b", "a:b", "['a/b']", "{'a': 1}", "'a\\x2fb'"])
@@ -179,3 +177,38 @@ def test_images_that_outgrow_their_limit_are_thinned_over_the_whole_game(monkeyp
     for step in range(20):
         kept.add(step, image, is_last=step == 19)
     assert list(kept.by_step) == [0, 4, 8, 12, 16, 19]
+
+
+@pytest.mark.parametrize(("learner", "other"), [("first", "second"), ("second", "first")])
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_person_gets_the_seat_that_a_run_did_not_train(panel_set, run, learner, other, is_named):
+    nim, team = ROOT / "examples/nim.py", learner if is_named else "player"
+    learned = run(nim, {team: "q-learning", other: "random"}, learn_games=10, test_games=0).folder
+    assert summaries(panel_set(nim, "human", policies=[learned])) == [
+        [f"{other} human", f"{team} q-learning from {learned.name}"]
+    ]
+    if is_named:
+        with pytest.raises(UsageError, match=f"learned to play {learner}, which you have taken"):
+            panel_set(nim, f"{learner}=human", policies=[learned])
+
+
+def test_a_person_gets_the_team_that_a_run_did_not_train(panel_set, run):
+    learned = run(Race, {"red": "sarsa", "blue": "random"}, learn_games=5, test_games=0).folder
+    assert summaries(panel_set(Race, "human", policies=[learned])) == [
+        ["blue human", f"red sarsa from {learned.name}"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("simulator", "is_library"),
+    [
+        ("pettingzoo:pettingzoo.classic.tictactoe_v3", True),
+        ("pettingzoo:classic.tictactoe_v3", True),
+        ("gym:CartPole-v1", True),
+        ("pettingzoo:pettingzoo.classic.py", False),
+        ("pettingzoo:mine.classic.tictactoe_v3", False),
+        ("gym:mine.py:Mine-v0", False),
+    ],
+)
+def test_a_librarys_environment_is_known_under_each_of_its_names(simulator, is_library):
+    assert runs_only_libraries(Settings(simulator)) is is_library

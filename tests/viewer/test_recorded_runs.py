@@ -10,7 +10,7 @@ from multiagentrl import core
 from multiagentrl.storage.run_folder import RunFolder, RunStatus
 from tests.support.corridor import Corridor
 from tests.support.processes import CORRIDOR, ROOT, games, start, wait_until
-from tests.viewer.controls import boards, expect_step, press
+from tests.viewer.controls import TOY, boards, expect_step, press
 
 NIM = ROOT / "examples/nim.py"
 
@@ -125,6 +125,57 @@ def test_a_users_environment_is_run_only_on_request_and_never_shows_another_game
     expect(page.locator(".text")).to_have_text("a fine picture")
     file.write_text(OWN_ENVIRONMENT + "1 + 1")
     page.get_by_label("Recorded game").select_option("1")
-    press(page, "Draw it")
-    expect(page.locator("#drawing")).to_contain_text("differs at step 0")
-    expect(page.locator(".text")).to_have_text("1")
+    expect(page.locator("#drawing")).to_contain_text("differs at step 0")  # it has asked only once
+    expect(page.locator(".text")).to_contain_text("state   1")
+
+
+def test_each_game_of_a_vector_is_drawn_whichever_batch_it_began_in(page, watch, run):
+    folder = run("gym:CartPole-v1", "random", options={"vector": True}, test_games=4, parallel=6).folder
+    page.goto(watch(folder).address)
+    for game, row in enumerate(games(folder)[:3]):
+        page.get_by_label("Recorded game").select_option(str(game))
+        expect_step(page, 0, row["steps"])
+        expect(page.locator(".screen canvas")).to_be_visible()
+        expect(page.locator("#drawing")).to_be_hidden()
+
+
+def test_a_task_with_no_end_shows_its_progress_and_rewards_and_updates_leave_the_focus(page, watch, tmp_path):
+    words = (
+        "--agent=sarsa",
+        "--set=pause=0.002",
+        "--set=steps=0",
+        "--learn-steps=100000",
+        "--test-game-steps=5",
+    )
+    with start("run", TOY[0], *words, "--out", tmp_path / "run") as process:
+        try:
+            page.goto(watch(tmp_path / "run").address)
+            expect(page.locator(".progress").first).to_have_text(
+                re.compile(r"[1-9][\d,]* of 100,000 learn steps")
+            )
+            expect(page.get_by_role("img", name="Reward for a step")).to_be_visible()
+            page.locator("#by-games").focus()
+            page.keyboard.press("Space")
+            expect(page.locator(".progress").first).not_to_have_text(
+                page.locator(".progress").first.inner_text()
+            )
+            expect(page.locator("#by-games")).to_be_focused()
+            expect(page.locator("#by-games")).to_be_checked()
+        finally:
+            process.terminate()
+
+
+def test_a_comparison_is_followed_to_its_ranking_and_leads_to_its_runs(page, watch, tmp_path):
+    words = ("--agents-from", TOY[0], "--agent=random", "--agent=Slow", "--test-games=2", "--jobs=1")
+    page.goto(watch(tmp_path / "runs").address)
+    gate = {"TOY_GATE": str(tmp_path / "go")}
+    with start("compare", TOY[0], *words, "--out", tmp_path / "runs/out", variables=gate) as process:
+        try:
+            expect(page.locator("#about")).to_have_text("out · Running · 1 of 2 experiments played")
+            expect(page.locator(".facts")).to_contain_text("random-seed0")
+        finally:
+            (tmp_path / "go").touch()
+            process.communicate()
+    page.locator("tr", has_text="Slow").get_by_role("link").click()
+    expect(page.locator(".name")).to_have_text("Slow")
+    expect_step(page, 0, 3)

@@ -46,7 +46,7 @@ def test_a_runs_curves_switch_units_and_give_their_values_under_the_pointer(page
             f"Learning curve of walker, by {unit}"
         )
         evaluations.locator(".tips > div:visible").last.hover()
-        expect(page.locator(".tips p:visible > *")).to_have_text([f"{last} {unit}", "7.50"])
+        expect(page.locator(".tips p:visible > *")).to_have_text([f"{last} {unit}", "7.5 ± 1.0"])
     expect(page.get_by_role("img", name="Rating of walker")).to_be_visible()
     expect(page.get_by_text("counting every action of every agent").last).to_be_visible()
 
@@ -56,7 +56,7 @@ def test_a_tournament_has_curves_verdicts_forfeits_and_links_both_ways(page, tmp
     words = ("--agent=sarsa", "--seeds=3-4", "--learn-games=50", "--test-games=20", "--set=length=3")
     cli("compare", CORRIDOR, "--agents-from", folder, *words, "--out", tmp_path / "out")
     open_report(page, tmp_path / "out")
-    chart = page.get_by_role("img", name="Return while learning, by steps")
+    chart = page.get_by_role("img", name="Return while learning, by games")
     expect(chart.locator(".trend")).to_have_count(2)
     expect(chart.locator(".band")).to_have_count(2)
     notes = page.locator(".notes-below")

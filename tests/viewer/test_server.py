@@ -1,11 +1,14 @@
 import http.client
 import json
+import re
 import socket
 from urllib.parse import urlsplit
 
 import pytest
 
 from multiagentrl.common import limits
+from multiagentrl.messages.codec import encode
+from multiagentrl.storage.run_folder import RunFolder, RunStatus
 from tests.support.accounts import STRANGER, account
 from tests.support.processes import CORRIDOR, cli
 from tests.viewer import toy
@@ -58,6 +61,26 @@ def test_a_learner_is_trained_first_only_when_asked(watch):
     for arguments, training in (((), "untrained"), (("--learn-games", 40), "learned for 40 games")):
         site = json.load(request(watch(CORRIDOR, "--agent", "sarsa", *arguments), "/api/site"))
         assert site["panels"] == [[{"team": "walker", "agent": "sarsa", "training": training}]]
+
+
+def test_a_recording_that_has_only_the_shapes_of_arrays_is_still_drawn(watch, run):
+    folder = RunFolder(run("pettingzoo:classic.tictactoe_v3", "random", test_games=1).folder)
+    frames = folder.read_replay(0)
+    for move in (move for frame in frames for move in frame["moves"]):
+        move["state"], count = re.subn(r"(?<=3x3x2): [\d ;]+", "", move["state"])
+        assert count == 1
+    folder.write_replay(0, list(map(encode, frames)))
+    drawn = json.load(request(watch(folder.path), "/api/replays/0", "{}"))
+    assert all(frame["image"] for frame in drawn["frames"])
+
+
+def test_a_comparison_that_was_stopped_says_so_and_only_its_own_runs_are_shown(watch, run, tmp_path):
+    (out := tmp_path / "out/entries").mkdir(parents=True)
+    RunFolder(out.parent).write_status(RunStatus("running", "0 of 2 experiments played"))
+    viewer, other = watch(out.parent), run(CORRIDOR, "random", test_games=1).folder
+    page = json.load(request(viewer, "/api/run"))
+    assert (page["about"], "--reuse" in page["sections"]) == ("Stopped · 0 of 2 experiments played", True)
+    assert "there is no run" in json.load(request(viewer, f"/api/run?run=../{other.name}"))["problem"]
 
 
 def test_a_replay_that_was_cut_says_so(watch, run):

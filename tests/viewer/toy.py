@@ -1,5 +1,6 @@
 """A user's simulator and agents, for the page's tests."""
 
+import os
 import threading
 import time
 from pathlib import Path
@@ -15,14 +16,15 @@ class Toy(core.Simulator):
     teams = {0: MARKUP}
     actions = ("left", "right")
 
-    def __init__(self, look: str = "none", steps: int = 3, loud: bool = False):
-        self.look, self.steps, self.loud = look, steps, loud
+    def __init__(self, look: str = "none", steps: int = 3, loud: bool = False, pause: float = 0.0):
+        self.look, self.steps, self.loud, self.pause = look, steps, loud, pause
 
     def reset(self, game):
         self.place = 0
         return core.Step({0: {"place": 0, "loud": self.loud}})
 
     def step(self, actions):
+        time.sleep(self.pause)
         self.place += 1
         return core.Step({0: {"place": self.place}}, {0: 1}, terminated=self.place == self.steps)
 
@@ -57,10 +59,15 @@ class Broken(Talker):
         return 1 / 0
 
 
+class Tiring(Talker):
+    def act(self, state, legal_actions, explore):
+        return 1 / 0 if state["place"] == 20 else "right"
+
+
 class Slow(Talker):
-    """Waits at its first move until the file `go` appears."""
+    """Waits at its first move until the file `go`, or the one in TOY_GATE, appears."""
 
     def act(self, state, legal_actions, explore):
-        while not Path("go").exists():
+        while not Path(os.environ.get("TOY_GATE", "go")).exists():
             time.sleep(0.01)
         return legal_actions[0]

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import os
+import re
 import shlex
 import threading
 from collections import deque
@@ -20,6 +21,9 @@ _LEAVING_SECONDS = 2.0
 _SECONDS_AFTER_STRAY_TEXT = 3.0  # for a true answer, since that line may only have logged it
 _POLL_SECONDS = 0.25
 _TAIL_BYTES = 2000
+_ERROR_TAIL_BYTES = 2**15
+# Node, Java and .NET write the message first, and a long stack would push it out of sight.
+_DEEP_FRAMES = re.compile(rb"((?:^[ \t]+at .*\n){3})(?:^[ \t]+at .*\n)+", re.MULTILINE)
 
 
 class Program:
@@ -106,8 +110,9 @@ class Program:
         self.close(grace=0)
         self._error_reader.join(_LEAVING_SECONDS)
         text = f"the program `{self._name}` {what_it_did}"
-        for stream, tail in (("output", self._output_tail), ("error output", self._error_tail)):
-            if lines := tail.decode(errors="replace").strip().splitlines()[-10:]:
+        for stream, tail in (("error output", self._error_tail), ("output", self._output_tail)):
+            tail = _DEEP_FRAMES.sub(rb"\1", tail)[-_TAIL_BYTES:]
+            if lines := tail.decode(errors="replace").strip().splitlines()[-20:]:
                 text += "\n  ".join([f"\nThe end of its {stream}:", *lines])
         self._failure = kind(text)
         return self._failure
@@ -115,7 +120,7 @@ class Program:
     def _read_errors(self, errors: IO[bytes]) -> None:
         with errors:
             while chunk := errors.read(2**16):
-                self._error_tail = (self._error_tail + chunk)[-_TAIL_BYTES:]
+                self._error_tail = (self._error_tail + chunk)[-_ERROR_TAIL_BYTES:]
 
     def _watch(self) -> None:
         """Killing the group ends a blocked read or write. Counting polls leaves out time spent suspended."""

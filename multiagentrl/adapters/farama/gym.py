@@ -265,7 +265,8 @@ class GymVector(BatchSimulator):
     allow_illegal = True
     learn_games = 2000
     parallel = 8192
-    _has_abandoned = False
+    _has_abandoned = _draws = False
+    start_as: tuple[int, int, int] | None = None  # to replay a game: its slot, the slots, and their seed
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         make = partial(gymnasium.make_vec, env_id, vectorization_mode="vector_entry_point")
@@ -287,7 +288,9 @@ class GymVector(BatchSimulator):
 
     def allocate(self, slots: int) -> None:
         close_all([self._env])
-        self._env = self._make(num_envs=slots)
+        # A vector renders all its slots, so only one game alone is drawn.
+        self._draws &= slots == 1 and "rgb_array" in self._env.metadata.get("render_modes", ())
+        self._env = self._make(num_envs=slots, **({"render_mode": "rgb_array"} if self._draws else {}))
         self._action_masks = _mask_method(self._env)
         self._actions = np.zeros((slots, *self._acted.shape), self._acted.dtype)
         self._is_in_game = np.zeros(slots, bool)
@@ -296,12 +299,30 @@ class GymVector(BatchSimulator):
         if not self._is_in_game.any():  # one generator serves all slots, so they are seeded together
             self._states, self._info = self._env.reset(seed=int(seeds[0]))
             self._is_waiting = np.zeros_like(self._is_in_game)
+            if self.start_as is not None:
+                self._copy_start(*self.start_as)
         else:
             require(
                 not self._has_abandoned,
                 "vector=true cannot restart one game: --set max_episode_steps=N instead",
             )
         self._is_in_game[slots], self._has_abandoned = True, False
+
+    def _copy_start(self, slot: int, slots: int, seed: int) -> None:
+        """The slots' axis of an array is the one that is longer in the whole vector."""
+        whole, own = self._make(num_envs=slots), vars(self._env.unwrapped)
+        self._states = whole.reset(seed=seed)[0][slot, None]
+        for name, value in vars(whole.unwrapped).items():
+            if isinstance(value, np.ndarray) and np.ndim(own.get(name)) == value.ndim:
+                axes = np.flatnonzero(np.array(value.shape) != np.shape(own[name]))
+                own[name] = value.take([slot], axes[0]) if len(axes) else value
+        close_all([whole])
+
+    def prepare_pictures(self) -> None:
+        self._draws = True
+
+    def picture(self, slot: int) -> Picture | None:
+        return self._env.render()[0] if self._draws else None
 
     def due(self, slots: Array) -> Array:
         return ~self._is_waiting[slots, None]

@@ -1,4 +1,5 @@
-// The seed and the simulator's options. A world is `{ seed, options }`, all as text.
+// The seed and the simulator's options. A world is `{ seed, options }`, all as text,
+// with only the options that have been typed. The others follow the simulator's defaults as those change.
 
 import { byId, element, say } from "./dom.js";
 
@@ -6,6 +7,7 @@ const textOf = (input) => (input.type === "text" ? input.value : input.checked ?
 
 export class WorldForm {
   world; // that is being played
+  #played; // the same, with every option as the simulator has it
   #inputs;
   #site; // what was asked for at the start, which tells this viewer from an earlier one at its address
 
@@ -20,9 +22,10 @@ export class WorldForm {
         return input;
       },
     );
-    const first = this.#with(this.#inputs, { options: {} });
+    const first = { seed, options: {} };
+    this.#played = this.#with(this.#inputs, first);
     const remembered = () => (history.state?.site === this.#site ? history.state.world : first);
-    this.#show((this.world = remembered()), this.#inputs);
+    this.world = remembered();
     addEventListener("popstate", () => begin(remembered, false));
     byId("world").onchange = async ({ target }) => {
       const [text, typed] = [textOf(target), target.cloneNode()];
@@ -49,12 +52,13 @@ export class WorldForm {
   }
 
   /** The server has begun this world. The browser's history keeps it for Reload and Back. */
-  accept(world, isNewEntry) {
+  accept(typed, played, isNewEntry) {
+    const world = { ...typed, seed: played.seed };
     const isChanged = JSON.stringify(world) !== JSON.stringify(this.world);
     if (isChanged && isNewEntry) history.pushState({ site: this.#site, world }, "");
-    const isBeingTyped = (input) => input === document.activeElement && textOf(input) !== valueIn(this.world, input);
-    this.#show(world, this.#inputs.filter((input) => !isNewEntry || !isBeingTyped(input)));
-    this.world = world;
+    const isBeingTyped = (input) => input === document.activeElement && textOf(input) !== valueIn(this.#played, input);
+    this.#show(played, this.#inputs.filter((input) => !isBeingTyped(input)));
+    [this.world, this.#played] = [world, played];
   }
 
   #show(world, inputs) {
@@ -66,16 +70,16 @@ export class WorldForm {
 
   /** A refused field goes back to what is being played. */
   #mark(edited, refusal, text) {
-    for (const input of this.#inputs) input.setAttribute("aria-invalid", Boolean(refusal) && input === edited);
-    const kept = valueIn(this.world, edited) || "the default";
-    this.refuse(refusal && `${edited.name} = ${text} was refused: ${refusal}\nStill playing with ${kept}.`);
-    if (textOf(edited) === text) this.#show(this.world, [edited]);
+    const kept = valueIn(this.#played, edited) || "the default";
+    this.refuse(refusal && `${edited.name} = ${text} was refused: ${refusal}\nStill playing with ${kept}.`, edited);
+    if (textOf(edited) === text) this.#show(this.#played, [edited]);
   }
 
-  refuse(words) {
+  refuse(words, edited = null) {
+    for (const input of this.#inputs) input.setAttribute("aria-invalid", Boolean(words) && input === edited);
     say(byId("refusal"), words);
     if (words) byId("world").scrollIntoView({ block: "nearest" });
   }
 }
 
-const valueIn = (world, { name }) => (name === "seed" ? world.seed : world.options[name]);
+const valueIn = (world, { name }) => (name === "seed" ? world.seed : (world.options[name] ?? ""));

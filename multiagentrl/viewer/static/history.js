@@ -1,7 +1,6 @@
 // One game's frames as they were sent, and any of them in full. frame_encoder.py is the other half.
 
-import { MOST_SEATS } from "./scoreboard.js";
-
+export const MOST_SEATS = 8; // that are listed and drawn one by one
 const KEPT_BYTES = 48e6; // past this, the start of a long game is forgotten
 
 export class FrameHistory {
@@ -18,6 +17,7 @@ export class FrameHistory {
   hasManySeats = false; // as when agents are born
   splitTeams = new Set(); // whose agents have had different returns
   unpaid = []; // teams that were sent no rewards
+  #latest = new Map(); // by agent: its last move, and its return then
   #frames = [];
   #bytes = 0;
   #decoded = { step: -1, view: null };
@@ -32,6 +32,8 @@ export class FrameHistory {
 
   add(frame, bytes = 0) {
     this.#noteScores(frame);
+    const returns = new Map(frame.scores.map((score) => [score.agent, score.return]));
+    for (const move of frame.moves) this.#latest.set(move.agent, { move, before: returns.get(move.agent) });
     this.#frames.push(Object.assign(frame, { bytes }));
     this.#bytes += bytes;
     this.preview = null;
@@ -43,7 +45,20 @@ export class FrameHistory {
     this.preview = frame;
   }
 
+  /** A move's reward is all that its agent is paid until its next one. */
+  #noteRewards({ scores, endings }) {
+    const latest = this.isCut && endings.length ? new Map() : this.#latest;
+    this.#latest = new Map(); // without the agents that have gone
+    for (const { agent, team, return: total } of scores) {
+      const own = latest.get(agent);
+      if (!own || this.unpaid.includes(team)) continue;
+      own.move.reward = total - own.before;
+      this.#latest.set(agent, own);
+    }
+  }
+
   #noteScores(frame) {
+    this.#noteRewards(frame);
     for (const [team, own] of Map.groupBy(frame.scores, (score) => score.team)) {
       if (!this.scores.has(team)) this.scores.set(team, Array(this.recorded).fill(0));
       this.scores.get(team)[this.recorded] = own.reduce((sum, score) => sum + score.return, 0) / own.length;

@@ -17,8 +17,10 @@ export class Live {
   #round = 0; // the one that is shown
   #seen = 0;
   #isReporting = false;
+  #hasOwnCode;
 
-  constructor({ panels, seed, fields, colors }) {
+  constructor({ panels, seed, fields, colors, has_own_code: hasOwnCode }) {
+    this.#hasOwnCode = hasOwnCode;
     const hasHuman = panels.flat().some((role) => role.agent === "human");
     const about = panels.length > 1 ? `${panels.length} agents on the same world` : "";
     setText(byId("about"), hasHuman ? "Play with the keys under the board" : about);
@@ -29,10 +31,9 @@ export class Live {
       (panel, place) => new ActionPad(panel.part(".pad"), (turn, choice) => this.#choose(place, turn, choice)),
     );
     this.playback.onMove = () => this.#reportProgress();
-    this.playback.onAgain = () => {
-      this.#again(); // rather than a replay, since the code may have changed
-      return true;
-    };
+    this.playback.onAgain = () => this.#again(false);
+    // A person never presses Start, but comes back from the editor.
+    addEventListener("focus", () => hasHuman && this.playback.mayBeOld && this.#again(true));
     byId("cancel").onclick = () => this.#cancel();
     byId("new-world").onclick = async () => {
       const refusal = await this.#begin(() => this.form.nextWorld);
@@ -55,21 +56,28 @@ export class Live {
   }
 
   /** Resolves to a refusal, after which the games that are shown go on. `worldOf` waits for earlier orders. */
-  #begin(worldOf, isNewEntry = true) {
+  #begin(worldOf, isNewEntry = true, waits = !this.playback.isPlaying) {
     if (!this.#tab) return GONE;
     const round = ++this.#asked;
+    this.form.refuse("");
+    this.playback.mayBeOld = false;
     return (this.#orders = this.#orders.then(async () => {
-      const { problem, ...world } = await ask(`tabs/${this.#tab}/play`, { round, ...worldOf() });
+      const world = worldOf();
+      const { problem, ...played } = await ask(`tabs/${this.#tab}/play`, { round, ...world });
+      if (round < this.#round) return; // it was cancelled
+      this.playback.mayBeOld = this.#hasOwnCode && round === this.#asked && (waits || Boolean(problem) || this.playback.panels[0].hasHuman);
+      if (problem && !this.#round) this.#endGames();
       if (problem) return problem;
-      this.form.accept(world, isNewEntry);
+      this.form.accept(world, played, isNewEntry);
       this.#enter(round);
     }));
   }
 
-  async #again(andPlay = true) {
-    const refusal = await this.#begin(() => this.form.world, false);
+  /** The same world, with the code as it now is. It `waits` if it will not be shown at once. */
+  async #again(waits) {
+    const refusal = await this.#begin(() => this.form.world, false, waits);
     if (refusal) this.form.refuse(refusal);
-    else if (andPlay) this.playback.play();
+    return !refusal && !this.playback.isCancelled;
   }
 
   #enter(round) {
@@ -80,6 +88,7 @@ export class Live {
   }
 
   #cancel() {
+    ask(`tabs/${this.#tab}/cancel`, {}); // at once, since an order may be waiting for a simulator that is stuck
     this.#order("cancel", {});
     this.#endGames();
   }
@@ -93,6 +102,7 @@ export class Live {
   }
 
   #choose(panel, turn, choice) {
+    this.playback.mayBeOld = false;
     this.#order("choose", { round: this.#round, panel, turn: turn.number, choice });
     if (this.playback.cursor !== turn.step) this.playback.seek(turn.step);
     this.playback.play();
@@ -110,7 +120,7 @@ export class Live {
   #take(event, bytes) {
     if (event.tab) {
       this.#tab = event.tab;
-      this.#again(false);
+      this.#again(true);
     } else if (event.panel === undefined) {
       showTrouble(event.problem);
     } else if (event.round >= this.#round) {
@@ -120,8 +130,7 @@ export class Live {
     }
   }
 
-  #takeFromPanel(panel, pad, { started, frame, turn, limit, note, over, problem }, bytes) {
-    if (started) panel.history = new FrameHistory();
+  #takeFromPanel(panel, pad, { frame, turn, limit, note, over, problem }, bytes) {
     const { history } = panel;
     if (frame) history.add(frame, bytes);
     if (limit) history.limit = limit;

@@ -1,42 +1,42 @@
-// An agent's moves and thoughts, up to the step that is shown.
+// An agent's decisions and thoughts, up to the step that is shown.
 
-import { element, format } from "./dom.js";
+import { element, format, precise, update } from "./dom.js";
 
 const MOST_LINES = 100;
 const LINES_IN_A_RUSH = 14; // nobody reads more at that speed; the rest come when play slows or stops
-const SHORT_STATE = 100; // characters; such a state stands in for a missing thought
-const UNSHOWN_ARRAY = /<\w+ [\dx]+>/;
+const SHORT_STATE = 60; // characters
 
 export class Log {
   #node;
-  #list;
-  #written = { history: null, step: -1, most: 0 };
+  #shown = { step: -1, lines: "" };
 
   constructor(node) {
-    [this.#node, this.#list] = [node, node.querySelector("ol")];
+    this.#node = node;
   }
 
-  /** `linesOf(frame)` gives each line's heading, thought and state. */
+  /** `linesOf(frame)` gives its moves and endings, each with `who` it is of. */
   show(history, step, linesOf, isRushing) {
     step = Math.min(step, history.recorded - 1);
-    const [written, most] = [this.#written, isRushing ? LINES_IN_A_RUSH : MOST_LINES];
-    const goesOn = history === written.history && step >= written.step && most <= written.most;
-    const [first, rows] = [Math.max(history.first, goesOn ? written.step + 1 : 0), []];
-    for (let at = step; at >= first && rows.length <= most; at--) {
-      rows.unshift(...linesOf(history.frame(at)).slice(0, most + 1).map((line) => row(at, line)));
+    const [most, lines] = [isRushing ? LINES_IN_A_RUSH : MOST_LINES, []];
+    for (let at = step; at >= history.first && lines.length <= most; at--) {
+      lines.unshift(...linesOf(history.frame(at)).slice(0, most + 1).map((line) => ({ ...line, step: at })));
     }
-    if (goesOn) this.#list.append(...rows);
-    else this.#list.replaceChildren(...rows);
-    const isCut = this.#list.children.length > most || history.first > 0 || (goesOn && written.isCut);
-    for (let extra = this.#list.children.length - most; extra > 0; extra--) this.#list.firstChild.remove();
-    this.#node.querySelector(".earlier").hidden = !isCut;
-    if (step !== written.step) this.#node.scrollTop = 0; // which is the newest line, as the column is reversed
-    this.#written = { history, step, most, isCut };
+    const shown = { step, lines: JSON.stringify(lines) };
+    if (shown.lines !== this.#shown.lines) update(this.#node.querySelector("ol"), element("ol", {}, ...lines.slice(-most).map(row)));
+    this.#node.querySelector(".earlier").hidden = lines.length <= most && !history.first;
+    if (step !== this.#shown.step) this.#node.scrollTop = 0; // which is the newest line, as the column is reversed
+    this.#shown = shown;
   }
 }
 
-function row(step, { heading, thought, state = "" }) {
-  const words = thought || (state.length <= SHORT_STATE && !UNSHOWN_ARRAY.test(state) ? state : "");
-  const line = element("span", {}, element("b", {}, heading), " ", words);
+function row({ step, who, state = "", action, reward, thought, hasPicture }) {
+  const isShort = state.length <= SHORT_STATE;
+  const parts = [
+    state && (isShort || !hasPicture) && ["state ", element("span", { className: "value" }, isShort ? state : `${state.slice(0, SHORT_STATE)}…`)],
+    action !== undefined && ["action ", element("b", {}, action)],
+    reward !== undefined && ["reward ", element("span", { className: "value" }, precise(reward))],
+  ].filter(Boolean);
+  const decision = parts.flatMap((part, place) => [place ? " " : "", element("span", { className: "part" }, ...part, place < parts.length - 1 ? " ·" : "")]);
+  const line = element("span", {}, who, ...decision, thought ? element("p", {}, thought) : "");
   return element("li", { title: state }, element("small", {}, format(step)), line);
 }

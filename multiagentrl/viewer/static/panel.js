@@ -1,7 +1,7 @@
 // One game: its board, its score, and what its agents think.
 
 import { Board } from "./board.js";
-import { byId, element, say, seriesClass, setText } from "./dom.js";
+import { byId, element, precise, say, seriesClass, setText } from "./dom.js";
 import { Log } from "./log.js";
 import { FrameHistory } from "./history.js";
 import { showScores } from "./scoreboard.js";
@@ -23,7 +23,7 @@ export class Panel {
   /** The panel is named after the first of `roles`. */
   cast(roles) {
     const [own = { team: "" }, ...others] = roles;
-    Object.assign(this, { team: own.team, name: own.agent || own.team, isHuman: own.agent === "human" });
+    Object.assign(this, { team: own.team, name: own.agent || own.team, training: own.training, isHuman: own.agent === "human" });
     this.hasHuman = roles.some((role) => role.agent === "human");
     this.node.classList.toggle("human", this.hasHuman);
     setText(this.part(".name"), this.name);
@@ -50,11 +50,15 @@ export class Panel {
     this.part(".waiting").classList.toggle("busy", !history.isOver);
     const isStalled = frame && !history.isOver && step === history.recorded - 1 && !history.preview;
     say(this.part(".stalled"), isStalled ? history.note || "Thinking…" : "");
-    say(this.part(".problem"), step === history.length - 1 ? history.problem : "");
-    showScores(this, frame, (agent) => this.label(frame, agent), isCancelled ? "cancelled" : history.problem ? "failed" : "");
+    const failure = step < history.length - 1 ? `fails at step ${precise(history.recorded)}` : "failed";
+    say(this.part(".problem"), history.problem);
+    showScores(this, frame, (agent) => this.label(frame, agent), history.problem ? failure : isCancelled ? "cancelled" : "");
     this.log.show(history, step, (earlier) => this.#linesOf(earlier), isRushing);
     const reports = frame?.endings.filter((ending) => ending.report && this.#isHeard(frame, ending)) ?? [];
     say(this.part(".final"), reports.map((ending) => this.#who(frame, ending) + ending.report).join("\n"));
+    const readings = [...(frame?.time === undefined ? [] : [["time", frame.time]]), ...Object.entries(frame?.figures ?? {})];
+    const reading = ([name, value]) => element("li", {}, `${name} `, element("b", {}, precise(value)));
+    this.part(".readings").replaceChildren(...readings.map(reading));
     const cut = history.isCut && frame?.endings.length ? "The recording skips to the end. " : "";
     setText(this.part("figcaption"), cut + (frame?.board?.caption ?? ""));
   }
@@ -62,7 +66,7 @@ export class Panel {
   /** `interval` is the time until the next step, in milliseconds; 0 after a jump. */
   showPicture(cursor, interval) {
     const { step, frame } = this.#at(cursor);
-    if (frame === this.#shown) return;
+    if (frame === this.#shown && (frame?.board || frame?.image)) return; // words may gain a reward
     this.#shown = frame;
     if (!frame) return void (this.part("canvas").hidden = this.part(".text").hidden = true);
     const grid = this.history.board(step);
@@ -86,15 +90,18 @@ export class Panel {
   /** The last frame has no moves, and so no states of its own. */
   #statesAt(step) {
     const frame = this.history.frame(step);
-    if (frame.endings.length) return step > this.history.first ? `The game is over. Last seen:\n\n${this.#statesAt(step - 1)}` : "";
-    return frame.moves.map((move) => this.#who(frame, move) + move.state).join("\n\n");
+    if (frame.endings.length) return step > this.history.first ? `The game is over. Its last decision:\n\n${this.#statesAt(step - 1)}` : "";
+    const describe = ({ agent, state, action, reward }) =>
+      [this.#who(frame, { agent }), `state   ${state}`, action !== undefined && `action  ${action}`, reward !== undefined && `reward  ${precise(reward)}`];
+    return frame.moves.map((move) => describe(move).filter(Boolean).join("\n")).join("\n\n");
   }
 
   #linesOf(frame) {
     const isDuel = frame.scores.length === 2 && (this.isAlone || this.hasHuman);
     const moves = frame.moves.filter((move) => isDuel || this.#isOwn(frame, move) || (move.thought && this.isAlone));
     const endings = frame.endings.filter((ending) => ending.thought && this.#isHeard(frame, ending));
-    return [...moves, ...endings].map((one) => ({ ...one, heading: this.#who(frame, one) + (one.action ?? "") }));
+    const hasPicture = Boolean(frame.board || frame.image || frame.text);
+    return [...moves, ...endings].map((one) => ({ ...one, who: this.#who(frame, one), hasPicture }));
   }
 
   #isOwn(frame, { agent }) {

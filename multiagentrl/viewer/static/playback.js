@@ -10,12 +10,20 @@ const RUSH = 10; // above this speed only the boards keep up; the words and the 
 const WORDS_MILLISECONDS = 200;
 const MOST_LINES = 12;
 
+/** Panels of one agent are told apart by their training, or else by their places. */
+function distinctNames(panels) {
+  const lengthened = (names, more) => names.map((name, place) => (names.indexOf(name) === names.lastIndexOf(name) ? name : name + more(place)));
+  const trained = lengthened(panels.map(({ name }) => name), (place) => (panels[place].training ? ` (${panels[place].training})` : ""));
+  return lengthened(trained, (place) => `, panel ${place + 1}`);
+}
+
 export class Playback {
   cursor = 0;
   isPlaying = false;
   isCancelled = false;
   onMove = () => {};
-  onAgain = () => false; // Start was pressed at the end; returns whether it has seen to that itself
+  onAgain = null; // plays the game afresh, and resolves to whether it has begun. Without it, the same frames are shown again
+  mayBeOld = false; // whether the code may have been edited since the first frames were played
   #legend = new Legend(byId("legend"));
   #chart = new Chart(byId("chart"), byId("chart-keys"));
   #owed = 0; // steps that are due
@@ -37,8 +45,9 @@ export class Playback {
       this.seek(event.target.valueAsNumber);
     };
     byId("start").onclick = () => this.toggle();
-    byId("step").onclick = () => {
+    byId("step").onclick = async () => {
       this.play(false);
+      if (this.mayBeOld && !this.cursor && !(await this.onAgain())) return;
       this.#owed = Math.floor(this.#owed) + 1;
     };
     this.refresh();
@@ -85,12 +94,13 @@ export class Playback {
     this.refresh();
   }
 
-  toggle() {
-    if (!this.isPlaying && (this.isAtEnd || this.isCancelled)) {
-      if (this.onAgain()) return;
-      this.seek(0);
+  async toggle() {
+    if (this.isPlaying) return this.play(false);
+    if (this.isAtEnd || this.isCancelled || (this.mayBeOld && !this.cursor)) {
+      if (!this.onAgain) this.seek(0);
+      else if (!(await this.onAgain())) return;
     }
-    this.play(!this.isPlaying);
+    this.play();
   }
 
   /** Draws at the next chance, however often it is called. */
@@ -135,7 +145,8 @@ export class Playback {
 
   /** A line for each panel. In the only panel, one for each team, or for each agent if teammates differ. */
   #lines() {
-    const lines = this.panels.map(({ name, team, history }) => ({ name, scores: history.scores.get(team) ?? [] }));
+    const names = distinctNames(this.panels);
+    const lines = this.panels.map(({ team, history }, place) => ({ name: names[place], scores: history.scores.get(team) ?? [] }));
     const [panel] = this.panels;
     const { team: own, history } = panel;
     if (lines.length > 1) return lines;

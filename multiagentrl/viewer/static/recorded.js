@@ -1,7 +1,7 @@
 // `watch RUN_FOLDER`: the report as it grows, and the recorded games.
 
 import { ask, GONE, showTrouble } from "./api.js";
-import { byId, element, say, setText, setTitle } from "./dom.js";
+import { byId, element, say, setText, setTitle, update } from "./dom.js";
 import { Playback } from "./playback.js";
 import { FrameHistory } from "./history.js";
 
@@ -12,6 +12,7 @@ export class Recorded {
   #sections = "";
   #version = ""; // changes when the run finishes, or another takes its place
   #requests = 0;
+  #trusted = ""; // the simulator whose code the reader has agreed to run
 
   constructor() {
     byId("playback").hidden = true;
@@ -19,7 +20,7 @@ export class Recorded {
   }
 
   async run() {
-    const run = await ask("run");
+    const run = await ask(`run${location.search}`);
     showTrouble(run.problem);
     if (!run.problem) this.#show(run);
     if (run.problem !== GONE) setTimeout(() => this.run(), POLL_MILLISECONDS);
@@ -28,25 +29,20 @@ export class Recorded {
   #show({ title, about, sections, games, version }) {
     setTitle(title);
     setText(byId("about"), about);
-    if (sections !== this.#sections) this.#showReport(sections);
+    if (sections !== this.#sections) update(byId("report"), element("div", { innerHTML: sections })); // it escapes all text
+    this.#sections = sections;
     const [menu, isNew] = [byId("game"), version !== this.#version];
     if (!isNew && games.length === menu.length) return;
     const chosen = menu.value;
-    menu.replaceChildren(...games.map((game) => element("option", { value: game }, `Test game ${game}`)));
+    update(menu, element("select", {}, ...games.map((game) => element("option", { value: game }, `Test game ${game}`))));
     if (chosen && games.includes(Number(chosen))) menu.value = chosen;
-    this.#version = version;
+    [this.#version, this.#trusted] = [version, isNew ? "" : this.#trusted];
     byId("playback").hidden = !games.length;
     if (games.length && (isNew || menu.value !== chosen)) this.#replay();
   }
 
-  #showReport(sections) {
-    const unit = document.querySelector("[name=unit]:checked")?.id;
-    byId("report").innerHTML = this.#sections = sections; // the report escapes all text
-    if (byId(unit)) byId(unit).checked = true;
-  }
-
   async #replay() {
-    const [request, path] = [++this.#requests, `replays/${byId("game").value}`];
+    const [request, path] = [++this.#requests, `replays/${byId("game").value}${location.search}`];
     this.#playback.load([new FrameHistory()]); // the last game must not stay under this one's number
     this.#offerDrawing("");
     const replay = await ask(path);
@@ -54,6 +50,7 @@ export class Recorded {
     if (replay.roles) this.#playback.panels[0].cast(replay.roles);
     this.#playback.load([historyOf(replay)]);
     const draw = async () => {
+      this.#trusted = replay.simulator;
       this.#offerDrawing("Playing the recorded actions again, to draw the game…");
       const drawn = await ask(path, {});
       if (request !== this.#requests) return;
@@ -61,7 +58,7 @@ export class Recorded {
       if (!drawn.problem) this.#playback.panels[0].history = historyOf(drawn);
       this.#playback.refresh();
     };
-    if (replay.redrawing === "automatic") draw();
+    if (replay.redrawing === "automatic" || (replay.redrawing && replay.simulator === this.#trusted)) draw();
     else if (replay.redrawing) this.#offerDrawing(`Drawing this game runs the code of ${replay.simulator}.`, draw);
   }
 
@@ -72,10 +69,10 @@ export class Recorded {
 }
 
 function historyOf({ frames = [], is_cut: isCut, unpaid = [], problem = "" }) {
-  const history = new FrameHistory();
+  const history = Object.assign(new FrameHistory(), { isCut, unpaid, problem });
   frames.forEach((frame, step) => {
     if (frame.image === null) frame.image = frames[step - 1]?.image; // a long game keeps only some images
     history.add(frame);
   });
-  return Object.assign(history, { isCut, unpaid, problem, isOver: true });
+  return Object.assign(history, { isOver: true });
 }
