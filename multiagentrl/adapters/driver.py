@@ -129,6 +129,7 @@ def drive(
         client.needs_global_state = any(own.global_state for own in needs)
         watcher.on_plan(plan)
         last_played = time.monotonic()
+        has_crashed_at_the_end = bool(settings.crashes) and deal.phase is None
         while _tell(watcher, deal):
             if deal.games:
                 client.awaited = f"actions in {deal.phase} games {deal.games[0]} to {deal.games[-1]}"
@@ -142,7 +143,8 @@ def drive(
                 break
             client.awaited, client.is_paused, client.has_enough = "the next games", False, False
             [deal] = client.exchange(NextGamesMessage())
-        adapter.finish()
+        if not has_crashed_at_the_end:
+            adapter.finish()
         on_saving()
         client.awaited = "the results"
         [results] = client.exchange(FinishExperimentMessage())

@@ -149,9 +149,8 @@ class Display(Watcher):
     def on_deal(self, deal: GamesMessage) -> None:
         assert self.plan is not None
         self._is_evaluating = deal.is_evaluation
-        if deal.is_evaluation:
-            return
-        self._phase, self._progress = str(deal.phase), [deal.progress] * 2
+        if not deal.is_evaluation:
+            self._phase, self._progress = str(deal.phase), [deal.progress] * 2
         if self._bars is not None and self._phase not in self._tasks:
             self._fill_bars()
             self._tasks[self._phase] = self._bars.add_task(_VERBS[self._phase], total=1.0, steps="")

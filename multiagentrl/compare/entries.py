@@ -15,7 +15,7 @@ from multiagentrl.compare.agent_process import hang_seconds
 from multiagentrl.compare.tournament import DEFAULT_TIME_LIMIT, Submission, read_submissions
 from multiagentrl.controller.registry import Registry, unknown_agent
 from multiagentrl.launch.cluster import RunAll, Task
-from multiagentrl.launch.experiment_file import expand, with_opponent_moved, with_saved_regrouping
+from multiagentrl.launch.experiment_file import expand, with_runs_resolved, with_saved_regrouping
 from multiagentrl.launch.policies import (
     Offer,
     offers,
@@ -103,11 +103,7 @@ class Setup:
             agents_from=[source for source in shared.agents_from if source not in folders]
         )
         self.registry = Registry(agent_sources(shared))
-        self.shared = shared = shared.replace(
-            agents_from=self.registry.sources,
-            policies={team: str(Path(folder).resolve()) for team, folder in shared.policies.items()},
-            opponents=[with_opponent_moved(text, _resolved_run) for text in shared.opponents],
-        )
+        self.shared = shared = with_runs_resolved(shared).replace(agents_from=self.registry.sources)
         self.seeds = sorted(set(asked.seeds)) or [shared.seed or 0]
         self.policies = list(dict.fromkeys((team, str(Path(run).resolve())) for team, run in asked.policies))
         self.policy_labels = policy_labels([folder for _, folder in self.policies])
@@ -168,10 +164,6 @@ class Setup:
 
 def _verdict(settings: Settings, folder: Path) -> str | None:
     return with_verdict(settings).instances
-
-
-def _resolved_run(name: str) -> str:
-    return str(Path(name).resolve()) if Path(name, "policies").is_dir() else name
 
 
 def list_rankings(setup: Setup) -> tuple[str, list[Ranking]]:

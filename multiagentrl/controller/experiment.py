@@ -42,6 +42,7 @@ _NO_ENDING_NOTICE = (
     "The learn phase's steps were spent before any game ended, so no ending was learned from. "
     "Unless the task has no end, raise --learn-steps or lower --parallel."
 )
+_LOST = CrashMessage("its worker was not heard from again", was_killed=True)
 _REWARD_ROWS = 100  # for each team, in a task with no end
 
 
@@ -104,6 +105,7 @@ class Experiment:
 
     def summary(self) -> dict[str, Any]:
         summary = {phase.value: self.position.totals[phase].summary() for phase in PHASES}
+        summary[Phase.LEARN]["lost_steps"] = self.position.steps - self.position.totals[Phase.LEARN].steps
         if self.position.evaluated_at:
             summary[Phase.TEST]["policy"] = "final"
         return summary
@@ -140,7 +142,7 @@ class Experiment:
         crashes = iter(opening.crashes)
         try:
             for own in dead:
-                self.crash(own, next(crashes, CrashMessage("it was lost with its machine", was_killed=True)))
+                self.crash(own, next(crashes, _LOST))
                 self._withdraw(own)
             for crash in crashes:  # of adapters that never joined
                 self.crash(deal, crash)
@@ -189,7 +191,7 @@ class Experiment:
             self.records.add_cut_off(games[truncated], self.steps)
         deal.finish(games)
         deal.is_new = False
-        self._crashes.note_progress()
+        self._crashes.note_progress(self.position.phase, games)
         self.games.slots.free(slots.tolist())
         self._follow_learning()
 
@@ -226,8 +228,12 @@ class Experiment:
                 self.last_notices.append(_NO_ENDING_NOTICE)
 
     def crash(self, deal: Deal, crash: CrashMessage) -> None:
-        if self.is_finished or self.failure is not None:
-            return
+        if not self.is_finished and self.failure is None:
+            steps = self._lose_games(deal, crash)
+            self._crashes.note_restart(crash, self.position, self._block.count, steps)
+
+    def _lose_games(self, deal: Deal, crash: CrashMessage) -> int:
+        """Returns how many steps they had come."""
         games = (
             deal.games_in_reach if crash.game is None else np.intersect1d(deal.unfinished_games, crash.game)
         )
@@ -237,7 +243,7 @@ class Experiment:
         steps = self.games.most_steps(slots)
         self._free(slots)
         self._crashes.settle(crash, deal, games, self.position, self._seeds(games))
-        self._crashes.check_hope(crash, self.position, self._block.count, steps)
+        return steps
 
     def _free(self, slots: list[int]) -> None:
         self.replays.forget(slots)
@@ -256,6 +262,12 @@ class Experiment:
         """When the last adapter has left, the experiment is saved. A worker's failure ends it for all."""
         if deal not in self.dealer.deals:  # it has been replaced
             return
+        if comes_back and deal.unfinished and not (self._should_stop or self.failure):
+            logging.getLogger("multiagentrl").warning("A worker is silent, so its games are dealt again.")
+            try:
+                self._lose_games(deal, _LOST)  # the others need not wait until it has started again
+            except SimulatorError as error:
+                self.fail(error)
         self._withdraw(deal)
         if failure is not None and deal.opening.command:
             self.fail(MultiagentError(failure))

@@ -142,17 +142,13 @@ class ExperimentManager:
         return plan.describe(str(folder.path), [notice]), ResultsMessage(True, folder.read_summary(), [])
 
     def leave(self, experiment: Experiment, deal: Deal, failure: str | None, has_vanished: bool) -> None:
-        """The command that owns a private controller replaces a worker that has vanished."""
+        """The command that owns a private controller replaces a dead worker, who must find its experiment."""
+        is_kept = bool(self._config.token and deal.opening.command)
         try:
-            experiment.remove_adapter(
-                deal, failure, has_vanished and bool(self._config.token and deal.opening.command)
-            )
+            experiment.remove_adapter(deal, failure, has_vanished and is_kept)
         finally:
-            if (
-                not experiment.dealer.deals
-                and experiment in self.running
-                and (experiment.failure or experiment.is_finished)
-            ):
+            is_over = not experiment.dealer.deals and (experiment.failure or experiment.is_finished)
+            if is_over and experiment in self.running and (self.is_stopping or not is_kept):
                 self.running.remove(experiment)
 
     def update(self) -> None:

@@ -36,7 +36,8 @@ class Resumption:
     def read(cls, folder: RunFolder, exact: bool) -> "Resumption":
         if is_finished := folder.summary.exists():
             learned, position = folder.read_summary()["learn"], Position(Phase.TEST)
-            position.first[Phase.LEARN], position.steps = learned["games"], learned["steps"]
+            position.first[Phase.LEARN] = learned["games"]
+            position.steps = learned["steps"] + learned.get("lost_steps", 0)
             position.totals[Phase.LEARN] = msgspec.convert(learned | {"teams": {}, "seats": {}}, PhaseTotals)
             checkpoint = Checkpoint(position)
             teams = {team: read_policy(file) for team, file in folder.policy_files().items()}

@@ -90,6 +90,7 @@ class Child:
         ]
         self._reader = _started(self._read_answers)
         _started(self._write_input)
+        _started(self._await_ending)
 
     def send(self, value: Any) -> None:
         """Put a value in the child's `parent().inbox`. This never waits, even for a child that is stuck."""
@@ -109,6 +110,12 @@ class Child:
                 with contextlib.suppress(OSError, ValueError):  # nobody reads our output any more
                     if stream is not None:
                         print(text, end="", file=getattr(sys, stream), flush=True)
+
+    def _await_ending(self) -> None:
+        self._process.wait()
+        self._reader.join(_OUTPUT_SECONDS)
+        with contextlib.suppress(OSError):  # a helper that it forked may hold the other end open
+            self._socket.shutdown(socket.SHUT_RD)
 
     def _read_answers(self) -> None:
         for kind, *content in self._channel:
@@ -155,8 +162,6 @@ class Child:
             self._reader.join(grace)
         finally:
             self._process.kill()
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RD)  # what has come is still read
         self._reader.join()
         self._process.close()
         self._socket.close()

@@ -153,6 +153,18 @@ def with_opponent_moved(text: str, move: Callable[[str], str]) -> str:
     return team + equals + move(name)
 
 
+def with_runs_resolved(settings: Settings) -> Settings:
+    """The run folders of its policies and opponents, by paths that hold in any folder."""
+
+    def resolved(name: str) -> str:
+        return str(Path(name).resolve()) if Path(name, "policies").is_dir() else name
+
+    return settings.replace(
+        policies={team: str(Path(folder).resolve()) for team, folder in settings.policies.items()},
+        opponents=[with_opponent_moved(text, resolved) for text in settings.opponents],
+    )
+
+
 def _found_again(recorded: Path, file: Path) -> Path:
     """If a recorded path is gone, the project has moved.
 

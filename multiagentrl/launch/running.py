@@ -20,10 +20,10 @@ from multiagentrl.common.settings import Settings
 from multiagentrl.launch import hosting
 from multiagentrl.launch.children import Child
 from multiagentrl.launch.cluster import dask_workers
-from multiagentrl.launch.experiment_file import expand, overlay, read_settings, with_teams
+from multiagentrl.launch.experiment_file import expand, overlay, read_settings, with_runs_resolved, with_teams
 from multiagentrl.launch.hosting import Address, PrivateController
 from multiagentrl.launch.playing import opened_simulator
-from multiagentrl.launch.simulators import agent_sources
+from multiagentrl.launch.simulators import agent_sources, find
 from multiagentrl.launch.stopping import Stopper
 from multiagentrl.launch.workers import WORK, Supervisor, Worker
 from multiagentrl.storage.run_folder import RunFolder, timed_name
@@ -60,7 +60,10 @@ def run_experiment(settings: Settings, deployment: Deployment, watcher: Watcher)
         name = settings.name or f"{timed_name(str(settings.simulator))}-{secrets.token_hex(2)}"
         settings = settings.replace(name=name, share=True, workers=settings.workers or 1)
     is_private = deployment.address is None and (needs_workers or deployment.in_process is False)
-    play = _with_workers if needs_workers or (is_private and is_named) else _in_this_process
+    # A script may have registered the environment, and then no other process knows it.
+    registered = getattr(sys.modules.get("gymnasium"), "registry", ())
+    is_portable = is_named and str(settings.simulator).removeprefix("gym:") not in registered
+    play = _with_workers if needs_workers or (is_private and is_portable) else _in_this_process
     return play(settings, deployment, watcher, is_private)
 
 
@@ -71,6 +74,7 @@ def _with_workers(settings: Settings, deployment: Deployment, watcher: Watcher, 
         host, keyboard = "", [0] if sys.stdin is not None and sys.platform != "win32" else []
         start: Callable[[dict[str, Any]], Worker] = partial(Child, WORK, pass_fds=keyboard, preload=preload)
         if deployment.cluster is not None:
+            settings = find(settings).pinned(with_runs_resolved(settings))
             host, start = stack.enter_context(dask_workers(deployment.cluster, WORK, settings))
         supervisor, private = Supervisor(settings, watcher, start), None
         if is_private:
@@ -125,6 +129,10 @@ def _after_failure(
 ) -> None:
     if private is not None and (is_stuck or isinstance(error, LinkError)):
         private.close(grace=0 if is_stuck else GRACE_SECONDS)  # one that is stuck would not save
+        if is_stuck and not isinstance(error, LinkError):
+            log.warning(
+                "An agent was too busy to save, so what it learned since the last checkpoint is lost."
+            )
         if isinstance(error, LinkError) and folder is not None:
             RunFolder(folder).record_failure(str(error))
 

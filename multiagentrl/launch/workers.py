@@ -21,9 +21,11 @@ import msgspec
 from multiagentrl.adapters.driver import Result, Watcher, drive, restart_notice
 from multiagentrl.common.errors import (
     CrashError,
+    LinkError,
     MultiagentError,
     SimulatorError,
     StoppedError,
+    error_of,
     path_error,
     traceback_after,
 )
@@ -67,6 +69,7 @@ class _Place:
     worker: Worker | None = None
     stage: str = "starting"  # then "made", "opened", "playing", "saving" and "closing"
     started: float = 0.0
+    failure: MultiagentError | None = None  # told before its simulator closes, which may crash or hang
     crashes: list[CrashMessage] = dataclasses.field(default_factory=list)  # since it last joined
 
 
@@ -101,7 +104,7 @@ class Supervisor:
             "crashes": msgspec.to_builtins(place.crashes),
         }
         own["is_repeat"] = self.plan is not None or place.number > 0
-        place.stage, place.started = "starting", time.monotonic()
+        place.stage, place.started, place.failure = "starting", time.monotonic(), None
         place.worker = self._start_worker(self._task | own)
         threading.Thread(target=self._pass_events, args=(place, place.worker), daemon=True).start()
 
@@ -130,7 +133,7 @@ class Supervisor:
             if isinstance(event, MultiagentError):
                 self._on_ending(place, event)
             elif event[0] == "result":
-                place.stage = "closing"
+                self._let_close()
                 return Result(Path(event[1]), *event[2:])
             else:
                 self._on_event(place, *event)
@@ -143,7 +146,12 @@ class Supervisor:
                 assert place.worker is not None
                 place.worker.ask_to_stop()
         if time.monotonic() > self._stop_at and not any(place.stage == "saving" for place in places):
-            raise KeyboardInterrupt
+            raise next((place.failure for place in places if place.failure), KeyboardInterrupt())
+
+    def _let_close(self) -> None:
+        """The controller tells every worker that the run is over."""
+        for place in self._places:
+            place.stage = "closing" if place.stage in ("opened", "playing") else place.stage
 
     def _on_event(self, place: _Place, kind: str, *content: Any) -> None:
         watcher = self._watcher
@@ -166,6 +174,8 @@ class Supervisor:
                 watcher.on_plan(self.plan)
         elif kind == "deal":
             watcher.on_deal(msgspec.convert(content[0], GamesMessage))
+        elif kind == "failure":
+            place.stage, place.failure = "closing", error_of(*content)
         elif kind == "stuck":
             self.is_controller_stuck = True
         else:
@@ -177,12 +187,16 @@ class Supervisor:
         assert place.worker is not None
         worker, place.worker = place.worker, None
         worker.close(_LEAVING_SECONDS)
+        if isinstance(error, EndedError):
+            error = place.failure or error
         has_died = isinstance(error, EndedError) or SESSION_UNKNOWN in str(error)
         if self._watcher.wants_to_stop and (has_died or isinstance(error, StoppedError)):
             if any(other.worker for other in self._places):
                 return  # the last to leave has the experiment saved
             raise error if isinstance(error, StoppedError) else KeyboardInterrupt
         if not has_died:
+            if not isinstance(error, LinkError):
+                self._let_close()
             raise error
         crash = _crash_of(error, time.monotonic() - place.started)
         place.crashes.append(CrashMessage.of(crash))
@@ -308,15 +322,20 @@ def work(task: dict[str, Any], stop: threading.Event) -> None:
             policies = {with_user_paths(name, user_paths): file for name, file in policies.items()}
             try:
                 result = drive(adapter, link, message, policies, relay, on_saving)
-            finally:
+            except BaseException as error:
                 if not link.is_idle:
                     answer(("stuck",))
+                failure = _failure_of(error)
+                answer(("failure", failure.code, str(failure).encode(errors="replace").decode()))
+                raise
             relay.tell_counts()
             answer(("result", str(result.folder), result.agents, result.summary))
-    except KeyboardInterrupt:
-        raise StoppedError("") from None
-    except MultiagentError:
-        raise
-    except Exception as error:
-        trace = traceback_after(error, "multiagentrl.", "contextlib")
-        raise path_error(error) or SimulatorError(f"the simulator raised {error!r:.300}\n{trace}") from None
+    except BaseException as error:
+        raise _failure_of(error) from None
+
+
+def _failure_of(error: BaseException) -> MultiagentError:
+    if isinstance(error, MultiagentError | KeyboardInterrupt):
+        return error if isinstance(error, MultiagentError) else StoppedError("")
+    trace = traceback_after(error, "multiagentrl.", "contextlib")
+    return path_error(error) or SimulatorError(f"the simulator raised {error!r:.300}\n{trace}")

@@ -123,7 +123,10 @@ def test_a_run_uses_workers_on_another_machine_replaces_a_lost_one_and_leaves_no
         return {int(pid) for pid, *_ in logged_steps(tmp_path)[start:]}
 
     with dask_across(tmp_path, project, workers=2, threads=2) as (near, workers):
-        run = [*near, *command("run", simulator, *words, "--workers=2", "--cluster", SCHEDULER, "--out=run")]
+        run = [
+            *near,
+            *command("run", "project/frail.py", *words, "--workers=2", "--cluster", SCHEDULER, "--out=run"),
+        ]
         client = subprocess.Popen(run, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
         wait_until(lambda: len(pids()) == 2 or client.poll() is not None)
         assert client.poll() is None, client.stderr.read()

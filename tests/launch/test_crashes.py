@@ -1,17 +1,27 @@
 """Promise 13: a simulator's crash costs only its games in flight."""
 
+import contextlib
+import dataclasses
 import json
+import os
 import signal
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+import gymnasium
 import pytest
 
+import multiagentrl
+from multiagentrl.controller.manager import ExperimentManager
+from multiagentrl.controller.session import Session
+from multiagentrl.launch import hosting
+from multiagentrl.messages.codec import Encoder
 from multiagentrl.storage.run_folder import RunFolder
 from tests.support import trials
 from tests.support.frail import logged_steps
-from tests.support.processes import FRAIL, cli, games, start, wait_until
+from tests.support.processes import FRAIL, cli, command, games, start, wait_until
 from tests.support.wire import Wire, message, opening
 
 LEARNER = ("--agent", "q-learning", "--learn-games", 60, "--test-games", 10, "--out", "run")
@@ -131,10 +141,13 @@ def test_a_stopped_evaluation_keeps_its_finished_games():
     process.communicate()
     assert RunFolder(Path("run")).read_checkpoint()["position"]["phase"] == "evaluate"
     before = len(logged_steps("."))
-    process = start("resume", "run")
-    wait_until(lambda: len(logged_steps(".")) > before + 20)
-    process.kill()
-    process.communicate()
+    with contextlib.ExitStack() as stack:
+        _, terminal = (stack.enter_context(os.fdopen(end, "wb")) for end in os.openpty())
+        process = subprocess.Popen(command("resume", "run"), stderr=terminal)
+        wait_until(lambda: len(logged_steps(".")) > before + 60 or process.poll())
+        assert process.poll() is None
+        process.kill()
+        process.wait()
     assert min(int(game) for _, _, game in logged_steps(".")[before:]) > 5
 
 
@@ -146,3 +159,125 @@ def test_a_client_in_any_language_can_report_a_crash_and_is_dealt_the_game_again
         assert deal["games"] == [0]
         [results] = wire.ask(message("FinishExperiment"))
     assert results["summary"]["test"]["restarts"] == 1
+
+
+def variant(tmp_path, methods):
+    """Frail, with these methods."""
+    (tmp_path / "variant.py").write_text(f"{FRAIL.read_text()}\nclass Variant(Frail):{methods}")
+    return "variant.py"
+
+
+def test_an_outage_blames_no_world_for_good(tmp_path):
+    (tmp_path / "outage").touch()
+    reset = """
+    def reset(self, game):
+        self.die_if(game.number > 2 and Path("outage").exists())
+        return super().reset(game)"""
+    shown = cli("run", variant(tmp_path, reset), *LEARNER, "--parallel", 1, code=1).stderr
+    assert "keeps crashing, and finishes no game" in shown
+    (tmp_path / "outage").unlink()
+    cli("resume", "run")
+    assert (numbers("learn"), summary()["learn"]["left_out"]) == (list(range(60)), [])
+
+
+def test_an_evaluation_world_is_forgiven_its_crashes_once_it_has_finished(tmp_path):
+    reset = """
+    def reset(self, game):
+        if game.phase == "evaluate":
+            with open("tries", "a") as tries:
+                tries.write("x")
+            self.die_if(Path("tries").stat().st_size % 3)
+        return super().reset(game)"""
+    cli("run", variant(tmp_path, reset), *LEARNER, "--parallel", 1, "--eval-every", 20, "--eval-games", 1)
+    assert summary()["learn"]["restarts"] == 12
+
+
+@pytest.mark.parametrize("error", ["ValueError", "GeneratorExit"])
+def test_an_exception_is_shown_even_if_closing_then_crashes(tmp_path, error):
+    methods = f"""
+    def step(self, actions): raise {error}("my bug")
+    def close(self): self.die_if(True)"""
+    shown = cli("run", variant(tmp_path, methods), *LEARNER, code=1).stderr
+    assert (f"{error}('my bug')" in shown, "started again" in shown) == (True, False)
+
+
+def test_a_crash_after_the_last_game_costs_nothing(tmp_path):
+    (tmp_path / "loop.py").write_text("""
+import os
+from multiagentrl import core
+class Agent(core.BaseAdapterAgent):
+    actions, state = [0, 1], 0
+    def finish_experiment(self):
+        os.kill(os.getpid(), 11)
+class Experiment(core.BaseExperiment):
+    agents = [Agent()]
+    def execute_game(self):
+        self.agents[0].receive_action()
+        self.agents[0].reward = 1
+        self.agents[0].send_reward()
+""")
+    shown = cli("run", "loop.py", *LEARNER)
+    assert (shown.stderr.count("started again"), "q-learning" in shown.stdout) == (1, True)
+
+
+def test_a_crash_is_noticed_while_a_forked_helper_lives_on(tmp_path):
+    reset = """
+    def reset(self, game):
+        if not Path("forked").exists():
+            Path("forked").touch()
+            if not os.fork():
+                os.setsid()
+                while Path("forked").exists():
+                    time.sleep(0.1)
+                os._exit(0)
+        return super().reset(game)"""
+    try:
+        cli("run", variant(tmp_path, reset), *LEARNER, "--set", "lifetime=100")
+    finally:
+        (tmp_path / "forked").unlink()
+    assert summary()["learn"]["restarts"] == 1
+
+
+def test_every_worker_has_time_to_close_but_a_stop_does_not_wait_for_it(tmp_path):
+    close = """
+    def close(self):
+        time.sleep(float(Path("seconds").read_text()))
+        print(file=open("closed", "a"), flush=True)"""
+    (tmp_path / "seconds").write_text("1.5")
+    cli("run", variant(tmp_path, close), *LEARNER, "--workers", 3, "--set", "pause=0.03")
+    assert (tmp_path / "closed").read_text() == "\n" * len({step[0] for step in logged_steps(".")})
+    (tmp_path / "seconds").write_text("300")
+    process = start("run", "variant.py", "--agent", "q-learning", "--learn-games", 10**7, "--set", "log=long")
+    wait_until(Path("long").exists)
+    process.send_signal(signal.SIGINT)
+    assert "multiagentrl resume" in process.communicate(timeout=30)[1]
+
+
+def test_a_finished_run_that_lost_steps_keeps_its_evaluations_when_it_learns_on():
+    cli("run", FRAIL, *LEARNER, "--set", "lifetime=100", "--eval-every", 500, "--eval-games", 2)
+    before, lost = Path("run/evaluations.csv").read_text(), summary()["learn"]["lost_steps"]
+    cli("resume", "run", "--learn-games", 70)
+    assert (lost > 0, Path("run/evaluations.csv").read_text().startswith(before)) == (True, True)
+
+
+def test_a_world_is_blamed_even_if_the_simulator_starts_slower_than_a_worker_is_given_up(tmp_path):
+    config, crashes, dealt = hosting.controller_config("run", [], {}), [], []
+    config.token = "own"
+    manager = ExperimentManager(config)
+    while len(dealt) < 10 and [1] not in dealt:
+        session = Session(manager, Encoder())
+        own = {"token": "own", "command": "c", "crashes": crashes}
+        *_, deal = session.answer(opening("random", learn_games=2, test_games=1, parallel=1, **own))
+        dealt.append(deal.games[:1])
+        session.answer([message("StartGame"), message("State", agent_id=0, state=0)])
+        crashes = [{"text": "it died", "was_killed": True}]
+        session.close(has_vanished=True)
+    manager.ask_to_stop()
+    assert dealt == [[0]] * 6 + [[1]]
+
+
+def test_an_environment_that_a_script_has_registered_stays_in_the_scripts_process(monkeypatch):
+    spec = dataclasses.replace(gymnasium.spec("FrozenLake-v1"), id="Mine-v0")
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+    result = multiagentrl.run("gym:Mine-v0", "random", test_games=2, in_process=False)
+    assert result.summary["test"]["games"] == 2
