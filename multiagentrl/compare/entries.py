@@ -135,10 +135,7 @@ class Setup:
             )
         for name, finished in run_all(tasks):
             varied, settings = self.variants[int(name)]
-            self.variants[int(name)] = (
-                varied,
-                settings.replace(instances=finished.value),
-            )
+            self.variants[int(name)] = varied, settings.replace(instances=finished.value)
 
     def _inspect(self, simulator: Any) -> None:
         asked, regroup = self.asked, self.shared.regroup

@@ -86,9 +86,7 @@ def _csv_files(content: dict[str, Any]) -> dict[str, str]:
             "ranking.csv": _table(_PLAYERS, [({}, one) for one in played["players"]]),
             "cross_play.csv": _table(_PAIRINGS, [({}, one) for one in played["pairings"]]),
         }
-    lines = [
-        (ranking["conditions"], entry) for ranking in content["rankings"] for entry in ranking["entries"]
-    ]
+    lines = [(one["conditions"], entry) for one in content["rankings"] for entry in one["entries"]]
     return {"ranking.csv": _table(_RANKING, lines)}
 
 
@@ -100,7 +98,8 @@ def _table(names: Iterable[str], lines: list[tuple[dict[str, str], dict[str, Any
         [*conditions.values(), *_cells(entry, names), *map(cells.get, columns)]
         for (conditions, entry), cells in zip(lines, further, strict=True)
     )
-    return _text([[*(lines[0][0] if lines else ()), *names, *columns], *rows])
+    table = [[*(lines[0][0] if lines else ()), *names, *columns], *rows]
+    return "".join(",".join("" if value is None else cell(value) for value in row) + "\n" for row in table)
 
 
 def _cells(entry: dict[str, Any], columns: Iterable[str]) -> list[Any]:
@@ -113,7 +112,3 @@ def _further_cells(entry: dict[str, Any]) -> dict[str, Any]:
     groups = [*entry.get("seats", {}).items(), *figures]
     groups += [("learning", entry.get("learning") or {}), ("seed", entry.get("seeds", {}))]
     return {f"{name}.{key}": value for name, own in groups for key, value in own.items()}
-
-
-def _text(rows: Iterable[Iterable[Any]]) -> str:
-    return "".join(",".join("" if value is None else cell(value) for value in row) + "\n" for row in rows)

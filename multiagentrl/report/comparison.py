@@ -7,30 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from multiagentrl.common.terms import Phase, counted
-from multiagentrl.report import curves, verdicts
+from multiagentrl.report import curves, markup, verdicts
 from multiagentrl.report.aggregates import MAX_FIGURES, RunAggregates
 from multiagentrl.report.charts import Axis, Level, Line, interval_bar, line_chart, unit_choice, unit_switch
 from multiagentrl.report.curves import Series, Unit
-from multiagentrl.report.markup import (
-    SERIES_COLORS,
-    Content,
-    Document,
-    Html,
-    card,
-    estimate,
-    join,
-    report_link,
-    section,
-    series,
-    settings_cards,
-    tag,
-)
+from multiagentrl.report.markup import Content, Document, Html, card, estimate, join, section, tag
 from multiagentrl.storage.files import reading
 from multiagentrl.storage.run_folder import ENTRIES_FOLDER, RANKING_FILE, RunFolder
 
 _MAX_RANKINGS, _MAX_ENTRIES, _MAX_SEEDS = 12, 12, 30  # that are drawn
 _NOTE = "Mean return of one agent, with 95% intervals. All play the same worlds, so differences are paired."
 _FIGURES_NOTE = "The mean of each test game's last value, with its 95% interval."
+_SETTINGS = ("simulator", "team", "test_games", "seeds")
+_STATES = {
+    "running": "The ranking comes when all have been played.",
+    "stopped": "With --reuse, the same command plays the rest.",
+}
 _SEED = re.compile(r"-seed(-?\d+)-\w+$")  # in the name of an entry's run folder
 _RETURN, _REWARD = "Return while learning", "Reward for a step while learning"
 _EVALUATIONS, _RATING = "Return in evaluations", "Rating in its own league"
@@ -51,24 +43,18 @@ def describe_comparison(folder: Path) -> Document:
     with reading(file := folder / RANKING_FILE):
         comparison = json.loads(file.read_text(encoding="utf-8-sig"))
         rankings, seeds = comparison["rankings"], comparison["seeds"]
-        is_cross_play = "cross_play" in comparison
-        groups = (
-            [comparison["cross_play"]["players"]] if is_cross_play else [one["entries"] for one in rankings]
-        )
-        agents = list(dict.fromkeys(entry["agent"] for entries in groups for entry in entries))
+        played = comparison.get("cross_play")
+        entries = played["players"] if played else [entry for one in rankings for entry in one["entries"]]
+        agents = list(dict.fromkeys(entry["agent"] for entry in entries))
         colors = {
-            agent: series(place) + ".dashed" * (place // SERIES_COLORS % 2)
+            agent: markup.series(place) + ".dashed" * (place // markup.SERIES_COLORS % 2)
             for place, agent in enumerate(agents)
         }
         figures = [one for ranking in rankings for one in _figure_cards(ranking, colors)]
-        own = {
-            name: comparison[name]
-            for name in ("simulator", "team", "test_games", "seeds")
-            if name in comparison
-        }
-        settings = settings_cards({"Comparison": own, "Simulator": comparison.get("options")})
+        own = {name: comparison[name] for name in _SETTINGS if name in comparison}
+        settings = markup.settings_cards({"Comparison": own, "Simulator": comparison.get("options")})
         sections = [
-            _cross_play_sections(comparison) if is_cross_play else None,
+            _cross_play_sections(comparison) if played else None,
             section("Ranking", _NOTE, [_table(ranking, comparison, colors) for ranking in rankings], "full"),
             _learning(comparison, folder, colors),
             section("The simulator's figures", _FIGURES_NOTE, figures, "small"),
@@ -86,21 +72,12 @@ def _unfinished(folder: Path) -> Document:
         with reading(run.summary):
             teams = run.read_summary()["test"]["teams"].items()
             results = [tag("div", f"{team} ", estimate(own["mean"], own["ci95"])) for team, own in teams]
-        link = report_link(f"{ENTRIES_FOLDER}/{run.path.name}", run.path.name.rpartition("-")[0])
+        link = markup.report_link(f"{ENTRIES_FOLDER}/{run.path.name}", run.path.name.rpartition("-")[0])
         rows.append(tag("div", tag("dt", link), tag("dd", results)))
-    is_running = status.state == "running"
-    note = (
-        "The ranking comes when all have been played."
-        if is_running
-        else "With --reuse, the same command plays the rest."
-    )
-    listed = card(
-        "Mean test return of one agent", tag("dl.facts", rows) if rows else "None has finished yet."
-    )
-    about = f"{'Running' if is_running else 'Stopped'} · {status.reason}"
-    return Document(
-        folder.resolve().name, about, join(section("Finished experiments", note, [listed], "full"))
-    )
+    state = "running" if status.state == "running" else "stopped"
+    listed = card("Mean test return of one agent", tag("dl.facts", rows) if rows else "None yet.")
+    finished = section("Finished experiments", _STATES[state], [listed], "full")
+    return Document(folder.resolve().name, f"{state.capitalize()} · {status.reason}", join(finished))
 
 
 def _learning(comparison: dict[str, Any], folder: Path, colors: dict[str, str]) -> Content:
@@ -113,9 +90,7 @@ def _learning(comparison: dict[str, Any], folder: Path, colors: dict[str, str]) 
         units = units.intersection(*(line.series for line in lines[_RETURN] + lines[_EVALUATIONS]))
     note = "Returns are moving averages."
     if len(comparison["seeds"]) > 1:
-        note += (
-            " A line is the mean of the seeds, as far as all of them go, and its band is the 95% interval."
-        )
+        note += " A line is the mean of the seeds, as far as all go. Its band is the 95% interval."
     note += f" The best {_MAX_ENTRIES} entries are drawn." * (len(colors) > _MAX_ENTRIES)
     note += f" Only the first {_MAX_RANKINGS} rankings are." * (len(rankings) > _MAX_RANKINGS)
     offered = [unit for unit in Unit if unit in units]
@@ -169,20 +144,16 @@ def _table(ranking: dict[str, Any], comparison: dict[str, Any], colors: dict[str
         lines += [(colors[entry["agent"]], score, row) for score, row in zip(scores, rows, strict=False)]
     sentences = verdicts.gaps_in(ranking) + verdicts.who_learns_faster(ranking)
     notes = _notes(sentences, verdicts.notes_on(ranking, comparison))
-    return card(
-        verdicts.ranking_title(ranking, comparison), _standings(lines, verdicts.RETURN, "mean"), notes
-    )
+    table = _standings(lines, verdicts.RETURN, "mean")
+    return card(verdicts.ranking_title(ranking, comparison), table, notes)
 
 
 def _standings(lines: list[tuple[str, dict[str, Any], verdicts.Row]], drawn: str, key: str) -> Html:
     """A line is a colour, a standing and its cells. The standing's `key` is drawn beside `drawn`."""
     ends = [own[key] + side * (own["ci95"] or 0) for _, own, row in lines if drawn in row for side in (-1, 1)]
     axis, has_runs = Axis.spanning(ends or [0], is_tight=True), any("runs" in own for _, own, _ in lines)
-    name, *columns = (
-        heading
-        for heading in verdicts.headings_of([{drawn: ""}, *(row for *_, row in lines)])
-        if heading != "Rank"
-    )
+    headings = verdicts.headings_of([{drawn: ""}, *(row for *_, row in lines)])
+    name, *columns = (heading for heading in headings if heading != "Rank")
     columns.insert(columns.index(drawn) + 1, "")
     body = []
     for color, own, row in lines:
@@ -195,17 +166,15 @@ def _standings(lines: list[tuple[str, dict[str, Any], verdicts.Row]], drawn: str
         if "rank" in own and not own["rank"]:
             cells = [_failure_cell(own, len(columns))]
         cells += [tag("td.runs", _run_links(own.get("runs", [])))] * has_runs
-        body.append(
-            tag(f"tr.{color}", tag("td.rank", row.get("Rank")), tag("th", row[name], scope="row"), cells)
-        )
+        names = tag("td.rank", row.get("Rank")), tag("th", row[name], scope="row")
+        body.append(tag(f"tr.{color}", names, cells))
     head = tag("tr", (tag("th", heading) for heading in ("", name, *columns, *["Runs"] * has_runs)))
     return tag("table.ranking", tag("thead", head), tag("tbody", body))
 
 
 def _notes(sentences: list[str], notes: list[str]) -> Html:
-    return tag(
-        "div.notes-below", (tag("p", one) for one in sentences), (tag("p.quiet", one) for one in notes)
-    )
+    quiet = [tag("p.quiet", note) for note in notes]
+    return tag("div.notes-below", (tag("p", sentence) for sentence in sentences), quiet)
 
 
 def _conditions(ranking: dict[str, Any]) -> str:
@@ -231,7 +200,9 @@ def _figure_cards(ranking: dict[str, Any], colors: dict[str, str]) -> list[Html]
 def _cross_play_sections(comparison: dict[str, Any]) -> list[Html | None]:
     played = comparison["cross_play"]
     unrated = [(player, {"Player": player["agent"]}) for player in played["players"] if not player["rank"]]
-    lines = [(series(at), own, row) for at, (own, row) in enumerate(verdicts.player_rows(played) + unrated)]
+    lines = [
+        (markup.series(at), own, row) for at, (own, row) in enumerate(verdicts.player_rows(played) + unrated)
+    ]
     first, second = played["sides"]
     tables = [
         card(title, _matrix_table(played, cells))
@@ -242,11 +213,8 @@ def _cross_play_sections(comparison: dict[str, Any]) -> list[Html | None]:
         if cells
     ]
     only = f" The best {verdicts.MAX_PLAYERS} are shown." * (len(played["players"]) > verdicts.MAX_PLAYERS)
-    ratings = tag(
-        "article.card",
-        _standings(lines, verdicts.RATING, "rating"),
-        _notes([], verdicts.cross_play_notes(comparison)),
-    )
+    notes = _notes([], verdicts.cross_play_notes(comparison))
+    ratings = tag("article.card", _standings(lines, verdicts.RATING, "rating"), notes)
     return [
         section("Ratings", "Elo ratings with 95% intervals. Their mean is 0.", [ratings], "full"),
         section("Cross-play", f"The row's score, and under it the row's mean return.{only}", tables, "full"),
@@ -268,7 +236,7 @@ def _cell(cell: dict[str, Any] | None) -> Html:
     runs, score = cell["runs"], tag("b", verdicts.score_text(cell))
     return tag(
         f"td.{tint}",
-        report_link(runs[0], score) if len(runs) == 1 else score,
+        markup.report_link(runs[0], score) if len(runs) == 1 else score,
         tag("div.quiet", estimate(cell["mean"], cell["ci95"])),
         tag("div.runs", _run_links(runs)) if len(runs) > 1 else None,
     )
@@ -281,4 +249,6 @@ def _failure_cell(entry: dict[str, Any], columns: int) -> Html:
 
 
 def _run_links(runs: list[str]) -> list[Html]:
-    return [report_link(run, f"seed {match[1]}" if (match := _SEED.search(run)) else run) for run in runs]
+    return [
+        markup.report_link(run, f"seed {match[1]}" if (match := _SEED.search(run)) else run) for run in runs
+    ]

@@ -14,31 +14,11 @@ from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.statistics import number, percent, with_interval
 from multiagentrl.common.terms import PHASES, Phase, counted
-from multiagentrl.report import curves
+from multiagentrl.report import charts, curves, markup
 from multiagentrl.report.aggregates import MAX_FIGURES, Curve, Figure, RunAggregates, Scores
-from multiagentrl.report.charts import (
-    Level,
-    Line,
-    histogram_chart,
-    line_chart,
-    outcome_bar,
-    unit_choice,
-    unit_switch,
-)
-from multiagentrl.report.curves import Timeline, Unit
-from multiagentrl.report.markup import (
-    Document,
-    Html,
-    card,
-    estimate,
-    facts,
-    join,
-    report_link,
-    section,
-    series,
-    settings_cards,
-    tag,
-)
+from multiagentrl.report.charts import Level, Line, line_chart
+from multiagentrl.report.curves import Series, Timeline, Unit
+from multiagentrl.report.markup import Document, Html, card, estimate, join, section, tag
 from multiagentrl.storage.files import reading
 from multiagentrl.storage.run_folder import ENTRIES_FOLDER, RunFolder, RunStatus, read_policy
 from multiagentrl.storage.tables import EVALUATIONS_HEADER, OPPONENTS_HEADER, SIMULATOR
@@ -77,6 +57,11 @@ class _Team:
         heading = [title, tag("small", self.name)] if title else [self.name, tag("small", self.agent)]
         return card(heading, content, color=self.color)
 
+    def chart(self, title: str, series: Series, lead: Html | None = None, is_share: bool = False) -> Html:
+        """Of the rows of a small table."""
+        chart = line_chart(f"{title} of {self.name}", [Line(series, has_dots=True)], is_share=is_share)
+        return self.card(lead, chart, title=title)
+
 
 class RunReport:
     """Can be asked again while the run goes on, and then reads only what is new."""
@@ -108,47 +93,37 @@ class _Page:
                 self._title = f"{' and '.join(entries.values())} in {self._title}"
             self._settings_cards, self._progress = self._list_settings(), self._count_progress()
         with reading(self._folder.summary):
-            self._teams = {
-                name: self._team(name, place)
-                for place, name in enumerate({**aggregates.teams, **self._agents})
-            }
-            self._settings_cards += [_totals_card(summary)] if summary else []
+            names = {**aggregates.teams, **self._agents}
+            self._teams = {name: self._team(name, place) for place, name in enumerate(names)}
+            self._settings_cards += ([_totals_card(summary)] if summary else []) + self._earlier()
             self._restarts = _restarts_card(summary) if summary else None
 
     def document(self) -> Document:
         players, units = self._with_seats(), self._timeline.units
         charted, evaluations = players[:MAX_TEAMS], self._evaluations()
-        switch = unit_switch(units) if evaluations or any(team.learn.outcomes for team in players) else None
+        switch = (
+            charts.unit_switch(units) if evaluations or any(team.learn.outcomes for team in players) else None
+        )
         only = f" The first {MAX_TEAMS} teams are drawn." * (len(players) > MAX_TEAMS)
         cut_off = len(self._aggregates.cut_off)
-        learning = f" Curves of games leave out the {cut_off:,} that the budget cut off." * bool(cut_off)
+        learning = "A line of returns is a moving average."
+        learning += f" Curves of games leave out the {cut_off:,} that the budget cut off." * bool(cut_off)
         tested = _TESTED.get(self._summary["test"].get("policy"), "") if self._summary else ""
         result = f"Mean return of one agent, with its 95% interval.{tested * bool(evaluations)}"
         simulators, agents = self._figures(switch)
         sections = [
-            unit_choice(units, Unit.STEPS if self._settings.get("learn_steps") else Unit.GAMES),
+            charts.unit_choice(units, Unit.STEPS if self._settings.get("learn_steps") else Unit.GAMES),
             # The viewer updates the page in place, so what comes and goes has a place of its own.
             tag("div.cards.full", self._status_card(), self._progress_card(), self._restarts),
             section("Test result" + " so far" * (not self._summary), result, _results(players)),
-            section(
-                "Learning",
-                f"A line of returns is a moving average.{learning}{only}",
-                self._learning(charted),
-                control=switch,
-            ),
+            section("Learning", learning + only, self._learning(charted), control=switch),
             section("Evaluations", "Tests during learning, with 95% intervals.", evaluations, control=switch),
-            section(
-                "League",
-                "From the learn games. Cross-play with `compare` judges the final policy.",
-                self._league(),
-            ),
+            section("League", "From learn games. Cross-play judges the final policy.", self._league()),
             simulators,
             section("Outcomes", f"Each agent counts once in each game.{only}", self._outcomes(charted)),
             section("Test returns", f"How often each return came up.{only}", _histograms(charted)),
             agents,
-            section(
-                "Settings", "All that decides the result.", self._settings_cards + self._earlier(), "small"
-            ),
+            section("Settings", "All that decides the result.", self._settings_cards, "small"),
         ]
         state = self._status.state
         about = [state.capitalize()] * (state != "finished") + [words for words, _ in self._progress]
@@ -199,11 +174,13 @@ class _Page:
             groups[f"Team {team}"] = {"agent": name, **parse_agent(settings["agents"][team])[1]}
         for team, settled in list(settings.get("settled", {}).items())[:MAX_TEAMS]:
             groups[f"What {team} worked out for itself"] = settled
-        return settings_cards(groups | {title: settings.get(name, {}) for name, title in _TABLES.items()})
+        return markup.settings_cards(
+            groups | {title: settings.get(name, {}) for name, title in _TABLES.items()}
+        )
 
     def _earlier(self) -> list[Html]:
         folders = sorted(self._folder.path.glob("earlier/*"), key=lambda path: (len(path.name), path.name))
-        links = [tag("p", report_link(f"earlier/{path.name}", path.name)) for path in folders]
+        links = [tag("p", markup.report_link(f"earlier/{path.name}", path.name)) for path in folders]
         return [card("Results from before the run went on", links)] if links else []
 
     def _team(self, name: str, place: int) -> _Team:
@@ -211,7 +188,7 @@ class _Page:
         result: dict[str, Any] = {"mean": test.mean.value, "ci95": test.mean.ci95}
         result = self._summary["test"]["teams"].get(name, result) if self._summary else result
         mean, ci95 = (None if result[key] is None else float(result[key]) for key in ("mean", "ci95"))
-        return _Team(name, self._agents.get(name, ""), series(place), learn, test, mean, ci95)
+        return _Team(name, self._agents.get(name, ""), markup.series(place), learn, test, mean, ci95)
 
     def _charted(self, by_team: Mapping[str, Any]) -> list[tuple[_Team, Any]]:
         """While a run goes on, one table may be ahead of another."""
@@ -226,41 +203,33 @@ class _Page:
                 players.append(team)
             for seat, phases in scores.seats.items():
                 learn, test = phases[Phase.LEARN], phases[Phase.TEST]
-                name = f"{team.name}, seat {seat}"
-                players.append(
-                    _Team(name, team.agent, team.color, learn, test, test.mean.value, test.mean.ci95)
-                )
+                name, mean = f"{team.name}, seat {seat}", test.mean
+                players.append(_Team(name, team.agent, team.color, learn, test, mean.value, mean.ci95))
         return players
 
-    def _curve(
-        self, name: str, curve: Curve, test: float | None, ci95: float | None, is_share: bool = False
-    ) -> Html:
+    def _curve(self, name: str, curve: Curve, test: Level | None, is_share: bool = False) -> Html:
         """The learn phase as a line, and to its right the test result."""
         line = Line(self._timeline.series(curve, is_smooth=True), raw=self._timeline.series(curve))
-        return line_chart(name, [line], [] if test is None else [Level(test, ci95)], is_share)
+        return line_chart(name, [line], [test] if test else [], is_share)
 
     def _learning(self, teams: list[_Team]) -> list[Html]:
         returns, wins, rewards = [], [], curves.read_rewards(self._folder)
         for team in teams:
+            mean, won = _level(team.mean, team.ci95), _level(team.test.wins.mean)
             if team.learn.returns.mean is not None:
-                chart = self._curve(
-                    f"Learning curve of {team.name}", team.learn.returns, team.mean, team.ci95
-                )
+                chart = self._curve(f"Learning curve of {team.name}", team.learn.returns, mean)
                 returns.append(team.card(chart, title="Return"))
             if team.learn.wins.mean:
-                chart = self._curve(
-                    f"Win rate of {team.name}", team.learn.wins, team.test.wins.mean, None, True
-                )
+                chart = self._curve(f"Win rate of {team.name}", team.learn.wins, won, is_share=True)
                 wins.append(team.card(chart, title="Won"))
         for team in list(self._teams.values())[:MAX_TEAMS]:
             scores = self._aggregates.teams[team.name]
             if own := rewards.get(team.name):
-                chart = line_chart(f"Reward for a step of {team.name}", [Line(own)])
-                returns.append(team.card(chart, title="Reward for a step"))
+                returns.append(team.chart("Reward for a step", own))
             elif scores.cut_off_steps and not team.learn.outcomes:
-                mean = tag("p.figure", number(scores.cut_off_return / scores.cut_off_steps))
+                rate = tag("p.figure", number(scores.cut_off_return / scores.cut_off_steps))
                 why = tag("p.quiet", "The mean over all of learning, since no game ended.")
-                returns.append(team.card(mean, why, title="Reward for a step"))
+                returns.append(team.card(rate, why, title="Reward for a step"))
         return returns + wins
 
     def _evaluations(self) -> list[Html]:
@@ -269,13 +238,9 @@ class _Page:
             if self._aggregates.teams[team.name].shows_only_seats:
                 cards.append(team.card(tag("p", _PLAYS_ITSELF)))
                 continue
-            chart = line_chart(f"Return in the evaluations of {team.name}", [Line(means, has_dots=True)])
-            cards.append(team.card(self._best_policy(team.name), chart, title="Return"))
+            cards.append(team.chart("Return in the evaluations", means, self._best_policy(team.name)))
             if (own := wins[team.name]) and own[Unit.STEPS].values.any():
-                chart = line_chart(
-                    f"Won in the evaluations of {team.name}", [Line(own, has_dots=True)], (), True
-                )
-                cards.append(team.card(chart, title="Won"))
+                cards.append(team.chart("Won in the evaluations", own, is_share=True))
         return cards
 
     def _best_policy(self, team: str) -> Html | None:
@@ -288,33 +253,28 @@ class _Page:
         steps = policy.experience.steps - policy.earlier.steps
         scores = [with_interval(row["mean"], row["ci95"]) for row in rows[rows["steps"] == steps]]
         # A comparison's runs are played elsewhere, and brought to its folder with their reports.
-        place = best.name if best.parents[1].name == ENTRIES_FOLDER else str(best)
+        place = best.name if best.resolve().parent.parent.name == ENTRIES_FOLDER else str(best)
         scored = f"The best policy scored {scores[-1]}," if scores else "The best policy was saved"
         return tag("p.best", f"{scored} after {counted(steps, 'step')}. It is in ", tag("code", place), ".")
 
     def _league(self) -> list[Html]:
-        cards = [
-            team.card(line_chart(f"Rating of {team.name}", [Line(own, has_dots=True)]), title="Elo rating")
-            for team, own in self._charted(curves.read_ratings(self._folder))
-        ]
+        cards = [team.chart("Rating", own) for team, own in self._charted(curves.read_ratings(self._folder))]
         met = curves.read_by(self._folder.opponents, OPPONENTS_HEADER, "team", "opponent")
-        for (team, opponent), rows in list(met.items())[:MAX_TEAMS]:
-            title, last = f"Score against {opponent}", rows[-1]
+        for (name, opponent), rows in list(met.items())[:MAX_TEAMS]:
+            last, scores = rows[-1], curves.series_of(rows, "score")
             when = f" in their last {counted(int(last['played']), 'game')}, by step {last['steps']:,}"
-            chart = line_chart(title, [Line(curves.series_of(rows, "score"), has_dots=True)], is_share=True)
-            if team in self._teams:
-                cards.append(
-                    self._teams[team].card(
-                        tag("p.figure", percent(last["score"]), tag("small", when)), chart, title=title
-                    )
-                )
+            lead = tag("p.figure", percent(last["score"]), tag("small", when))
+            if team := self._teams.get(name):
+                cards.append(team.chart(f"Score against {opponent}", scores, lead, is_share=True))
         return cards
 
     def _outcomes(self, teams: list[_Team]) -> list[Html]:
         cards, is_duel = [], self._aggregates.is_duel
         for team in teams:
             phases = {"Learn": team.learn.outcomes, "Test": team.test.outcomes}
-            if bars := [outcome_bar(label, counts, is_duel) for label, counts in phases.items() if counts]:
+            if bars := [
+                charts.outcome_bar(label, counts, is_duel) for label, counts in phases.items() if counts
+            ]:
                 cards.append(team.card(*bars))
         return cards
 
@@ -337,17 +297,20 @@ class _Page:
 
     def _figure(self, name: str, figure: Figure) -> Html:
         is_cut_off, test = figure.learn.mean is None and figure.cut_off.mean is not None, figure.test
-        learn, game = (
-            (figure.cut_off, "learn game that was cut off") if is_cut_off else (figure.learn, "learn game")
-        )
+        learn = figure.cut_off if is_cut_off else figure.learn
         mean, where = estimate(test.value, test.ci95), "test game"
         if not test.games and learn.mean is not None:
-            mean, where = join(number(learn.mean, float(learn.points()[1].std()) / 10)), game
+            mean, where = join(number(learn.mean, float(learn.points()[1].std()) / 10)), "learn game"
+            where += " that was cut off" * is_cut_off
         headline = tag("p.figure", mean, tag("small", f" in a {where}"))
         if learn.mean is None or (is_cut_off and not self._folder.evaluations.exists()):
             return headline  # all such games spanned the whole of learning
-        level = (None, None) if is_cut_off else (test.value, test.ci95)  # a test game has another length
-        return join([headline, self._curve(name, learn, *level)])
+        level = None if is_cut_off else _level(test.value, test.ci95)  # a test game has another length
+        return join([headline, self._curve(name, learn, level)])
+
+
+def _level(value: float | None, ci95: float | None = None) -> Level | None:
+    return None if value is None else Level(value, ci95)
 
 
 def _results(teams: list[_Team]) -> list[Html]:
@@ -364,7 +327,7 @@ def _results(teams: list[_Team]) -> list[Html]:
 
 def _histograms(teams: list[_Team]) -> list[Html]:
     return [
-        team.card(histogram_chart(f"Test returns of {team.name}", team.test.histogram, team.mean))
+        team.card(charts.histogram_chart(f"Test returns of {team.name}", team.test.histogram, team.mean))
         for team in teams
         if team.test.histogram.bars and team.test.returns.games > 1
     ]
@@ -376,7 +339,7 @@ def _totals_card(summary: dict[str, Any]) -> Html:
         for phase, totals in summary.items()
         if totals["games"]
     }
-    return card("Work done", facts(work))
+    return card("Work done", markup.facts(work))
 
 
 def _restarts_card(summary: dict[str, Any]) -> Html | None:
@@ -386,14 +349,9 @@ def _restarts_card(summary: dict[str, Any]) -> Html | None:
             lines.append(f"It was started again {counted(restarts, 'time')} in the {phase} phase.")
         if games := totals.get("left_out"):
             listed = ", ".join(map(str, games[:_MOST_LEFT_OUT])) + ", …" * (len(games) > _MOST_LEFT_OUT)
-            lines.append(
-                f"The worlds of these {phase} games kept killing it, so they are left out: {listed}."
-            )
-    return (
-        card("The simulator crashed", [tag("p", line) for line in lines], color="status.timeout")
-        if lines
-        else None
-    )
+            lines.append(f"These {phase} games' worlds kept killing it, so they are left out: {listed}.")
+    paragraphs = [tag("p", line) for line in lines]
+    return card("The simulator crashed", paragraphs, color="status.timeout") if lines else None
 
 
 def _last_moved(status: RunStatus) -> str:

@@ -55,13 +55,8 @@ class _Game:
         elif not self.options.done():
             self.options.set_result(answer)
         else:
-            self._events.put_nowait(
-                _line(
-                    over=True,
-                    problem=f"The game failed: {answer}.\n{getattr(answer, 'last_output', '')}".strip(),
-                    **self._heading,
-                )
-            )
+            problem = f"The game failed: {answer}.\n{getattr(answer, 'last_output', '')}".strip()
+            self._events.put_nowait(_line(over=True, problem=problem, **self._heading))
 
     async def stop(self) -> None:
         await asyncio.to_thread(self.child.close, _GRACE_SECONDS)
@@ -104,7 +99,7 @@ class LiveSite:
         self._tabs: dict[str, _Tab] = {}
         self.description = panel_set.describe() | {"mode": "live"}
         self.routes = [
-            Route("/api/tabs", _Stream(self), methods=["POST"]),
+            Route("/api/tabs", self, methods=["POST"]),
             Route("/api/tabs/{tab}/{command}", self._command, methods=["POST"]),
         ]
 
@@ -112,19 +107,17 @@ class LiveSite:
         for tab in self._tabs.values():
             tab.close()
 
-    async def stream(self, receive: Receive, send: Send) -> None:
-        """The first line names the tab."""
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A tab's stream, whose first line names it. Starlette's own would not notice the tab closing."""
 
         async def write(body: bytes, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
-        await send(
-            {"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/plain")]}
-        )
+        headers = [(b"content-type", b"text/plain")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
         if len(self._tabs) >= MAX_TABS:
-            return await write(
-                _line(problem=f"{MAX_TABS} tabs are open already. Close one, and reload."), False
-            )
+            refusal = _line(problem=f"{MAX_TABS} tabs are open already. Close one, and reload.")
+            return await write(refusal, False)
         name = secrets.token_hex(16)
         tab = self._tabs[name] = _Tab(self._panel_set.scratch)
 
@@ -166,16 +159,6 @@ class LiveSite:
             case _:
                 raise UsageError("the command is not understood")
         return JSONResponse({})
-
-
-class _Stream:
-    """Starlette's own streams may not notice a closed tab until they next have something to send."""
-
-    def __init__(self, site: LiveSite) -> None:
-        self._site = site
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._site.stream(receive, send)
 
 
 def _line(**event: Any) -> bytes:

@@ -48,12 +48,8 @@ class RecordedSite:
         self.description = {"mode": "recorded", "title": path.name}
         self.routes = [
             Route("/api/run", self._run),
-            Route("/api/replays/{game:int}", self._replay),
-            Route("/api/replays/{game:int}", self._replay, methods=["POST"]),  # also draws it
-            Route(
-                "/{run:path}/report.html",
-                lambda request: RedirectResponse(f"/?{urlencode(request.path_params)}"),
-            ),
+            Route("/api/replays/{game:int}", self._replay, methods=["GET", "POST"]),  # POST also draws it
+            Route("/{run:path}/report.html", lambda own: RedirectResponse(f"/?{urlencode(own.path_params)}")),
         ]
 
     def close(self) -> None:
@@ -65,10 +61,8 @@ class RecordedSite:
         if folder is None or not name:
             return folder
         inner = folder.path / name
-        require(
-            inner.parent in (folder.path / ENTRIES_FOLDER, folder.path / "earlier") and inner.name != "..",
-            f"there is no run {name:.200}",
-        )
+        is_inside = inner.parent in (folder.path / ENTRIES_FOLDER, folder.path / "earlier")
+        require(is_inside and inner.name != "..", f"there is no run {name:.200}")
         return RunFolder(inner)
 
     def _run(self, request: Request) -> Response:

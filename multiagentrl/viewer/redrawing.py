@@ -82,10 +82,8 @@ def _is_same(frame: dict[str, Any], recorded: dict[str, Any]) -> bool:
     """A recording may give an array only by its type and shape."""
     states, known = ({move["agent"]: move["state"] for move in own["moves"]} for own in (frame, recorded))
     shapes = {agent: _ARRAY_VALUES.sub(r"\1>", state) for agent, state in states.items()}
-    scores, paid = (
-        {one["agent"]: f"{one['return']:.4g}" for one in own["scores"]} for own in (frame, recorded)
-    )
-    return known in (states, shapes) and scores == paid
+    scores = [[(one["agent"], f"{one['return']:.4g}") for one in own["scores"]] for own in (frame, recorded)]
+    return known in (states, shapes) and dict(scores[0]) == dict(scores[1])
 
 
 def _child_main(task: dict[str, Any], stop: threading.Event) -> None:

@@ -6,7 +6,6 @@ import re
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
 
 import uvicorn
 from starlette.applications import Starlette
@@ -21,7 +20,10 @@ from multiagentrl.common.errors import MultiagentError, UsageError
 from multiagentrl.launch.children import on_stop_signals
 from multiagentrl.report import THEME
 from multiagentrl.transport.accounts import is_from_owner
+from multiagentrl.viewer.live_site import LiveSite
+from multiagentrl.viewer.recorded_site import RecordedSite
 
+Site = LiveSite | RecordedSite
 USUAL_PORT = 8765
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -33,13 +35,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-
-
-class Site(Protocol):
-    description: dict[str, Any]
-    routes: list[Route]
-
-    def close(self) -> None: ...
 
 
 class _OwnerOnly(H11Protocol):

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import re
 import statistics
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -169,11 +170,16 @@ def test_the_best_policy_is_named_with_its_step_and_folder(run):
     )
 
 
+def test_the_best_policy_is_named_from_within_its_runs_folder(run, monkeypatch):
+    monkeypatch.chdir(run(Corridor, "sarsa", learn_games=5, eval_every=50, eval_games=2, test_games=0).folder)
+    assert "It is in <code>best</code>" in write_report(Path()).read_text("utf-8")
+
+
 def test_self_play_explains_its_evaluations_and_shows_the_score_against_a_named_opponent(run):
     settings = {"league": True, "opponents": ["random"], "eval_every": 2000, "eval_games": 4}
     folder = run(ROOT / "examples/nim.py", "q-learning", learn_games=1500, test_games=4, **settings).folder
     [(steps, scores)], rows = (
-        plotted(folder, "Score against random, by steps"),
+        plotted(folder, "Score against random of player, by steps"),
         table(folder / "opponents.csv"),
     )
     assert steps == pytest.approx([int(row["steps"]) for row in rows], abs=2)
