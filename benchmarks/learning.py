@@ -3,7 +3,7 @@
 python -m benchmarks.learning [--seeds N ...] [--in-process] [WORD ...]
 
 With WORDs, only the tasks whose names hold one. A controller in this process gives the same scores.
-LunarLander needs the package `box2d`, RepeatPrevious needs `popgym`, and Foraging needs `lbforaging`.
+Some tasks need the packages `box2d`, `mujoco`, `minigrid`, `popgym` or `lbforaging`.
 """
 
 import argparse
@@ -55,8 +55,8 @@ class Task:
     seed_count: int | None = None  # fewer than were asked for
 
 
-def by_default(simulator, agent, steps, target=None, score=mean_return):
-    return Task(simulator, target, score, {"agents": agent, "learn_steps": steps})
+def by_default(simulator, agent, steps, target=None, score=mean_return, games=TEST_GAMES):
+    return Task(simulator, target, score, {"agents": agent, "learn_steps": steps, "test_games": games})
 
 
 TASKS = {
@@ -70,9 +70,21 @@ TASKS = {
     "spread-random": Task(SPREAD, settings={"agents": "random", "learn_steps": 0}),
     "untuned-ppo": Task("gym:CartPole-v1", 475, settings={"agents": "ppo", "learn_games": 1500}),
     "untuned-dqn": Task("gym:Acrobot-v1", -100, settings={"agents": "dqn", "learn_games": 800}),
-    "default-pendulum-sac": by_default("gym:Pendulum-v1", "sac", 10_000, -160),
+    "default-pendulum-sac": by_default("gym:Pendulum-v1", "sac", 10_000, -160, games=200),
     "default-mountain-car-dqn": by_default("gym:MountainCar-v0", "dqn", 120_000, -110),
     "default-lunar-lander-ppo": by_default("gym:LunarLander-v3", "ppo", 500_000, 240),
+    "default-lunar-lander-dqn": by_default("gym:LunarLander-v3", "dqn", 50_000, 155),
+    "default-acrobot-ppo": by_default("gym:Acrobot-v1", "ppo", 100_000, -82),
+    "default-mountain-car-ppo": by_default("gym:MountainCar-v0", "ppo", 300_000, -115),
+    "default-continuous-car-ppo": by_default("gym:MountainCarContinuous-v0", "ppo", 50_000, 88, games=20),
+    "default-continuous-car-sac": by_default("gym:MountainCarContinuous-v0", "sac", 25_000, 92, games=20),
+    "default-pendulum-ppo": by_default("gym:Pendulum-v1", "ppo", 100_000, -175, games=200),
+    "default-walker-sac": by_default("gym:BipedalWalker-v3", "sac", 100_000, 290, games=20),
+    "default-hopper-ppo": by_default("gym:Hopper-v5", "ppo", 500_000, 2400, games=20),
+    "default-frozen-lake-ppo": by_default("gym:FrozenLake8x8-v1", "ppo", 300_000, 0.75, games=500),
+    "default-taxi-ppo": by_default("gym:Taxi-v4", "ppo", 100_000, 7.5, games=500),
+    "default-unlock-ppo": by_default("gym:minigrid:MiniGrid-Unlock-v0", "ppo", 100_000, 0.93),
+    "default-corridor-ppo": by_default("gym:minigrid:MiniGrid-KeyCorridorS3R1-v0", "ppo", 250_000, 0.92),
     "default-repeat-previous-ppo": by_default(REPEAT_PREVIOUS, "ppo:recurrent=true", 300_000, 0.95),
     "default-foraging-qmix": by_default(FORAGING, "qmix:recurrent=true", 2_000_000, 0.95, sum_of_two),
     "default-speaker-listener-mappo": by_default(SPEAKER_LISTENER, "mappo", 300_000, score=listeners_return),
@@ -83,9 +95,7 @@ TASKS = {
 def measure(task, seed, in_process):
     with tempfile.TemporaryDirectory() as folder:
         settings = {"seed": seed, "test_games": TEST_GAMES, "record": 0, "out": folder}
-        return task.score(
-            multiagentrl.run(task.simulator, in_process=in_process, **settings, **task.settings)
-        )
+        return task.score(multiagentrl.run(task.simulator, in_process=in_process, **settings | task.settings))
 
 
 def main():

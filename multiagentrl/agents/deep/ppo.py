@@ -21,7 +21,7 @@ from multiagentrl.agents.deep.scaling import Normaliser, Sequences, States
 from multiagentrl.agents.deep.states import split_rows
 from multiagentrl.common.terms import Array, Box, Parts, Phase
 
-_USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.05
+_USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.12
 _ANCHOR_LAG = 0.05  # as a share of the learn phase
 
 
@@ -111,7 +111,7 @@ class PPO(NeuralLearner[Batch]):
     clip: float = 0.2  # the clip range of the probability ratio
     clip_falls: bool = False  # to zero over the learn phase
     value_weight: float = 0.5
-    entropy_weight: float | None = None  # by default 0.05, or 0 if any action is continuous
+    entropy_weight: float | None = None  # by default 0.12, or 0 if any action is continuous
     cooldown: float | None = 1.0  # this last share of learning takes the rate and the entropy bonus to zero
     kl_weight: float = 0.0  # of a penalty for straying from a slow copy of the policy
     overlap: bool = False  # spread each update over the next rollout, so that the simulator need not wait
