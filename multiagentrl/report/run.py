@@ -95,8 +95,9 @@ class _Page:
         with reading(self._folder.summary):
             names = {**aggregates.teams, **self._agents}
             self._teams = {name: self._team(name, place) for place, name in enumerate(names)}
-            self._settings_cards += ([_totals_card(summary)] if summary else []) + self._earlier()
-            self._restarts = _restarts_card(summary) if summary else None
+            phases = {phase: summary[phase] for phase in PHASES} if summary else {}
+            self._settings_cards += ([_totals_card(phases)] if phases else []) + self._earlier()
+            self._restarts = _restarts_card(phases)
 
     def document(self) -> Document:
         players, units = self._with_seats(), self._timeline.units
@@ -333,18 +334,18 @@ def _histograms(teams: list[_Team]) -> list[Html]:
     ]
 
 
-def _totals_card(summary: dict[str, Any]) -> Html:
+def _totals_card(phases: dict[Phase, Any]) -> Html:
     work = {
         phase: f"{counted(totals['steps'], 'step')} in {totals['seconds']:,.1f} s"
-        for phase, totals in summary.items()
+        for phase, totals in phases.items()
         if totals["games"]
     }
     return card("Work done", markup.facts(work))
 
 
-def _restarts_card(summary: dict[str, Any]) -> Html | None:
+def _restarts_card(phases: dict[Phase, Any]) -> Html | None:
     lines = []
-    for phase, totals in summary.items():
+    for phase, totals in phases.items():
         if restarts := totals.get("restarts"):
             lines.append(f"It was started again {counted(restarts, 'time')} in the {phase} phase.")
         if games := totals.get("left_out"):
