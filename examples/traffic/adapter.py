@@ -3,8 +3,10 @@
     pip install ".[deep,sumo]"
     multiagentrl run examples/traffic
     multiagentrl run examples/traffic --set fixed_plan=true --learn-games 0
+    multiagentrl run examples/traffic --agents-from examples/traffic/adapter.py --imitate Rule
 
-The second run leaves the lights to the network's own plan. Compare `mean_waiting_time` in the two.
+The second run leaves the lights to the network's own plan. The third starts from the rule "serve the longest
+queue", and is compared with it. The figure to watch is `mean_waiting_time`.
 """
 
 import importlib.util
@@ -26,6 +28,11 @@ class Junction:
         plan = [phase.state for phase in sumo.trafficlight.getAllProgramLogics(name)[0].phases]
         self.greens = [signals for signals in plan if "y" not in signals and "g" in signals.lower()]
         self.phase = 0
+        lanes = sumo.trafficlight.getControlledLanes(name)  # one for each signal
+        self.serves = np.zeros((len(self.greens), len(self.approaches)))
+        for phase, signals in enumerate(self.greens):
+            served = {lane for lane, signal in zip(lanes, signals, strict=False) if signal in "Gg"}
+            self.serves[phase] = [approach[0] in served for approach in self.approaches]
 
     def start_change(self, phase):
         """Signals that are about to turn red show yellow first."""
@@ -38,9 +45,11 @@ class Junction:
         sumo.trafficlight.setRedYellowGreenState(self.name, self.greens[self.phase])
 
     def state(self):
+        """The queue that each phase would serve, the present phase, and the vehicles on each approach."""
         halted = self.totals(sumo.lane.getLastStepHaltingNumber)
         moving = self.totals(sumo.lane.getLastStepVehicleNumber) - halted
-        return np.float32([*np.eye(len(self.greens))[self.phase], *np.sqrt(halted), *np.sqrt(moving)])
+        queues, phase = np.sqrt(self.serves @ halted), np.eye(len(self.greens))[self.phase]
+        return np.float32([*queues, *phase, *np.sqrt(halted), *np.sqrt(moving)])
 
     def totals(self, measure):
         return np.array([sum(map(measure, lanes)) for lanes in self.approaches])
@@ -113,6 +122,16 @@ class Traffic(core.Simulator):
 
     def close(self):
         sumo.close()
+
+
+class Rule(core.BaseControllerAgent):
+    """Serves the longest queue. Where queues are equal, the present phase stays."""
+
+    learns = False
+
+    def act(self, state, legal_actions, explore):
+        queues, is_present = state[: 2 * len(legal_actions)].reshape(2, -1)
+        return max(legal_actions, key=lambda phase: (queues[phase], is_present[phase]))
 
 
 def configuration_of(network):
