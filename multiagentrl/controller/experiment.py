@@ -329,7 +329,9 @@ class Experiment:
             is_endless = settings.learn_steps is not None and settings.test_game_steps is not None
             self._cut_at = min(settings.learn_steps or math.inf, evaluation if is_endless else math.inf)
             self._pause_at = min(self._cut_at, evaluation)
-            self._rewards_at = position.steps + 1 if is_endless else math.inf
+            # Rewards lag behind steps by one round, so they are followed from when every seat has acted.
+            first_round = sum(lineup.seats.count for lineup in self.games.lineups)
+            self._rewards_at = position.steps + first_round if is_endless else math.inf
             if self._league is not None:
                 substitutions = self._league.substitutions(first)
                 if settings.learn_games:

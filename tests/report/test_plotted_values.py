@@ -97,6 +97,20 @@ def test_a_task_with_no_end_shows_its_reward_for_a_step(run):
     assert f"{number(earned / steps)} The mean over all of learning" in Page(folder).text
 
 
+def test_a_steady_reward_is_drawn_level_from_the_start_and_across_evaluations(run):
+    settings = {
+        "learn_steps": 3000,
+        "test_game_steps": 5,
+        "eval_every": 1000,
+        "eval_games": 1,
+        "test_games": 0,
+    }
+    folder = run(Timed, "sarsa", options={"length": 10**6}, parallel=6, **settings).folder
+    [(steps, rewards)] = plotted(folder, "Reward for a step of clock, by steps")
+    assert steps.min() < 100 < 2900 < steps.max()
+    assert rewards == pytest.approx(1, abs=0.001)
+
+
 def test_seeds_are_averaged_on_the_axis_that_is_shown_with_an_interval(tmp_path):
     lengths, names = (10, 11, 13), ("rank", "ci95", "win_rate", "behind", "iqm", "forfeit")
     for seed, length in enumerate(lengths):  # a game's return is its number, so a step's depends on the seed
