@@ -19,7 +19,9 @@ def upgrade_learner(file_format: int, agent: str, policy: Any, is_checkpoint: bo
     """`agent` is NAME[:options], and `policy` is what one group's agent saved. Returns both as of today."""
     name, options = parse_agent(agent)
     if name in _NEURAL:
-        was = {"precondition": False} | ({"cooldown": None} if name.endswith("ppo") else {"recency": 0.0})
+        was = {"precondition": False} | (
+            {"cooldown": None, "max_kl": None} if name.endswith("ppo") else {"recency": 0.0}
+        )
         agent = format_agent(name, was | options)
     if _has(policy, "safetensors", "state_size"):
         return agent, _neural_policy(policy, options, file_format)

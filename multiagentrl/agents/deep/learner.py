@@ -211,7 +211,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         """Go on with the update that has begun: by default, to its end."""
         if self._updating is None or count == 0:
             return
-        rate = self.rate * self._rate_share
+        rate = self._rate
         # The optimiser reports an overflow.
         with (
             self._seeded(f"step {self._monitor.totals.steps}"),
@@ -242,6 +242,10 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         """Unlike exploring, the rate starts afresh from a saved policy."""
         first = self.group_info.first_progress
         return (self._progress - first) / (1 - first)
+
+    @property
+    def _rate(self) -> float:
+        return self.rate * self._rate_share
 
     @property
     def _rate_share(self) -> float:

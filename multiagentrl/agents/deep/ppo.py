@@ -114,6 +114,7 @@ class PPO(NeuralLearner[Batch]):
     entropy_weight: float | None = None  # by default 0.12, or 0 if any action is continuous
     cooldown: float | None = 1.0  # this last share of learning takes the rate and the entropy bonus to zero
     kl_weight: float = 0.0  # of a penalty for straying from a slow copy of the policy
+    max_kl: float | None = 0.02  # with continuous actions, the rate slows if updates move the policy further
     overlap: bool = False  # spread each update over the next rollout, so that the simulator need not wait
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
 
@@ -126,8 +127,9 @@ class PPO(NeuralLearner[Batch]):
         self._require_between(0, 1, "trace", "cooldown")
         self._require_between(0, 1000, "entropy_weight", "kl_weight")
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread", "cooldown")
+        self._require_positive("max_kl")
         self._pieces: list[Rollout] = []
-        self._steps_gathered, self._anchor_progress = 0, 0.0
+        self._steps_gathered, self._anchor_progress, self._slowing = 0, 0.0, 1.0
 
     @classmethod
     def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
@@ -193,7 +195,13 @@ class PPO(NeuralLearner[Batch]):
             batch = Batch(states, critic_states, *targets, read_next_states=next_states)  # type: ignore[misc]
             yield batch
 
-        self._log_change(batch)
+        kl = self._measure_change(batch)
+        if (
+            self.max_kl and self._head.continuous_size
+        ):  # the narrower a Gaussian, the further one step moves it
+            self._slowing = min(
+                1.0, self._slowing * float(np.clip(self.max_kl / (kl + 1e-9), 0.1, 2)) ** 0.25
+            )
         self.log_figures(explained_variance=1 - float(estimates.var() / (returns.var() + 1e-12)))
         if not is_first:  # only now, so that the ratios start from 1
             self._update_scaling(rollout)
@@ -255,15 +263,15 @@ class PPO(NeuralLearner[Batch]):
                 yield rows, Sequences(np.arange(len(rows)), np.isin(rows, [first for first, *_ in own]))
 
     @torch.no_grad()
-    def _log_change(self, batch: Batch) -> None:
-        """How far the update has moved the policy."""
+    def _measure_change(self, batch: Batch) -> float:
+        """The KL divergence by which the update has moved the policy."""
         distribution = self.policy.distribution(batch.states, batch.mask)
         log_ratio = distribution.log_prob(batch.actions) - batch.old_log_prob
+        kl, is_clipped = (log_ratio.expm1() - log_ratio).mean(), log_ratio.expm1().abs() > self._clip
         self.log_figures(
-            entropy=distribution.entropy().mean(),
-            kl=(log_ratio.expm1() - log_ratio).mean(),
-            clipped_share=(log_ratio.expm1().abs() > self._clip).float().mean(),
+            entropy=distribution.entropy().mean(), kl=kl, clipped_share=is_clipped.float().mean()
         )
+        return float(kl)
 
     def _update_scaling(self, rollout: Rollout) -> None:
         if self.normalise:
@@ -282,6 +290,10 @@ class PPO(NeuralLearner[Batch]):
         return [slice(start, start + size) for start in range(0, len(rows), size)]
 
     # Schedules
+
+    @property
+    def _rate(self) -> float:
+        return super()._rate * self._slowing
 
     @property
     def _clip(self) -> float:
@@ -377,6 +389,7 @@ class PPO(NeuralLearner[Batch]):
         self._rollout = buffer_length("rollout", self.rollout, _USUAL_ROLLOUT, step_bytes)
         self._pieces = [Rollout(*unpack(piece)) for piece in checkpoint.get("pieces", ())]
         self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
+        self._slowing = checkpoint.get("slowing", 1.0)
         self._anchor = SlowCopy(self.policy.network) if self.kl_weight else None
         self._anchor_progress = self.progress
         if self._anchor is not None and (saved := checkpoint.get("anchor")):
@@ -390,7 +403,8 @@ class PPO(NeuralLearner[Batch]):
             "weights": self._anchor.get_checkpoint(),
             "progress": self._anchor_progress,
         }
-        return {"pieces": [pack(list(Rollout.join(unlearned)))] if unlearned else [], "anchor": anchor}
+        pieces = [pack(list(Rollout.join(unlearned)))] if unlearned else []
+        return {"pieces": pieces, "anchor": anchor, "slowing": self._slowing}
 
 
 def _with_context(rows: Array, context: Array) -> tuple[Array, Array | None]:

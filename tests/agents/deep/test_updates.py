@@ -12,7 +12,7 @@ from multiagentrl.agents.deep.dqn import DQN
 from multiagentrl.agents.deep.mappo import MAPPO
 from multiagentrl.agents.deep.ppo import PPO
 from multiagentrl.agents.deep.qmix import QMIX
-from tests.agents.deep.games import QUICK_SAC, Recall, cue_game, quick, score
+from tests.agents.deep.games import QUICK_SAC, Reach, Recall, cue_game, quick, score
 from tests.agents.deep.test_saving import StopAfterOneBlock, products
 
 
@@ -52,6 +52,17 @@ def test_ppo_logs_what_people_diagnose_with_and_short_games_do_not_swell_the_fil
     assert max(explained) <= 1
     assert 0 <= min(clipped) < max(clipped) <= 1
     assert max(kl[:50]) > 10 * max(kl[-5:]) >= 0  # as the rate falls
+
+
+def test_the_rate_slows_when_a_narrow_gaussian_would_move_too_far(run):
+    def late_kl(max_kl):
+        agent = quick("ppo", spread=0.02, rate_falls=False, rollout=32, entropy_weight=0, max_kl=max_kl)
+        with (run(Reach, agent, learn_games=1600, test_games=0).folder / "figures.csv").open() as file:
+            return np.median(
+                [float(row["value"]) for row in csv.DictReader(file) if row["figure"] == "kl"][-20:]
+            )
+
+    assert late_kl(0.02) < 0.04 < 0.1 < late_kl(None)
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
