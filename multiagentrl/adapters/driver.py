@@ -15,7 +15,7 @@ import numpy as np
 
 from multiagentrl.adapters.client import Client, Link
 from multiagentrl.common.errors import CrashError, LinkError, MultiagentError, StoppedError, require, unknown
-from multiagentrl.common.terms import Array, Phase
+from multiagentrl.common.terms import PHASES, Array, Phase
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 from multiagentrl.messages.requests import (
     FinishExperimentMessage,
@@ -101,8 +101,8 @@ class Result:
 
     def returns(self, team: str, phase: str = "test") -> Array:
         """One agent's mean return in each game, read from the run folder."""
-        require(phase in self.summary, unknown("phase", phase, self.summary))
-        teams = [name for totals in self.summary.values() for name in totals["teams"]]
+        require(phase in PHASES, unknown("phase", phase, map(str, PHASES)))
+        teams = [name for own in PHASES for name in self.summary[own]["teams"]]
         require(team in teams, unknown("team", team, set(teams)))
         written = as_text(team)
         with (self.folder / "games.csv").open(encoding="utf-8", newline="") as file:
@@ -127,6 +127,7 @@ def drive(
         adapter.declare(client, settings, watcher)
         plan, *needs, deal = client.exchange(NextGamesMessage())
         client.needs_global_state = any(own.global_state for own in needs)
+        client.needs_figures = [name for own in needs for name in own.figures]
         watcher.on_plan(plan)
         last_played = time.monotonic()
         has_crashed_at_the_end = bool(settings.crashes) and deal.phase is None

@@ -26,6 +26,7 @@ class GroupInfo:
     constants: Mapping[str, Any]
     seed: int
     has_births: bool = False  # if so, some of the ids only stand for places that newborns take
+    pays_for_figures: bool = False  # if so, its rewards include the price of the user's requirements
     phase: Phase = Phase.LEARN
     progress: float = 0.0
     first_progress: float = 0.0  # above 0 if this run began from a saved policy

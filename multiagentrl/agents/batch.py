@@ -114,6 +114,17 @@ class BatchAgent(Agent, ABC):
         """For a loaded policy: how likely `act` is to take each action, in the shape of `decisions.legal`."""
         raise UsageError("this agent does not give its actions' probabilities")
 
+    def are_familiar(self, decisions: Decisions) -> Array:
+        """For a loaded policy: whether each state is within what learning saw."""
+        raise UsageError("this agent does not know which states it has seen")
+
+    def act_advised(self, decisions: Decisions, advice: Array, explore: bool) -> Array:
+        """In place of `act`, while it imitates. `advice` has the teacher's actions."""
+        raise NotImplementedError
+
+    def imitate(self, is_last: bool) -> None:
+        """A lesson is over, and no game is in flight: learn to do as it was advised."""
+
     def learn(self, transitions: Transitions) -> None:
         """Runs before these agents act again. Never called in test games."""
 

@@ -145,6 +145,11 @@ class Monitor:
         )
 
     @property
+    def state_range(self) -> Array | None:
+        """Of each number, without its outliers."""
+        return self._extremes["state"].range if "state" in self._extremes else None
+
+    @property
     def have_rewards_varied(self) -> bool:
         return bool(self._extremes["reward"].peaks[-1].sum() > 0)
 
@@ -168,7 +173,7 @@ class Monitor:
         if totals.steps and not totals.mean_square:
             return f"was paid no reward in {totals.steps:,} steps: reward progress, or learn for longer."
         count = min(len(totals.first_returns), totals.games // 4)
-        if count < _FEWEST_COMPARED:
+        if count < _FEWEST_COMPARED or agent.group_info.pays_for_figures:
             return ""
         first, last = np.array(totals.first_returns[:count]), np.array(totals.last_returns[-count:])
         # A return says little if the opponents learn too, and they may be its own teammates.

@@ -16,9 +16,10 @@ from rich.text import Text
 
 from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.common.pictures import as_text
+from multiagentrl.common.proof import proof_lines
 from multiagentrl.common.self_play import returns_cancel
 from multiagentrl.common.statistics import number, percent, with_interval
-from multiagentrl.common.terms import counted
+from multiagentrl.common.terms import PHASES, counted
 from multiagentrl.messages.replies import GamesMessage, PlanMessage
 
 _PLAIN_LINE_SECONDS = 10.0  # between lines, where there is no terminal to redraw
@@ -165,6 +166,9 @@ class Display(Watcher):
             for _, own in teams
         ):
             scores += " (it plays itself, so its returns cancel)"
+        for own in evaluation.get("requirements", ()):
+            verdict = "met" if own["met"] else "not met"
+            scores += f"; {own['text']} is {verdict}, at {number(own['mean'], own['ci95'])}"
         print(f"Evaluation after {counted(evaluation['steps'], 'step')}: {scores}", file=sys.stderr)
 
     def on_games_finished(self, count: int) -> None:
@@ -205,8 +209,8 @@ def _score_cells(scores: dict[str, Any], was_paid: bool) -> list[str]:
 
 
 def print_result(result: Result) -> None:
-    rows = []
-    for phase, totals in result.summary.items():
+    rows, phases = [], {phase.value: result.summary[phase] for phase in PHASES}
+    for phase, totals in phases.items():
         for team, own in totals["teams"].items():
             seats = totals.get("seats", {}).get(team, {})  # of a team that plays itself
             start = [phase, team, result.agents[team], f"{totals['games']:,}"]
@@ -215,11 +219,11 @@ def print_result(result: Result) -> None:
             for agent, scores in seats.items():
                 rows.append(["", f"  seat {agent}", "", "", *_score_cells(scores, own["mean"] is not None)])
     headings = ["Phase", "Team", "Agent", "Games", "Return of one agent (95%)", "Won", "Illegal"]
-    has_winners = any(totals.get("has_winners") for totals in result.summary.values())
+    has_winners = any(totals.get("has_winners") for totals in phases.values())
     shown = [True] * 5 + [has_winners, any(row[-1] not in ("", "0") for row in rows)]
     print_table(list(compress(headings, shown)), [list(compress(row, shown)) for row in rows], text_columns=3)
-    steps, seconds = (
-        sum(totals[name] for totals in result.summary.values()) for name in ("steps", "seconds")
-    )
+    steps, seconds = (sum(totals[name] for totals in phases.values()) for name in ("steps", "seconds"))
     if seconds:
         print(f"{counted(steps, 'step')} in {seconds:.1f} s ({steps / seconds:,.0f} a second).")
+    for line in proof_lines(result.summary):
+        print(line)

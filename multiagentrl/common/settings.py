@@ -70,6 +70,18 @@ class Settings(Struct, frozen=True):
     opponents: Annotated[
         list[str], Setting("--opponent", "[TEAM=]AGENT_OR_RUN_FOLDER", "Add it to the league's pool.")
     ] = []
+    baseline: Annotated[
+        list[str],
+        Setting("--baseline", "[TEAM=]AGENT_OR_RUN_FOLDER", "Pair the test with it, world by world."),
+    ] = []
+    imitate: Annotated[
+        list[str],
+        Setting("--imitate", "[TEAM=]AGENT_OR_RUN_FOLDER_OR_LOG", "Copy it first, and then improve on it."),
+    ] = []
+    require: Annotated[
+        list[str],
+        Setting("--require", "FIGURE<=X", "A limit on a figure's mean, or >=.", decides_results=True),
+    ] = []
     tensorboard: Annotated[bool, Setting("--tensorboard", "", "Write event files in the run folder.")] = False
     seed: Annotated[
         int | None,
@@ -107,7 +119,16 @@ class Settings(Struct, frozen=True):
 
     def without_learning_aids(self) -> Self:
         """For a few games that borrow an experiment's simulator and teams."""
-        return self.replace(eval_every=None, eval_games=None, league=False, opponents=[], tensorboard=False)
+        emptied: dict[str, Any] = {name: [] for name in (*STAND_INS, "require")}
+        return self.replace(eval_every=None, eval_games=None, league=False, tensorboard=False, **emptied)
+
+    @property
+    def stand_ins(self) -> list[str]:
+        return [text for name in STAND_INS for text in getattr(self, name)]
+
+    @property
+    def baselines(self) -> list[str]:
+        return self.baseline or [text for text in self.imitate if not is_log(text)]
 
     def check_bounds(self) -> None:
         require(self.eval_every or not self.eval_games, "--eval-games needs --eval-every")
@@ -126,5 +147,10 @@ SETTINGS: dict[str, Setting] = {
     for name, hint in get_type_hints(Settings, include_extras=True).items()
     if name != "simulator"
 }
+STAND_INS = ("opponents", "baseline", "imitate")  # the settings that name further players of a team
 EVAL_GAMES = 50
 DEFAULTS = {"test_games": 100, "seed": 0, "record": 3}  # where nobody has chosen
+
+
+def is_log(text: str) -> bool:
+    return text.lower().endswith(".jsonl")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -99,6 +100,15 @@ def mean_ci95(values: Array) -> float | None:
     mean = Mean()
     mean.add(values, ~np.isnan(values))
     return mean.ci95
+
+
+def paired(ours: Array, theirs: Array) -> dict[str, Any]:
+    """Compares two players' values on the same worlds, where both have one. If none do, it is empty."""
+    is_known = ~np.isnan(gaps := ours - theirs)
+    if not len(gaps := gaps[is_known]):
+        return {}
+    means = {"mean": theirs[is_known], "difference": gaps, "higher": gaps > 0, "lower": gaps < 0}
+    return {name: float(values.mean()) for name, values in means.items()} | {"ci95": mean_ci95(gaps)}
 
 
 def mean_of_known(values: Array, axis: int) -> Array:

@@ -1,10 +1,12 @@
 """Columns are the one form of data inside the controller: an array with a row for each agent or game."""
 
+import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from multiagentrl.common.errors import ProtocolError
+from multiagentrl.common.errors import ProtocolError, UsageError
 from multiagentrl.common.terms import Array
 
 _KINDS = {np.intp: ("integers", "iu"), np.bool_: ("booleans", "b"), np.float64: ("numbers", "")}
@@ -101,3 +103,19 @@ class SeatTable:
         if self.array.ndim == 2:
             self.array = np.pad(self.array, ((0, 0), (0, width - self.array.shape[1])))
             self._rows = whole_rows(self.array)
+
+
+def record(state: Any, dtype: np.dtype[Any]) -> Array:
+    """A BatchSimulator's state, from a record, an array, its bytes, or a mapping of its fields."""
+    rows = np.zeros(1, dtype)
+    try:
+        if isinstance(state, bytes):
+            return np.frombuffer(state, dtype).reshape(rows.shape)
+        if dtype.names and not isinstance(state, Mapping | np.void | np.ndarray):
+            state = dict(zip(dtype.names, state, strict=True))
+        pairs = [(rows[name], state[name]) for name in dtype.names] if dtype.names else [(rows, state)]
+        for field, value in pairs:
+            field[:] = np.reshape(value, field.shape)
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise UsageError(f"a state must fit {dtype!s:.500}, unlike {reprlib.repr(state)}: {error}") from None
+    return rows

@@ -8,7 +8,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -16,19 +16,23 @@ import numpy as np
 
 from multiagentrl.common.errors import MultiagentError, ProtocolError, SimulatorError, StoppedError
 from multiagentrl.common.seeds import world_seeds
+from multiagentrl.common.team_names import split_team
 from multiagentrl.common.terms import PHASES, Array, Phase
+from multiagentrl.controller.baseline import Baseline, Detour
 from multiagentrl.controller.columns import has_repeats
 from multiagentrl.controller.crashes import Crashes
 from multiagentrl.controller.dealing import Deal, Dealer
 from multiagentrl.controller.declarations import Declarations
-from multiagentrl.controller.games import Games, Substitutions
+from multiagentrl.controller.games import Finished, Games, Substitutions
 from multiagentrl.controller.league import League
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.position import Checkpoint, Position
+from multiagentrl.controller.position import LESSONS, Checkpoint, Position
 from multiagentrl.controller.records import Records
 from multiagentrl.controller.replays import Replays
+from multiagentrl.controller.requirements import GAMES_TO_SEND_A_FIGURE, Multiplier
 from multiagentrl.controller.results import BlockRows
 from multiagentrl.controller.resuming import Resumption
+from multiagentrl.controller.teacher_log import show_log
 from multiagentrl.messages import replies
 from multiagentrl.messages.requests import CrashMessage, OpenMessage
 from multiagentrl.storage.policies import Experience
@@ -52,6 +56,13 @@ class Experiment:
         self.plan, self.settings, self.position = plan, plan.settings, Position()
         self.games, self._block = Games(declared, plan), BlockRows(plan, declared.groups)
         plan.drop_policies()
+        for text, teams in () if plan.is_resumed else plan.logs.items():
+            self.games.start_block(Phase.LEARN, 0, Substitutions())
+            show_log(split_team(text, teams)[1], declared.policy_files[text], self.games.players_of(teams))
+            self.games.end_lesson(teams, is_last=False)
+        self._baseline = Baseline(plan)
+        self._detour: Detour | None = None
+        self._games_seen = 0
         self.dealer = Dealer(self.settings, any(group.state_dtype is not None for group in declared.groups))
         has_league = self.settings.league and plan.has_learn_phase
         self._league = League(plan, lambda team: self.games.snapshot(team, None)) if has_league else None
@@ -68,8 +79,7 @@ class Experiment:
 
     def begin(self, folder: RunFolder) -> None:
         self.folder = folder
-        record = 0 if self.records is None else self.settings.record
-        self.replays = Replays(folder, self.games.lineups, record, self.settings.live)
+        self.replays = Replays(folder, self.games.lineups)
         self._open_block()
 
     def begin_recorded(self, records: Records, resumption: Resumption, agents_from: Sequence[str]) -> None:
@@ -98,6 +108,8 @@ class Experiment:
     def progress(self) -> float:
         """Of the phase."""
         position, budget = self.position, self.settings.learn_steps
+        if self._detour is not None:
+            return self._block.count / len(self._detour.games)
         by_games = (position.first[position.phase] + self._block.count) / max(
             1, position.phase_games(self.settings)
         )
@@ -108,7 +120,9 @@ class Experiment:
         summary[Phase.LEARN]["lost_steps"] = self.position.steps - self.position.totals[Phase.LEARN].steps
         if self.position.evaluated_at:
             summary[Phase.TEST]["policy"] = "final"
-        return summary
+        verdicts = [own.verdict(self.position.totals[Phase.TEST].figures) for own in self.plan.requirements]
+        proof: dict[str, Any] = {"baseline": self.position.comparison, "requirements": verdicts}
+        return summary | {name: own for name, own in proof.items() if own}
 
     def describe(self) -> dict[str, Any]:
         """For `multiagentrl status`."""
@@ -166,11 +180,15 @@ class Experiment:
         phase = self.position.phase
         dealt = phase.as_played.value, deal.games.tolist(), self._seeds(deal.games).tolist(), deal.parallel
         watched = self.replays.watched_below(phase)
-        return replies.GamesMessage(*dealt, watched, self.progress, phase is Phase.EVALUATE, *news)
+        is_baseline = self._detour is not None and self._detour.is_baseline
+        return replies.GamesMessage(
+            *dealt, watched, self.progress, phase is Phase.EVALUATE, *news, is_baseline
+        )
 
     def _seeds(self, games: Array) -> Array:
-        phase = self.position.phase
-        return world_seeds(self.settings.seed, phase, games + self.plan.first_world * (phase is Phase.LEARN))
+        phase, plan = self.position.phase, self.plan
+        worlds = games // plan.games_per_world + plan.first_world if phase is Phase.LEARN else games
+        return world_seeds(self.settings.seed, phase, worlds)
 
     def start_games(self, deal: Deal, games: Array) -> Array:
         deal.check_startable(games)
@@ -186,7 +204,12 @@ class Experiment:
         finished = [lineup.finish_games(slots, truncated, outcomes) for lineup in self.games.lineups]
         for slot in self.replays.watched.keys() & slots.tolist() if self.replays.watched else ():
             self.replays.end_game(slot)
-        self._block.add(games, finished, self.games.slots.figures(slots))
+        self._block.add(games, finished, figures := self.games.slots.figures(slots))
+        if worlds := self.games.slots.worlds:
+            pairs = zip(games.tolist(), slots.tolist(), strict=True)
+            self._block.worlds += [(game, worlds[slot]) for game, slot in pairs if slot in worlds]
+        if self.plan.requirements:
+            self._follow_requirements(len(games), figures, finished)
         if self.dealer.is_cutting and self.records is not None:
             self.records.add_cut_off(games[truncated], self.steps)
         deal.finish(games)
@@ -194,6 +217,32 @@ class Experiment:
         self._crashes.note_progress(self.position.phase, games)
         self.games.slots.free(slots.tolist())
         self._follow_learning()
+
+    def _follow_requirements(
+        self, count: int, figures: Mapping[str, Array], finished: list[Finished]
+    ) -> None:
+        position, self._games_seen = self.position, self._games_seen + count
+        pairs = zip(self.games.lineups, finished, strict=True)
+        returns = [own.scores["returns"].mean(axis=1) for lineup, own in pairs if lineup.observer is not None]
+        may_move = position.lesson_end(self.settings) == (math.inf, math.inf)
+        for own in self.plan.requirements:
+            multiplier = position.multipliers.setdefault(own.text, Multiplier())
+            if self._games_seen >= GAMES_TO_SEND_A_FIGURE and not multiplier.games:
+                own.check_known(figures)
+            if returns and own.figure in figures:
+                start, end = multiplier.progress, self.progress
+                games = zip(figures[own.figure][:, 0].tolist(), np.mean(returns, 0).tolist(), strict=True)
+                for done, (value, earned) in enumerate(games, 1):
+                    if math.isfinite(value):
+                        progress = start + (end - start) * done / count
+                        multiplier.follow(own.sign * (value - own.limit), earned, progress, may_move)
+        self._set_prices()
+
+    def _set_prices(self) -> None:
+        prices = self.games.prices = {}
+        for own in self.plan.requirements:
+            price = self.position.multipliers.get(own.text, Multiplier()).price
+            prices[own.figure] = prices.get(own.figure, 0.0) + own.sign * price
 
     def after_request(self, deal: Deal) -> Sequence[Any]:
         """Returns what the adapter must be told besides its answers."""
@@ -296,20 +345,39 @@ class Experiment:
         if phase is Phase.LEARN:
             self.games.finish_learn_block()
         self._gather()
+        if self._detour is not None:
+            self._baseline.close(position, self._block, self.folder)
+            position.end, self._detour = 0, None
+            return self._block.clear()
         position.steps, position.first[phase], position.end = self.steps, self.dealer.started_below, 0
         position.totals[phase].add_games(self._block, self._block.scores, self._block.count)
+        if phase is Phase.LEARN:
+            self._end_lessons()
+        else:
+            position.totals[phase].add_figures(self._block)
         if self.records is not None:
             self.records.close_block(phase, self._block)
             if self._league is not None and phase is Phase.LEARN:
                 ratings = self._league.close_block(self._block, position.first[phase], position.steps)
                 self.records.add_ratings(position.steps, ratings)
-        self._block.clear()
+        return self._block.clear()
+
+    def _end_lessons(self) -> None:
+        position = self.position
+        while self.plan.pupils and position.lessons < LESSONS:
+            games, steps = position.lesson_end(self.settings)
+            is_on = position.first[Phase.LEARN] < games and position.steps < steps
+            if is_on and not position.is_learning_over(self.settings):
+                return
+            position.lessons += 1
+            self.games.end_lesson(self.plan.pupils, is_last=position.lessons == LESSONS)
 
     def _open_block(self, may_save: bool = False) -> None:
         position, settings = self.position, self.settings
         if not position.end:  # a block that is taken up again is open already
             self._choose_phase()
-            if position.phase is Phase.TEST and position.first[Phase.TEST] >= settings.test_games:
+            is_over = position.phase is Phase.TEST and position.first[Phase.TEST] >= settings.test_games
+            if is_over and self._baseline.due(position) is None:
                 return self._finish()
             if may_save and (
                 self._should_stop or (self.records and self.records.is_save_due(between_blocks=True))
@@ -317,37 +385,55 @@ class Experiment:
                 self._save()
                 if self._should_stop:
                     raise self._stop()
-            position.end = min(
-                position.first[position.phase] + _GAMES_PER_SLOT * self.plan.parallel,
-                position.phase_games(self.settings),
-            )
-        first, substitutions = position.first[position.phase], Substitutions()
+            length = _GAMES_PER_SLOT * self.plan.parallel
+            position.end = min(position.first[position.phase] + length, position.phase_games(settings))
         self._pause_at = self._cut_at = math.inf
+        self._detour, self._timed_until = self._baseline.due(position), time.monotonic()
+        if self._detour is not None:
+            return self._open_detour(self._detour)
+        first = position.first[position.phase]
         if position.phase is Phase.LEARN:
-            evaluation = position.next_evaluation(settings)
-            # A task with no end has no games that finish by themselves.
-            is_endless = settings.learn_steps is not None and settings.test_game_steps is not None
-            self._cut_at = min(settings.learn_steps or math.inf, evaluation if is_endless else math.inf)
-            self._pause_at = min(self._cut_at, evaluation)
-            # Rewards lag behind steps by one round, so they are followed from when every seat has acted.
-            first_round = sum(lineup.seats.count for lineup in self.games.lineups)
-            self._rewards_at = position.steps + first_round if is_endless else math.inf
-            if self._league is not None:
-                substitutions = self._league.substitutions(first)
-                if settings.learn_games:
-                    position.end = min(position.end, self._league.period_end(settings.learn_games))
-                if settings.learn_steps:
-                    self._pause_at = min(self._pause_at, self._league.period_end(settings.learn_steps))
-        self.games.start_block(position.phase, first, substitutions)
-        left_out = [game for game in position.totals[position.phase].left_out if game >= first]
-        self.dealer.open_block(
-            first,
-            position.end,
-            np.union1d(self._block.games, np.array(left_out, np.intp)),
-            self._pause_at < math.inf,
-        )
-        self._timed_until = time.monotonic()
+            self._open_learn_block(first)
+        else:
+            self.games.start_block(position.phase, first, Substitutions())
+        self.replays.direct(self.folder, 0 if self.records is None else settings.record, settings.live)
+        left_out = np.array(position.totals[position.phase].left_out, np.intp)
+        done = np.union1d(self._block.games, left_out[left_out >= first])
+        self.dealer.open_block(first, position.end, done, ends_by_steps=self._pause_at < math.inf)
         return self._follow_learning()
+
+    def _open_learn_block(self, first: int) -> None:
+        position, settings, substitutions = self.position, self.settings, Substitutions()
+        lesson_games, lesson_steps = position.lesson_end(settings)
+        position.end, due = (
+            int(min(position.end, lesson_games)),
+            min(position.next_evaluation(settings), lesson_steps),
+        )
+        # A task with no end has no games that finish by themselves.
+        is_endless = settings.learn_steps is not None and settings.test_game_steps is not None
+        self._cut_at = min(settings.learn_steps or math.inf, due if is_endless else math.inf)
+        self._pause_at = min(self._cut_at, due)
+        # Rewards lag behind steps by one round, so they are followed from when every seat has acted.
+        first_round = sum(lineup.seats.count for lineup in self.games.lineups)
+        self._rewards_at = position.steps + first_round if is_endless else math.inf
+        if self._league is not None:
+            substitutions = self._league.substitutions(first)
+            if settings.learn_games:
+                position.end = min(position.end, self._league.period_end(settings.learn_games))
+            if settings.learn_steps:
+                self._pause_at = min(self._pause_at, self._league.period_end(settings.learn_steps))
+        self.games.start_block(Phase.LEARN, first, substitutions, is_lesson=position.lessons < LESSONS)
+        self._set_prices()
+
+    def _open_detour(self, detour: Detour) -> None:
+        substitutions = self._baseline.substitutions if detour.is_baseline else Substitutions()
+        self.games.start_block(self.position.phase, 0, substitutions)
+        self.replays.direct(
+            self.folder.baseline if detour.is_baseline else self.folder, detour.recorded_below, live=False
+        )
+        end = int(detour.games[-1]) + 1
+        done = np.union1d(self._block.games, np.setdiff1d(np.arange(end), detour.games))
+        self.dealer.open_block(0, end, done, ends_by_steps=False)
 
     def _choose_phase(self) -> None:
         position = self.position
@@ -366,8 +452,20 @@ class Experiment:
         self._save()  # so that a resumed run never goes back behind what is written next
         position, learned = self.position, self.position.totals[Phase.LEARN]
         teams = {team: scores.summary() for team, scores in position.totals[Phase.EVALUATE].teams.items()}
-        counts = {"steps": position.steps, "games": learned.games, "seconds": round(learned.seconds, 3)}
-        self.records.add_evaluation(evaluation := counts | {"teams": teams}, self._policy_of)
+        counts: dict[str, Any] = {
+            "steps": position.steps,
+            "games": learned.games,
+            "seconds": round(learned.seconds, 3),
+        }
+        totals = position.totals[Phase.EVALUATE]
+        figures = {name: {"mean": own.value, "ci95": own.ci95} for name, own in totals.figures.items()}
+        evaluation = counts | {
+            "teams": teams,
+            "figures": figures,
+            "has_winners": totals.summary()["has_winners"],
+        }
+        evaluation["requirements"] = [own.verdict(totals.figures) for own in self.plan.requirements]
+        self.records.add_evaluation(evaluation, position.baseline_means, self._policy_of)
         for evaluations, _ in self._news.values():
             evaluations.append(evaluation)
         position.end_evaluation()
@@ -392,10 +490,15 @@ class Experiment:
 
     # Saving
 
+    @property
+    def _recorded_phase(self) -> Phase:
+        """Like an evaluation, a detour adds nothing to the run's own tables."""
+        return self.position.phase if self._detour is None else Phase.EVALUATE
+
     def _gather(self) -> None:
         position, now = self.position, time.monotonic()
         totals = position.totals[position.phase]
-        if position.end:
+        if position.end and self._detour is None:
             totals.seconds, self._timed_until = totals.seconds + now - self._timed_until, now
             totals.mark_paid(self.plan.teams, self.games.paid)
         self._block.gather()
@@ -414,7 +517,7 @@ class Experiment:
         ):
             with self._failing():
                 self._gather()
-                records.flush(self.position.phase, self._block)
+                records.flush(self._recorded_phase, self._block)
                 if records.is_save_due(between_blocks=False):
                     self._save()
 
@@ -433,7 +536,7 @@ class Experiment:
             return
         self._gather()
         with records.saving():
-            tables = records.sync(self.position.phase, self._block)
+            tables = records.sync(self._recorded_phase, self._block)
             teams = {
                 team: self.games.snapshot(team, None, as_checkpoint=True).plain() for team in self.plan.teams
             }

@@ -103,7 +103,7 @@ class GameMessages:
         times = None if message.time is None else [message.time]
         figures = {name: [value] for name, value in (message.figures or {}).items()}
         global_states = None if message.global_state is None else [message.global_state]
-        self._infos(requests.InfosMessage(games, times, figures, global_states))
+        self._infos(requests.InfosMessage(games, times, figures, global_states, [message.world]))
 
     def _infos(self, message: requests.InfosMessage) -> None:
         slots, known = self.deal.slots(column("games", message.games, np.intp)), self._games.slots
@@ -111,8 +111,15 @@ class GameMessages:
             known.set_times(slots, column("times", message.times, np.float64, slots.shape))
         if message.global_states is not None:
             known.set_global_states(slots, objects("global_states", message.global_states, len(slots)))
-        for name, values in (message.figures or {}).items():
-            known.set_figures(slots, name, column(f"the figure {name}", values, np.float64, slots.shape))
+        if message.worlds is not None:
+            known.name_worlds(slots, message.worlds)
+        for name, given in (message.figures or {}).items():
+            values = column(f"the figure {name}", given, np.float64, slots.shape)
+            before = known.set_figures(slots, name, values)
+            if price := self._games.prices.get(name):
+                self._games.charge(
+                    slots, price * np.where(np.isfinite(values), values - np.nan_to_num(before), 0)
+                )
 
     def _picture(self, message: requests.PictureMessage) -> None:
         if not isinstance(message.picture, dict | np.ndarray | str | None):

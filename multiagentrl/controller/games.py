@@ -1,6 +1,6 @@
 """An experiment's games in flight: who plays each seat, what they are paid, and what they choose."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,6 +50,7 @@ class Lineup:
     def __init__(self, player: Player) -> None:
         self.own, self.seats, self.group = player, player.seats, player.group
         self.substitutes: dict[int, tuple[Player, bool]] = {}  # by number, with whether each explores
+        self.teacher: Player | None = None  # during a lesson
         self.builder = TransitionBuilder(player) if player.plan.learns else None
         self.observer: TransitionBuilder | None = None  # the builder, while the team is learning
         self.steps = 0
@@ -69,6 +70,8 @@ class Lineup:
         if self.observer is not None:
             self.observer.rewards[self.seats.by_slot[slots]] = 0.0
         self.own.start_games(slots)
+        if self.teacher is not None:
+            self.teacher.start_games(slots)
         if players is not None:
             self.seats.player[self.seats.by_slot[slots]] = players
             for player, own in self._substitutes_in(slots):
@@ -78,6 +81,8 @@ class Lineup:
         if not len(seats):
             return
         self.own.start_lives(newcomers := self.seats.join(seats))
+        if self.teacher is not None:
+            self.teacher.start_lives(newcomers)
         for number, (player, _) in self.substitutes.items():
             if len(own := newcomers[self.seats.player[newcomers] == number]):
                 player.start_lives(own)
@@ -114,14 +119,18 @@ class Lineup:
                 rows = (numbers == number).nonzero()[0]
                 player, explores = self.substitutes.get(number, (self.own, explore))
                 given = seats[rows], states[rows], None if legal is None else legal[rows]
-                chosen = player.act(*given, explores, None if number else self.observer)
+                chosen = player.act(*given, explores) if number else self._act(*given, explore)
                 for row, action in zip(rows.tolist(), chosen, strict=True):
                     replies[row] = action
             replies = replies if self.group.state_dtype is None else np.array(replies)
         else:
-            replies = self.own.act(seats, states, legal, explore, self.observer)
+            replies = self._act(seats, states, legal, explore)
         self.steps += len(seats)
         return replies
+
+    def _act(self, seats: Array, states: Array, legal: Array | None, explore: bool) -> Any:
+        advice = None if self.teacher is None else self.teacher.advise(self.own, seats, states, legal)
+        return self.own.act(seats, states, legal, explore, self.observer, advice)
 
     def leave(self, seats: Array, truncated: Array, outcomes: Array) -> None:
         self.seats.check_endings(seats, truncated)
@@ -135,6 +144,8 @@ class Lineup:
         if len(rows):
             self.leave(seats[rows, members], truncated[rows], outcomes[rows])
         figures = self.own.finish_games(slots)
+        if self.teacher is not None:
+            self.teacher.finish_games(slots)
         for player, own in self._substitutes_in(slots):
             player.finish_games(own)
         if self.substitutes:
@@ -156,8 +167,11 @@ class Games:
         self._seats = [Seats(group, self.slots) for group in declared.groups]
         self._by_team = {name: list(map(Lineup, self._make(team))) for name, team in plan.teams.items()}
         self.lineups = [lineup for own in self._by_team.values() for lineup in own]
-        for opponent in plan.opponents:  # so that one that does not fit is refused now
-            self._make(opponent)
+        for stand_in in (*plan.opponents, *plan.baselines.values(), *plan.teachers.values()):
+            self._make(stand_in)  # so that one that does not fit is refused now
+        self.prices: dict[str, float] = {}  # what learners pay for each unit of these figures
+        for lineup in self.lineups:
+            lineup.own.info.pays_for_figures = bool(plan.requirements)
         # Each declared agent's lineup, and its place among that group's agents.
         self.places: dict[AgentId, tuple[Lineup, int]] = {
             own: (lineup, member)
@@ -213,11 +227,13 @@ class Games:
         """That an agent has taken in these games."""
         return max(int(seats.steps[seats.by_slot[slots]].max(initial=0)) for seats in self._seats)
 
-    def start_block(self, phase: Phase, first_game: int, substitutions: Substitutions) -> None:
+    def start_block(
+        self, phase: Phase, first_game: int, substitutions: Substitutions, is_lesson: bool = False
+    ) -> None:
         self.slots.phase, self._substitutions, self._learners = phase.as_played, substitutions, []
         for lineup in self.lineups:
             lineup.steps, lineup.was_paid, lineup.substitutes = 0, False, {}
-            lineup.earned = None
+            lineup.earned = lineup.teacher = None
             lineup.set_learning(phase is Phase.LEARN)
             lineup.own.start_block(first_game)
             if lineup.observer is not None:
@@ -227,6 +243,22 @@ class Games:
                 player.start_block(first_game, 1.0 if progress is None else progress)
                 player.info.phase = Phase.TEST
                 lineup.substitutes[number] = player, progress is not None
+        for name, team in self._plan.teachers.items() if is_lesson else ():
+            for lineup, teacher in zip(self._by_team[name], self._make(team), strict=True):
+                teacher.info.phase, lineup.teacher = Phase.TEST, teacher
+
+    def players_of(self, teams: Iterable[str]) -> list[Player]:
+        return [lineup.own for team in teams for lineup in self._by_team[team]]
+
+    def end_lesson(self, teams: Iterable[str], is_last: bool) -> None:
+        for player in self.players_of(teams):
+            player.call("imitate", player.agent.imitate, is_last)
+
+    def charge(self, slots: Array, costs: Array) -> None:
+        """Only learning feels it, and no return."""
+        for lineup in self.lineups:
+            if lineup.observer is not None:
+                lineup.observer.rewards[lineup.seats.by_slot[slots]] -= costs[:, None]
 
     def set_progress(self, share: float) -> None:
         """This `share` of the run's learning is over."""

@@ -94,6 +94,8 @@ def identify(declared: Declarations, plan: Plan, agent_sources: Sequence[str] = 
     for group in declared.groups:
         values |= {f"{fact} of agent {group.agent_ids[0]}": value for fact, value in group.facts.items()}
     values |= {f"opponent {place + 1}": team.text for place, team in enumerate(plan.opponents)}
+    values |= {f"teacher of {name}": team.text for name, team in plan.teachers.items()}
+    values |= {f"baseline of {name}": team.text for name, team in plan.baselines.items()}
     checksums = declared.policy_checksums.items()
     values |= {f"policy for {team}": f"file {crc:08x}" for team, crc in checksums if team in plan.teams}
     files = filter(Path.is_file, (Path(source.partition("::")[0]) for source in agent_sources))

@@ -10,10 +10,12 @@ from multiagentrl.agents.batch import BatchAgent
 from multiagentrl.common import limits
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import check_options, defaults, format_agent, parse_agent
+from multiagentrl.common.settings import is_log
 from multiagentrl.common.team_names import split_team
 from multiagentrl.common.terms import AgentId, Box, Parts
 from multiagentrl.controller.declarations import Declarations
 from multiagentrl.controller.registry import Registry, unknown_agent
+from multiagentrl.controller.requirements import Requirement
 from multiagentrl.messages.replies import PlanMessage
 from multiagentrl.storage.policies import Experience, SavedPolicy
 
@@ -91,6 +93,7 @@ class Plan:
         self._declared, self._registry, settings = declared, registry, declared.settings
         self._resumed, self._from_checkpoint = resumed, from_checkpoint
         self._check_names()
+        self.requirements = list(dict.fromkeys(map(Requirement.parse, settings.require)))
         teams = list(map(self._plan_team, declared.teams))
         choices = [choice for team in teams for choice in team.distinct]
         learn_games = settings.learn_games
@@ -101,14 +104,55 @@ class Plan:
         self.has_learn_phase = learn_games != 0 and settings.learn_steps != 0
         self.teams = {team.name: self._with_history(team, learn_games) for team in teams}
         self.first_world = max(team.earlier.worlds for team in self.teams.values())  # of the learn phase
-        named = [(text, own) for text in settings.opponents for own in self._plan_opponents(text)]
+        named = [(text, own) for text in settings.opponents for own in self._stand_ins(text)]
         self.opponent_names, self.opponents = [text for text, _ in named], [own for _, own in named]
+        self.baselines = self._one_for_each_team("--baseline", settings.baselines)
+        self.teachers = self._one_for_each_team(
+            "--imitate", [own for own in settings.imitate if not is_log(own)]
+        )
+        self.logs = {text: self._pupils(text) for text in settings.imitate if is_log(text)}
+        self.pupils = list(
+            dict.fromkeys([*self.teachers, *(own for teams in self.logs.values() for own in teams)])
+        )
+        self._check_pupils()
+        # Games on one world share its luck, so a learner that compares them can cancel it.
+        learners = (choice for team in self.teams.values() if team.learns for choice in team.distinct)
+        self.games_per_world = max((own.all_options.get("games_per_world", 1) for own in learners), default=1)
         self._why_not_shared = ""
         self.parallel = self._choose_parallel(learn_games)
         self.settings: Any = settings.replace(learn_games=learn_games, parallel=self.parallel)
         self.settings.check_bounds()
         if settings.expects_others:
             self.check_sharable()
+
+    def _one_for_each_team(self, flag: str, texts: list[str]) -> dict[str, TeamPlan]:
+        """Without a team's name, an agent stands in for the teams that can learn, if any can."""
+        chosen: dict[str, TeamPlan] = {}
+        for stand_ins in map(self._stand_ins, texts):
+            for team in [own for own in stand_ins if self._can_learn(own.name)] or stand_ins:
+                require(team.name not in chosen, f"{flag} is given twice for team {team.name}")
+                chosen[team.name] = team
+        return chosen
+
+    def _can_learn(self, team: str) -> bool:
+        is_frozen = team in self._declared.settings.frozen
+        return not is_frozen and any(choice.shows_learning for choice in self.teams[team].distinct)
+
+    def _pupils(self, log: str) -> list[str]:
+        require(log in self._declared.policy_files, f"the log {log} has no decisions, or was not sent")
+        named = split_team(log, self.teams)[0]
+        return [named] if named else list(filter(self._can_learn, self.teams)) or list(self.teams)
+
+    def _check_pupils(self) -> None:
+        for team in map(self.teams.__getitem__, self.pupils):
+            require(
+                hasattr(team.distinct[0].agent_class, "imitation_options"),
+                f"{team.label} in team {team.name} cannot imitate: try ppo, mappo, dqn, qmix or sac",
+            )
+            require(
+                team.learns or team.name not in self.teachers,
+                f"team {team.name} has no learn games in which to imitate. Only a log needs none",
+            )
 
     def _with_history(self, team: TeamPlan, learn_games: int | None) -> TeamPlan:
         learn_steps, earlier = self._declared.settings.learn_steps, Experience()
@@ -136,6 +180,10 @@ class Plan:
         return PlanMessage(folder, agents, *counts, notices)
 
     @property
+    def is_resumed(self) -> bool:
+        return self._resumed is not None
+
+    @property
     def vacancies(self) -> set[AgentId]:
         """The ids that only stand for places that newborns take."""
         return {group.agent_ids[place] for group in self._declared.groups for place in group.vacancies}
@@ -151,7 +199,7 @@ class Plan:
     def _check_names(self) -> None:
         settings, teams = self._declared.settings, self._declared.teams
         require(teams, "the experiment has no agents: declare each with StartExperiment")
-        with_policies = [name for name in self._declared.policy_files if name not in settings.opponents]
+        with_policies = [name for name in self._declared.policy_files if name not in settings.stand_ins]
         for team in (*settings.agents.keys() - {""}, *settings.frozen, *with_policies):
             require(team in teams, "" if team in teams else unknown("team", team, teams))
         require(all(parse_agent(text)[0] for text in settings.agents.values()), "an agent's name is empty")
@@ -189,24 +237,29 @@ class Plan:
         require(owner == plan.label, f"{source} was learned by {owner}, so {plan.label} cannot use it")
         return plan
 
-    def _plan_opponents(self, text: str) -> list[TeamPlan]:
+    def _stand_ins(self, text: str) -> list[TeamPlan]:
         """One for each team that it can stand in for. A saved one has come under its own text."""
         declared, policy = self._declared, None
         named, agent = split_team(text, declared.teams)
+        agent = declared.settings.saved_agents.get(text, agent)
         if text in declared.policy_files:
-            policy = SavedPolicy.read(declared.policy_files[text], f"the opponent {text}")
+            policy = SavedPolicy.read(declared.policy_files[text], f"the policy in {text}")
             agent = policy.agent
         name = parse_agent(agent)[0]
         known = {team: self._registry.choices(declared.settings.game, team) for team in declared.teams}
         teams = [named] if named else [team for team in known if name in known[team]]
         require(teams, unknown_agent(name, {one for names in known.values() for one in names}))
-        choices = {team: self._choose(team, agent, policy, as_tested=True) for team in teams}
+        choices = {
+            team: self._choose(team, agent, policy, as_tested=True, is_stand_in=True) for team in teams
+        }
         return [
             TeamPlan(team, dict.fromkeys(declared.teams[team], choice), [choice], policy, learns=False)
             for team, choice in choices.items()
         ]
 
-    def _choose(self, team: str, text: str, policy: SavedPolicy | None, as_tested: bool) -> AgentChoice:
+    def _choose(
+        self, team: str, text: str, policy: SavedPolicy | None, as_tested: bool, is_stand_in: bool = False
+    ) -> AgentChoice:
         """`as_tested` asks for the options that the policy was tested with."""
         name, options = parse_agent(text)
         agent_class = self._registry.find(self._declared.settings.game, team, name)
@@ -217,6 +270,9 @@ class Plan:
             spaces = [group.actions for group in self._declared.groups if group.team == team]
             parts = [part for own in spaces for part in (own.parts if isinstance(own, Parts) else [own])]
             options = {**agent_class.league_options(any(isinstance(part, Box) for part in parts)), **options}
+        pupils = {split_team(own, self._declared.teams)[0] for own in self._declared.settings.imitate}
+        if pupils & {team, ""} and team not in self._declared.settings.frozen and not is_stand_in:
+            options = getattr(agent_class, "imitation_options", {}) | options
         for option, value in policy.test_options.items() if policy is not None and as_tested else ():
             if type(defaults(agent_class).get(option)) is type(value):
                 options.setdefault(option, value)

@@ -179,21 +179,28 @@ class Player:
         legal: Array | None,
         explore: bool,
         observer: Observer | None = None,
+        advice: Array | None = None,
     ) -> Any:
-        """The actions for these states, as a reply carries them."""
+        """The actions for these states, as a reply carries them. `advice` has a teacher's, as rows."""
         if not self.plan.checks_states:
-            return self._act(seats, states, legal, explore, observer)
+            return self._act(seats, states, legal, explore, observer, advice)
         self.call("check_states", self.agent.check_states, states)
         known = self.codec.width
         try:
-            return self._act(seats, states, legal, explore, observer)
+            return self._act(seats, states, legal, explore, observer, advice)
         except Exception:  # it goes on as before, and a network has room for only so many undeclared actions
             if self._table is not None and not self._table.is_declared:
                 self._table.truncate(known)
             raise
 
     def _act(
-        self, seats: Array, states: Array, legal: Array | None, explore: bool, observer: Observer | None
+        self,
+        seats: Array,
+        states: Array,
+        legal: Array | None,
+        explore: bool,
+        observer: Observer | None,
+        advice: Array | None,
     ) -> Any:
         codec, agent, count = self.codec, self.agent, len(seats)
         now, allowed = self.decisions(seats, states, codec.read_legal(legal, count)), None
@@ -208,7 +215,8 @@ class Player:
             now.states = agent.perceive(now)
             if observer is not None:
                 observer.on_states(now)
-            actions, are_legal = codec.check(agent.act(now, explore), count, allowed)
+            chosen = agent.act(now, explore) if advice is None else agent.act_advised(now, advice, explore)
+            actions, are_legal = codec.check(chosen, count, allowed)
             if observer is not None:
                 observer.on_actions(now, actions)
         except MalformedActionError as error:
@@ -225,6 +233,12 @@ class Player:
             self.seats.illegal[seats] += ~are_legal
         self.seats.steps[seats] = now.steps + 1
         return replies
+
+    def advise(self, pupil: "Player", seats: Array, states: Array, legal: Array | None) -> Array:
+        """What this player would do, as the rows of the pupil's codec. It counts as no step."""
+        replies = self.act(seats, states.copy(), legal, explore=False)
+        self.seats.steps[seats] -= 1
+        return np.array([pupil.codec.to_row(self.action_in(replies, row)) for row in range(len(seats))])
 
     def action_in(self, replies: Any, row: int) -> Any:
         """The action itself."""

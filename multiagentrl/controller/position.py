@@ -9,7 +9,11 @@ from multiagentrl.common import limits
 from multiagentrl.common.settings import Settings
 from multiagentrl.common.terms import Phase
 from multiagentrl.controller.league import Standings
+from multiagentrl.controller.requirements import Multiplier
 from multiagentrl.controller.results import PhaseTotals
+
+# A teacher's two lessons, each of this share of the budget. It plays the first, and corrects the second.
+LESSONS, _LESSON_SHARE = 2, 0.05
 
 
 class Position(msgspec.Struct):
@@ -25,9 +29,15 @@ class Position(msgspec.Struct):
         default_factory=lambda: {own: PhaseTotals() for own in Phase}
     )
     standings: Standings | None = None
+    lessons: int = 0  # of a teacher, that are over
+    multipliers: dict[str, Multiplier] = {}  # by requirement
+    baseline_means: dict[str, float] = {}  # on the evaluations' worlds, under the names of `BlockRows.means`
+    detours: int = 0  # the blocks that have followed the test, for the baseline
+    comparison: dict[str, Any] = {}  # as the summary has it
 
     def restart(self, phase: Phase) -> None:
         self.first[phase], self.totals[phase], self.end = 0, PhaseTotals(), 0
+        self.detours, self.comparison = 0, {}
 
     def phase_games(self, settings: Settings) -> int:
         counts = {Phase.LEARN: settings.learn_games, Phase.EVALUATE: settings.eval_games}
@@ -46,6 +56,18 @@ class Position(msgspec.Struct):
             if self.is_learning_over(settings)
             else (self.evaluated_at // every + 1) * every
         )
+
+    def lesson_end(self, settings: Settings) -> tuple[float, float]:
+        """In learn games, and in learn steps."""
+        if not settings.imitate or self.lessons >= LESSONS:
+            return math.inf, math.inf
+        wave, count = settings.parallel or 1, self.lessons + 1
+        games = (
+            count * wave * math.ceil(_LESSON_SHARE * settings.learn_games / wave)
+            if settings.learn_games
+            else math.inf
+        )
+        return games, count * _LESSON_SHARE * (settings.learn_steps or math.inf)
 
     def end_evaluation(self) -> None:
         self.restart(Phase.EVALUATE)

@@ -56,6 +56,7 @@ class Records:
         self.curves = Curves(plan.settings.tensorboard)
         self._games = GameTable(folder.games, tables.GAMES_HEADER)
         self._figures = GameTable(folder.figures, tables.FIGURES_HEADER)
+        self._worlds = GameTable(folder.worlds, tables.WORLDS_HEADER)
         self._progress = StepTable(folder.progress, tables.PROGRESS_HEADER)
         self._evaluations = StepTable(folder.evaluations, tables.EVALUATIONS_HEADER)
         self._ratings = StepTable(folder.ratings, tables.RATINGS_HEADER)
@@ -64,7 +65,7 @@ class Records:
         self._cut_off = StepTable(folder.cut_off, tables.CUT_OFF_HEADER)
         self._settings: dict[str, Any] = {}  # as experiment.toml has them
         self._cut_off_games: list[int] = []  # of the present block
-        self._written = self._followed = 0, 0  # of the present block's scores and figures
+        self._written, self._followed = (0, 0, 0), (0, 0)  # of the present block's scores, figures and worlds
         self._best: dict[str, tuple[float, int]] = {}  # each learning team's mean, and its steps then
         self.evaluated_at, self._progress_seconds = 0, 0.0
         self._saved_at, self._rest = time.monotonic(), 0.0  # the rest keeps saving within its share of time
@@ -90,6 +91,7 @@ class Records:
         next_games[Phase.LEARN.value] += limits.GAMES * was_finished  # its last games may have had gaps
         rows = self._games.cut_back(marks.get(folder.games.name), next_games)
         self._figures.cut_back(marks.get(folder.figures.name), next_games)
+        self._worlds.cut_back(marks.get(folder.worlds.name), next_games)
         if was_finished:
             self._recount(position, block)
         expected = sum(position.totals[phase].rows for phase in PHASES)
@@ -99,7 +101,8 @@ class Records:
         )
         names = {as_text(name): name for name in self._plan.teams}
         for row in self._evaluations.cut_back(steps):
-            self._note_evaluation(names.get(row["team"], ""), float(row["mean"] or "nan"), int(row["steps"]))
+            mean = float(row["mean"] or "nan") if float(row.get("met") or 1) else math.nan
+            self._note_evaluation(names.get(row["team"], ""), mean, int(row["steps"]))
         ratings = self._ratings.cut_back(steps)
         self.last_ratings = {names.get(row["team"], ""): float(row["rating"]) for row in ratings}
         for table in (self._progress, self._opponents, self._rewards, self._cut_off):
@@ -203,14 +206,16 @@ class Records:
         if phase in PHASES:
             self._games.append(block.score_lines(phase.value, self._written[0]))
             self._figures.append(block.figure_lines(phase.value, self._written[1]))
-            self._written = len(block.scores), len(block.figures)
+            self._worlds.append(block.world_lines(phase.value, self._written[2]))
+            self._written = len(block.scores), len(block.figures), len(block.worlds)
         self._write_status("running")
 
     def close_block(self, phase: Phase, block: BlockRows) -> None:
         if phase in PHASES:
             self._games.settle(block.score_lines(phase.value))
             self._figures.settle(block.figure_lines(phase.value))
-        self._written = self._followed = 0, 0
+            self._worlds.settle(block.world_lines(phase.value))
+        self._written, self._followed = (0, 0, 0), (0, 0)
         self._cut_off_games.clear()
 
     # Evaluations and ratings
@@ -224,24 +229,42 @@ class Records:
             self._best[team] = mean, steps
         return is_best
 
-    def add_evaluation(self, evaluation: dict[str, Any], policy_of: PolicyOf) -> None:
+    def add_evaluation(
+        self, evaluation: dict[str, Any], baseline: Mapping[str, float], policy_of: PolicyOf
+    ) -> None:
         """best/ has the frozen teams and the settings too, so that it plays as it was evaluated."""
         teams, steps, best = evaluation["teams"], evaluation["steps"], self.folder.best
         means = {team: own["mean"] for team, own in teams.items() if own["mean"] is not None}
-        improved = [team for team in teams if self._note_evaluation(team, means.get(team, math.nan), steps)]
+        verdicts = [own["met"] for own in evaluation.get("requirements", ())]
+        counted = means if all(verdicts) else {}
+        improved = [team for team in teams if self._note_evaluation(team, counted.get(team, math.nan), steps)]
         for team in self._plan.teams if improved else ():
             if team in improved or team not in self._best:
                 self._write_policy(best, team, policy_of(team))
         if improved and best.path.exists():
             best.write_settings(self._settings)
-        self._evaluations.append(
-            [evaluation | own | {"team": team} for team, own in teams.items()], durably=True
+        more: dict[str, Any] = {"met": int(all(verdicts))} if verdicts else {}
+        points = {f"evaluation/{team}": mean for team, mean in means.items()}
+        for team, own in teams.items():
+            points |= {f"evaluation/{team}/win_rate": own["win_rate"]} if evaluation["has_winners"] else {}
+            if (level := baseline.get(f"return/{team}")) is not None:
+                more["baseline"] = points[f"evaluation/{team}/baseline"] = level
+        for name, own in evaluation["figures"].items():
+            more[f"figures/{name}"] = points[f"evaluation/figures/{name}"] = own["mean"]
+            if (level := baseline.get(f"figures/{name}")) is not None:
+                more[f"baseline/{name}"] = points[f"evaluation/figures/{name}/baseline"] = level
+        self._evaluations.widen(more)
+        rows = (
+            evaluation | own | more | {"team": team, "baseline": baseline.get(f"return/{team}")}
+            for team, own in teams.items()
         )
-        self.curves.add(steps, {f"evaluation/{team}": mean for team, mean in means.items()})
+        self._evaluations.append(rows, durably=True)
+        self.curves.add(steps, {name: value for name, value in points.items() if value is not None})
 
     def evaluation_notices(self) -> list[str]:
+        within = " that met the requirements" * bool(self._plan.requirements)
         return [
-            f"The test played the final policy. The best evaluation of {team} was {mean:.4g}, after "
+            f"The test played the final policy. The best evaluation of {team}{within} was {mean:.4g}, after "
             f"{steps:,} steps: --policy {self.folder.best.path} loads that policy."
             for team, (mean, steps) in self._best.items()
             if steps < self.evaluated_at
@@ -276,7 +299,9 @@ class Records:
         """Put the tables on disk, so that a checkpoint may count on their rows."""
         if block.count:
             self.flush(phase, block)
-        return {self.folder.games.name: self._games.sync(), self.folder.figures.name: self._figures.sync()}
+        folder = self.folder
+        files = {folder.games: self._games, folder.figures: self._figures, folder.worlds: self._worlds}
+        return {path.name: table.sync() for path, table in files.items()}
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         with _sendable("an agent's checkpoint"):

@@ -78,12 +78,19 @@ class _Replay:
 
 
 class Replays:
-    def __init__(self, folder: RunFolder, lineups: Sequence[Lineup], record: int, live: bool) -> None:
-        self._folder, self._lineups, self._record, self._live = folder, lineups, record, live
+    def __init__(
+        self, folder: RunFolder, lineups: Sequence[Lineup], record: int = 0, live: bool = False
+    ) -> None:
+        self._lineups = lineups
+        self.direct(folder, record, live)
         self.watched: dict[int, _Replay] = {}  # by slot
         self.live_frames: list[FrameMessage] = []
         self._moves: dict[int, list[dict[str, Any]]] = {}
         self._encode, self._brief = Encoder(exact=False).encode, _Brief().repr
+
+    def direct(self, folder: RunFolder, record: int, live: bool) -> None:
+        """The test games below `record` are kept in `folder`."""
+        self._folder, self._record, self._live = folder, record, live
 
     def watched_below(self, phase: Phase) -> int:
         """The games that are watched have a lower number."""
@@ -157,6 +164,8 @@ class Replays:
         slots = self._lineups[0].seats.slots
         if slots.times is not None and math.isfinite(time := slots.times.item(slot)):
             frame["time"] = time
+        if slot in slots.worlds:
+            frame["world"] = slots.worlds[slot]
         latest = ((name, values.item()) for name, values in slots.figures(np.array([slot])).items())
         figures = dict(islice(((name, value) for name, value in latest if math.isfinite(value)), _FEW_ITEMS))
         return frame | ({"figures": figures} if figures else {})

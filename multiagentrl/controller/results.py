@@ -48,6 +48,7 @@ class BlockRows:
     def clear(self) -> None:
         del self.agents[self._declared_count :]
         self.games, self.count = np.empty(0, np.intp), 0  # which counts those not yet gathered too
+        self.worlds: list[tuple[int, str]] = []  # the games whose worlds have names
         self.scores, self.figures = np.empty(0, GAME_ROW), np.empty(0, _FIGURE_ROW)
 
     def add(self, games: Array, groups: Sequence[Finished], figures: Mapping[str, Array]) -> None:
@@ -124,6 +125,14 @@ class BlockRows:
         columns = zip(*self._addresses(rows), rows["figure"].tolist(), _as_text(rows["value"]), strict=True)
         return [f"{phase},{game},{agent},{names[figure]},{value}\n" for game, agent, figure, value in columns]
 
+    def world_lines(self, phase: str, start: int = 0) -> list[str]:
+        return [f"{phase},{game},{cell(name)}\n" for game, name in sorted(self.worlds[start:])]
+
+    def simulator_figures(self) -> Iterator[tuple[str, Array]]:
+        rows = self.figures[self.figures["agent"] == 0]
+        named = ((name, rows["value"][rows["figure"] == at]) for name, at in self._figure_names.items())
+        return (own for own in named if len(own[1]))
+
     def _addresses(self, rows: Array) -> tuple[list[int], list[str]]:
         labels = np.array([f"{cell(agent_id)},{cell(team)}" for agent_id, team in self.agents], object)
         return rows["game"].tolist(), labels[rows["agent"]].tolist()
@@ -132,12 +141,14 @@ class BlockRows:
         names = {"lives": self.agents[self._declared_count :], "figure_names": list(self._figure_names)}
         return names | {
             "games": self.games,
+            "worlds": self.worlds,
             "scores": self.scores.tobytes(),
             "figures": self.figures.tobytes(),
         }
 
     def set_checkpoint(self, saved: dict[str, Any]) -> None:
         self.agents += saved["lives"]
+        self.worlds = list(map(tuple, saved.get("worlds", ())))
         self._figure_names = {name: number for number, name in enumerate(saved["figure_names"])}
         self.games, self.scores = saved["games"], np.frombuffer(saved["scores"], GAME_ROW)
         self.figures, self.count = np.frombuffer(saved["figures"], _FIGURE_ROW), len(self.games)
@@ -185,6 +196,7 @@ class PhaseTotals:
     seats: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by team and agent
     restarts: int = 0  # of simulators
     left_out: list[int] = field(default_factory=list)  # the games whose worlds kept killing the simulator
+    figures: dict[str, Mean] = field(default_factory=dict)  # the simulator's, except in the learn phase
 
     def add_games(self, block: BlockRows, rows: Array, games: int) -> None:
         self.games, self.steps = self.games + games, self.steps + int(rows["steps"].sum())
@@ -194,6 +206,10 @@ class PhaseTotals:
             for number, name in agents.items() if 1 < len(agents) <= MAX_SEATS else ():
                 seats = self.seats.setdefault(team, {})
                 seats.setdefault(name, Scores(was_paid=True)).add(own[own["agent"] == number])
+
+    def add_figures(self, block: BlockRows) -> None:
+        for name, values in block.simulator_figures():
+            self.figures.setdefault(name, Mean()).add(values, np.ones(len(values)))
 
     @property
     def rows(self) -> int:

@@ -8,7 +8,7 @@ from multiagentrl.common.errors import require
 from multiagentrl.common.terms import Phase
 from multiagentrl.controller.identity import BUDGETS, Identity
 from multiagentrl.controller.plan import Plan
-from multiagentrl.controller.position import Checkpoint, Position
+from multiagentrl.controller.position import LESSONS, Checkpoint, Position
 from multiagentrl.controller.records import Records
 from multiagentrl.controller.results import BlockRows, PhaseTotals
 from multiagentrl.storage.policies import SavedPolicy
@@ -35,7 +35,7 @@ class Resumption:
     @classmethod
     def read(cls, folder: RunFolder, exact: bool) -> "Resumption":
         if is_finished := folder.summary.exists():
-            learned, position = folder.read_summary()["learn"], Position(Phase.TEST)
+            learned, position = folder.read_summary()["learn"], Position(Phase.TEST, lessons=LESSONS)
             position.first[Phase.LEARN] = learned["games"]
             position.steps = learned["steps"] + learned.get("lost_steps", 0)
             position.totals[Phase.LEARN] = msgspec.convert(learned | {"teams": {}, "seats": {}}, PhaseTotals)
@@ -88,6 +88,7 @@ class Resumption:
                 f"These have changed since this run was saved: {', '.join(changes)}. "
                 "No score from before is compared or averaged with a later one."
             )
+            position.baseline_means = {}
             records.identity.compared_from = position.steps + (position.phase is not Phase.EVALUATE)
         elif self.identity is not None:
             records.identity.compared_from = self.identity.compared_from

@@ -43,6 +43,7 @@ class Slots:
         self.times: Array | None = None
         self.global_states: Array | None = None
         self._figures: dict[str, Array] = {}
+        self.worlds: dict[int, str] = {}  # by slot, where the simulator has named one
         self._free = list(reversed(range(count)))
 
     @property
@@ -62,6 +63,16 @@ class Slots:
 
     def free(self, slots: list[int]) -> None:
         self._free += slots
+        for slot in slots if self.worlds else ():
+            self.worlds.pop(slot, None)
+
+    def name_worlds(self, slots: Array, names: list[str | None]) -> None:
+        if len(names) != len(slots):
+            raise ProtocolError(f"worlds must have a name or null for each of the {len(slots)} games")
+        for slot, name in zip(slots.tolist(), names, strict=True):
+            if name is not None:
+                check_name("a world's name", name)
+                self.worlds[slot] = name
 
     def set_times(self, slots: Array, times: Array) -> None:
         if self.times is None:
@@ -79,15 +90,16 @@ class Slots:
             self.global_states = np.empty(self.count, object)
         self.global_states[slots] = states
 
-    def set_figures(self, slots: Array, name: str, values: Array) -> None:
-        """A value that is not finite counts as none, and leaves the last one."""
+    def set_figures(self, slots: Array, name: str, values: Array) -> Array:
+        """Returns the values before. One that is not finite counts as none, and leaves the last one."""
         if name not in self._figures:
             check_name("a figure's name", name)
             if len(self._figures) == limits.FIGURES:
                 raise ProtocolError(f"a simulator has more than the limit of {limits.FIGURES:,} figures")
             self._figures[name] = np.full(self.count, np.nan)
-        is_finite = np.isfinite(values)
-        self._figures[name][slots[is_finite]] = values[is_finite]
+        before = self._figures[name][slots]
+        self._figures[name][slots] = np.where(np.isfinite(values), values, before)
+        return np.asarray(before)
 
     def figures(self, slots: Array) -> Mapping[str, Any]:
         return {name: values[slots, None] for name, values in self._figures.items()}

@@ -137,7 +137,8 @@ class Session:
         self._games = GameMessages(joined, deal)
         answers: list[Any] = [joined.plan.describe(str(joined.folder.path), joined.first_notices)]
         if settings.has_global_state:
-            answers.append(replies.NeedsMessage(joined.plan.uses_global_state))
+            figures = [own.figure for own in joined.plan.requirements]
+            answers.append(replies.NeedsMessage(joined.plan.uses_global_state, figures))
         return [*answers, joined.deal(deal)]
 
     def _finish_experiment(self, message: requests.FinishExperimentMessage) -> list[Any]:

@@ -9,7 +9,7 @@ from multiagentrl.adapters.driver import Result, Watcher
 from multiagentrl.adapters.own_loop import OwnLoop
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import format_agent, plain
-from multiagentrl.common.settings import SETTINGS, Settings
+from multiagentrl.common.settings import SETTINGS, STAND_INS, Settings
 from multiagentrl.launch.hosting import Address
 from multiagentrl.launch.running import Deployment, log, resume_experiment, run_experiment
 from multiagentrl.messages.replies import PlanMessage
@@ -100,7 +100,11 @@ def read_arguments(simulator: Any, agents: Any, given: dict[str, Any]) -> tuple[
     given["agents_from"] = list(map(os.fspath, _listed(given.get("agents_from", ()))))
     given["policies"] = {team: os.fspath(folder) for team, folder in _by_team(given.get("policies")).items()}
     given["frozen"] = _listed(given.get("frozen", ()))
-    given["opponents"] = list(map(os.fspath, _listed(given.get("opponents", ()))))
+    given["require"] = _listed(given.get("require", ()))
+    for name in STAND_INS:
+        named = _listed(given.get(name, ()))
+        classes |= {own.__name__: own for own in named if isinstance(own, type)}
+        given[name] = [own.__name__ if isinstance(own, type) else os.fspath(own) for own in named]
     regroup = dict(given.get("regroup", {})).items()
     given["regroup"] = {
         team: list(map(str, [ids] if isinstance(ids, int) else _listed(ids))) for team, ids in regroup
@@ -113,7 +117,7 @@ def _by_team(given: Any) -> Mapping[str, Any]:
 
 
 def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
+    return [given] if isinstance(given, str | type | os.PathLike) else list(given)
 
 
 class BaseExperiment(OwnLoop):

@@ -27,7 +27,7 @@ from multiagentrl.common.loading import load
 from multiagentrl.common.processes import Ending, launcher_kept, usable_cores
 from multiagentrl.common.settings import Settings
 from multiagentrl.launch.children import Child, EndedError, answer
-from multiagentrl.launch.experiment_file import sendable, with_opponent_moved
+from multiagentrl.launch.experiment_file import sendable, with_stand_ins_moved
 from multiagentrl.launch.input_files import InputFiles
 from multiagentrl.launch.simulators import with_file_moved
 from multiagentrl.messages.codec import decode, encode
@@ -331,12 +331,11 @@ class StagedFiles:
 
     def local_settings(self, settings: Settings) -> Settings:
         sources = (source.partition("::") for source in settings.agents_from)
-        return settings.replace(
+        return with_stand_ins_moved(settings, self.local_path).replace(
             simulator=with_file_moved(self.local_path(settings.simulator), self.local_path),
             agents_from=[self.local_path(file) + separator + name for file, separator, name in sources],
             options={name: self.local_path(value) for name, value in settings.options.items()},
             policies={team: self.local_path(folder) for team, folder in settings.policies.items()},
-            opponents=[with_opponent_moved(text, self.local_path) for text in settings.opponents],
         )
 
     def toml_with_user_paths(self, toml: bytes) -> bytes:

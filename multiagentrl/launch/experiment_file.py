@@ -12,7 +12,7 @@ from multiagentrl.adapters.exec.command import is_exec
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.loading import is_file_name, load
 from multiagentrl.common.options import parse_agent, plain
-from multiagentrl.common.settings import Settings
+from multiagentrl.common.settings import STAND_INS, Settings, is_log
 from multiagentrl.common.team_names import once_each, split_again
 from multiagentrl.launch.simulators import own_source, with_file_moved, with_paths_from
 from multiagentrl.messages.schema import whole
@@ -24,6 +24,10 @@ _KINDS = {dict: "a table", list: "a list of text", bool: "true or false"}
 def expand(settings: Settings, keeps_agents: bool = True) -> Settings:
     """If the simulator is an experiment's file: its settings, with these laid over them."""
     settings = _over_file(settings, keeps_agents)
+    sources = [
+        source for run in saved_runs(settings.baseline + settings.imitate) for source in run.agents_from
+    ]
+    settings = settings.replace(agents_from=settings.agents_from or list(dict.fromkeys(sources)))
     return with_saved_regrouping(settings, settings.policies.items())
 
 
@@ -128,7 +132,7 @@ def _located(settings: Settings, path: Path, is_recorded: bool) -> Settings:
         return f"{place}{separator}{name}"
 
     def locate_run(name: str) -> str:
-        return locate(name) if Path(locate(name), "policies").is_dir() else name
+        return locate(name) if is_saved(locate(name)) else name
 
     simulator, options = settings.simulator, dict(settings.options)
     if own_source(simulator) or is_exec(simulator):
@@ -138,31 +142,43 @@ def _located(settings: Settings, path: Path, is_recorded: bool) -> Settings:
     for name, value in options.items():
         if is_recorded and isinstance(value, str) and Path(value).is_absolute():
             options[name] = locate(value)
-    return settings.replace(
+    return with_stand_ins_moved(settings, locate_run).replace(
         simulator=simulator,
         options=options,
         agents_from=[locate(source) if is_file_name(source) else source for source in settings.agents_from],
-        opponents=[with_opponent_moved(text, locate_run) for text in settings.opponents],
         policies={team: locate(folder) for team, folder in settings.policies.items()},
     )
 
 
-def with_opponent_moved(text: str, move: Callable[[str], str]) -> str:
-    """`move` is given what may be the run folder in `[TEAM=]AGENT_OR_RUN_FOLDER`."""
-    team, equals, name = text.rpartition("=")
-    return team + equals + move(name)
+def is_saved(name: str) -> bool:
+    """Whether a stand-in's name is that of a run folder or a log, rather than an agent's."""
+    return is_log(name) or any(os.path.exists(Path(name, own)) for own in ("policies", "experiment.toml"))  # noqa: PTH110
+
+
+def with_stand_ins_moved(settings: Settings, move: Callable[[str], str]) -> Settings:
+    """`move` is given what may be the path in each `[TEAM=]AGENT_OR_RUN_FOLDER_OR_LOG`."""
+    parts = {name: [text.rpartition("=") for text in getattr(settings, name)] for name in STAND_INS}
+    return settings.replace(
+        **{name: [team + sign + move(own) for team, sign, own in parts[name]] for name in parts}
+    )
 
 
 def with_runs_resolved(settings: Settings) -> Settings:
-    """The run folders of its policies and opponents, by paths that hold in any folder."""
-
-    def resolved(name: str) -> str:
-        return str(Path(name).resolve()) if Path(name, "policies").is_dir() else name
-
-    return settings.replace(
-        policies={team: str(Path(folder).resolve()) for team, folder in settings.policies.items()},
-        opponents=[with_opponent_moved(text, resolved) for text in settings.opponents],
+    """The run folders of its policies and stand-ins, by paths that hold in any folder."""
+    settings = with_stand_ins_moved(
+        settings, lambda name: str(Path(name).resolve()) if is_saved(name) else name
     )
+    return settings.replace(
+        policies={team: str(Path(own).resolve()) for team, own in settings.policies.items()}
+    )
+
+
+def saved_runs(texts: Iterable[str]) -> list[Settings]:
+    """The settings of the run folders among these stand-ins."""
+    files = (
+        RunFolder(Path(name)).run.settings for text in texts if is_saved(name := text.rpartition("=")[2])
+    )
+    return [read_settings(file) for file in files if file.is_file()]
 
 
 def _found_again(recorded: Path, file: Path) -> Path:

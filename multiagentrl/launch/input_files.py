@@ -114,8 +114,11 @@ def _simulators_inputs(settings: Settings) -> Iterator[Path]:
 def _agents_inputs(settings: Settings) -> Iterator[Path]:
     for source in settings.agents_from:
         yield from _source_files(source.partition("::")[0])
-    opponents = filter(_is_path, (text.rpartition("=")[2] for text in settings.opponents))
-    for folder in (*settings.policies.values(), *opponents):
+    stand_ins = list(filter(_is_path, (text.rpartition("=")[2] for text in settings.stand_ins)))
+    yield from filter(
+        Path.is_file, (file for own in map(Path, stand_ins) for file in (own, RunFolder(own).settings))
+    )
+    for folder in (*settings.policies.values(), *stand_ins):
         yield from RunFolder(Path(folder)).policy_files().values()
 
 

@@ -10,8 +10,9 @@ from multiagentrl.adapters.own_loop import OwnLoop, declared_teams
 from multiagentrl.adapters.roster import teams_of
 from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.options import parse_agent
-from multiagentrl.common.settings import Settings
+from multiagentrl.common.settings import Settings, is_log
 from multiagentrl.common.team_names import Regroup, regrouped, split_team
+from multiagentrl.launch.experiment_file import is_saved, read_settings
 from multiagentrl.storage.run_folder import RunFolder, read_policy
 
 Asked = Iterable[tuple[str, str]]  # a team, or "" for all, and a run folder
@@ -41,17 +42,25 @@ def choose_policies(settings: Settings, simulator: Any) -> list[Offer]:
     return chosen
 
 
-def choose_opponents(settings: Settings, simulator: Any) -> dict[str, Path | None]:
-    """Each opponent's text for the controller, with its policy's file if it is a saved one."""
-    teams = _teams_in(settings, simulator)
-    chosen: dict[str, Path | None] = {}
-    for text in settings.opponents:
-        team, folder = split_team(text, teams)
-        if Path(folder, "policies").is_dir() or (":" not in folder and Path(folder).name != folder):
-            found = offers(team, str(Path(folder).resolve()), teams)
-            chosen |= {f"{offer.team}={offer.folder}": offer.file for offer in found}
-        else:
+def choose_stand_ins(texts: list[str], settings: Settings, simulator: Any) -> dict[str, Path | str | None]:
+    """Each one's text for the controller. A saved one has its file, or if it learned nothing its agent."""
+    teams = _teams_in(settings, simulator) if texts else {}
+    chosen: dict[str, Path | str | None] = {}
+    for text in texts:
+        team, name = split_team(text, teams)
+        if not (is_saved(name) or (":" not in name and Path(name).name != name)):
             chosen[text] = None
+            continue
+        run = RunFolder(path := Path(name).resolve())
+        if is_log(name):
+            require(path.is_file(), f"there is no log {name}")
+            chosen[f"{team}={path}".removeprefix("=")] = path
+        elif run.settings.is_file() and not run.policy_files():
+            agents = {own: agent for own, agent in read_settings(run.settings).agents.items() if own in teams}
+            require(team in agents if team else agents, f"{name} has no agent for {team or ', '.join(teams)}")
+            chosen |= {f"{own}={path}": agent for own, agent in agents.items() if team in ("", own)}
+        else:
+            chosen |= {f"{offer.team}={offer.folder}": offer.file for offer in offers(team, str(path), teams)}
     return chosen
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from multiagentrl import catalog
 from multiagentrl.adapters.driver import Result, Watcher, drive
 from multiagentrl.agents.base import Agent
-from multiagentrl.common.errors import LinkError, require
+from multiagentrl.common.errors import LinkError, StoppedError, require
 from multiagentrl.common.launcher import GRACE_SECONDS
 from multiagentrl.common.options import format_agent, parse_agent
 from multiagentrl.common.settings import Settings
@@ -129,7 +129,7 @@ def _after_failure(
 ) -> None:
     if private is not None and (is_stuck or isinstance(error, LinkError)):
         private.close(grace=0 if is_stuck else GRACE_SECONDS)  # one that is stuck would not save
-        if is_stuck and not isinstance(error, LinkError):
+        if is_stuck and isinstance(error, KeyboardInterrupt | StoppedError):
             log.warning(
                 "An agent was too busy to save, so what it learned since the last checkpoint is lost."
             )

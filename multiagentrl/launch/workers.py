@@ -29,7 +29,7 @@ from multiagentrl.common.errors import (
     path_error,
     traceback_after,
 )
-from multiagentrl.common.settings import Settings
+from multiagentrl.common.settings import STAND_INS, Settings
 from multiagentrl.launch.children import EndedError, answer, on_stop_signals, parent
 from multiagentrl.launch.cluster import with_user_paths
 from multiagentrl.launch.experiment_file import sendable
@@ -308,10 +308,13 @@ def work(task: dict[str, Any], stop: threading.Event) -> None:
             log.setLevel(logging.INFO)
             user_paths = task.get("user_paths", {})
             named = {
-                name: getattr(message, name) for name in ("simulator", "options", "policies", "opponents")
+                name: getattr(message, name) for name in ("simulator", "options", "policies", *STAND_INS)
             }
             message = message.replace(
                 **with_user_paths(named, user_paths),
+                saved_agents={
+                    with_user_paths(text, user_paths): own for text, own in message.saved_agents.items()
+                },
                 live=relay.wants_frames,
                 workers=task["expected"] or settings.workers,
                 token=address.token,

@@ -39,10 +39,11 @@ class PlanMessage(Message):
     notices: list[str]
 
 
-class NeedsMessage(Message):
+class NeedsMessage(Message, omit_defaults=True):
     """Comes after Plan, for an adapter that said that it has a global state, which may be costly to send."""
 
     global_state: bool
+    figures: list[str] = []  # those that are best sent at each step of a learn game
 
 
 class GamesMessage(Message, omit_defaults=True):  # a client may refuse fields that it did not ask for
@@ -57,6 +58,7 @@ class GamesMessage(Message, omit_defaults=True):  # a client may refuse fields t
     is_evaluation: bool = False  # if so, the phase is test, but learning goes on afterwards
     evaluations: list[Any] = []  # those that have ended since this adapter's last Games
     figures: list[Any] = []  # likewise, if it asked: pairs of steps and means by name
+    is_baseline: bool = False  # if so, the baseline plays them
 
 
 class ActionMessage(Message):

@@ -35,6 +35,7 @@ class OpenMessage(Settings, frozen=True, tag="Open", tag_field="type", forbid_un
     policies: dict[str, str] = field(default_factory=dict, name="policy_folders")
     policy_files: dict[str, bytes] = field(default_factory=dict, name="policies")
 
+    saved_agents: dict[str, str] = {}  # by the stand-in's text, for a run folder that has no policy
     game: str = ""
     suggested_learn_games: int = 1000
     suggested_parallel: int = 1
@@ -147,6 +148,7 @@ class InfoMessage(Message):
     figures: dict[str, float] | None = None
     global_state: Any = None
     game: int | None = None
+    world: str | None = None  # its name
 
 
 class InfosMessage(Message):
@@ -154,6 +156,7 @@ class InfosMessage(Message):
     times: Column = None
     figures: dict[str, Column] | None = None
     global_states: Column = None
+    worlds: list[str | None] | None = None
 
 
 class PictureMessage(Message):

@@ -336,7 +336,7 @@ def _histograms(teams: list[_Team]) -> list[Html]:
 
 def _totals_card(phases: dict[Phase, Any]) -> Html:
     work = {
-        phase: f"{counted(totals['steps'], 'step')} in {totals['seconds']:,.1f} s"
+        phase.value: f"{counted(totals['steps'], 'step')} in {totals['seconds']:,.1f} s"
         for phase, totals in phases.items()
         if totals["games"]
     }

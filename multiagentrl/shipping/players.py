@@ -1,6 +1,5 @@
 """A saved team's players, with room for as many games as are asked for."""
 
-import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiagentrl.common import limits
-from multiagentrl.common.errors import UsageError, require
-from multiagentrl.common.terms import AgentId, Array
-from multiagentrl.controller.columns import lone
+from multiagentrl.common.errors import require
+from multiagentrl.common.terms import AgentId
+from multiagentrl.controller.columns import lone, record
 from multiagentrl.controller.declarations import Group
 from multiagentrl.controller.plan import TeamPlan
 from multiagentrl.controller.player import Observer, Player, make_players
@@ -37,7 +36,7 @@ class Seat:
             legal = legal[None].copy()
         elif legal is not None:
             legal = lone(legal if type(legal) is dict else write_actions(legal))
-        states = lone(state) if (dtype := player.group.state_dtype) is None else _record(state, dtype)
+        states = lone(state) if (dtype := player.group.state_dtype) is None else record(state, dtype)
         action = player.action_in(player.act(np.array((self.number,)), states, legal, False, observer), 0)
         return action if form is None else form.to_action(action)
 
@@ -121,19 +120,3 @@ class TeamPlayers:
             slots.free(taken.tolist())
             raise
         return Slot(players, taken.item())
-
-
-def _record(state: Any, dtype: np.dtype[Any]) -> Array:
-    """A BatchSimulator's state, from a record, an array, its bytes, or a mapping of its fields."""
-    rows = np.zeros(1, dtype)
-    try:
-        if isinstance(state, bytes):
-            return np.frombuffer(state, dtype).reshape(rows.shape)
-        if dtype.names and not isinstance(state, Mapping | np.void | np.ndarray):
-            state = dict(zip(dtype.names, state, strict=True))
-        pairs = [(rows[name], state[name]) for name in dtype.names] if dtype.names else [(rows, state)]
-        for field, value in pairs:
-            field[:] = np.reshape(value, field.shape)
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f"a state must fit {dtype!s:.500}, unlike {reprlib.repr(state)}: {error}") from None
-    return rows

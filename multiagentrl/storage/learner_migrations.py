@@ -111,6 +111,8 @@ def _neural_checkpoint(old: dict[str, Any], options: dict[str, Any], file_format
     if "rollout" in old:
         allies = _critic_only_columns(old["policy"], options)
         new["pieces"] = [_rollout(columns, allies) for columns in new.pop("rollout")]
+    if "pieces" in new:  # each step's world is its own
+        new["pieces"] = [own | {"columns": [*own["columns"], own["columns"][0]]} for own in new["pieces"]]
     if "replay" in old:
         counts, added = old["counts"], old["replay"]["added"]
         new["replay"] = _replay(old["replay"], is_of_team="mixer_width" in options)

@@ -22,6 +22,7 @@ from multiagentrl.messages.codec import decode, encode
 from multiagentrl.storage.files import DRAFT_SUFFIX, dump, load, naming, replacing, write_whole
 from multiagentrl.storage.migrations import identity_from_settings, upgrade_settings
 from multiagentrl.storage.policies import SavedPolicy
+from multiagentrl.storage.tables import FIGURES_HEADER, GAMES_HEADER
 
 RANKING_FILE, ENTRIES_FOLDER = "ranking.json", "entries"  # in a comparison's folder
 _LOCK = ".lock"
@@ -46,6 +47,7 @@ class RunFolder:
         self.settings = path / "experiment.toml"
         self.games = path / "games.csv"
         self.figures = path / "figures.csv"
+        self.worlds = path / "worlds.csv"
         self.progress = path / "progress.csv"
         self.evaluations = path / "evaluations.csv"
         self.ratings = path / "ratings.csv"
@@ -64,6 +66,15 @@ class RunFolder:
     def best(self) -> "RunFolder":
         """It holds only policies and settings."""
         return RunFolder(self.path / "best")
+
+    @property
+    def baseline(self) -> "RunFolder":
+        """It holds only the tables and replays of the baseline's test."""
+        return RunFolder(self.path / "baseline")
+
+    def write_baseline(self, games: list[str], figures: list[str]) -> None:
+        write_whole(self.baseline.games, "".join([GAMES_HEADER, *games]).encode())
+        write_whole(self.baseline.figures, "".join([FIGURES_HEADER, *figures]).encode())
 
     @property
     def run(self) -> "RunFolder":
@@ -214,11 +225,14 @@ class RunFolder:
         return list(map(decode, decode(zlib.decompress(_read("replay", self._replay(game))))))
 
     def write_replay(self, game: int, encoded_frames: list[bytes]) -> None:
+        with naming(self.path):
+            self.path.mkdir(exist_ok=True)
         _write("replay", self._replay(game), zlib.compress(encode(encoded_frames), 1))
 
     def remove_test_results(self) -> None:
         for file in (self.summary, self.report, *map(self._replay, self.recorded_games())):
             file.unlink(missing_ok=True)
+        shutil.rmtree(self.baseline.path, ignore_errors=True)
 
     def _replay(self, game: int) -> Path:
         return self.path / "replays" / f"{game}.msgpack"

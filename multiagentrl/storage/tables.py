@@ -20,8 +20,9 @@ from multiagentrl.storage.files import naming, reading, replacing
 
 GAMES_HEADER = "phase,game,agent_id,team,return,steps,illegal,outcome\n"
 FIGURES_HEADER = "phase,game,agent_id,team,figure,value\n"
+WORLDS_HEADER = "phase,game,world\n"
 PROGRESS_HEADER = "phase,games,steps,seconds\n"
-EVALUATIONS_HEADER = "steps,games,seconds,team,mean,ci95,win_rate\n"
+EVALUATIONS_HEADER = "steps,games,seconds,team,mean,ci95,win_rate\n"  # further columns of numbers may follow
 RATINGS_HEADER = "steps,team,rating,games\n"
 OPPONENTS_HEADER = "steps,team,opponent,score,played\n"
 REWARDS_HEADER = "steps,team,reward\n"
@@ -42,6 +43,10 @@ def as_text(value: object) -> str:
     return "'" * is_risky + str(value)
 
 
+def as_given(text: str) -> str:
+    return _FORMULA_GUARD.sub("", text)
+
+
 def cell(value: object) -> str:
     return _quoted(as_text(value))
 
@@ -54,15 +59,23 @@ def _layout(first_line: str, header: str) -> tuple[list[str], str]:
     """A file's columns and delimiter, which a spreadsheet may have changed. An older one may lack some."""
     delimiter = max(",;\t", key=first_line.count)
     names = next(csv.reader([first_line], delimiter=delimiter), [])
-    if first_line and ",".join(names) + "\n" not in (header, _EARLIER_HEADERS.get(header)):
+    known = names[: header.count(",") + 1] if header == EVALUATIONS_HEADER else names
+    if first_line and ",".join(known) + "\n" not in (header, _EARLIER_HEADERS.get(header)):
         raise ValueError(f"its columns are not {header.strip()}")
     return names, delimiter
 
 
+def _columns(path: Path, header: str) -> list[str]:
+    """The header's, and any further ones that the file has."""
+    with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
+        return max(header.strip().split(","), _layout(file.readline(), header)[0], key=len)
+
+
 def read_rows(path: Path, header: str) -> Iterator[list[str]]:
     """For writing a table again: its whole rows, as we wrote them."""
-    names = header.strip().split(",")
-    numbers = [(place, _NUMBERS[name]) for place, name in enumerate(names) if name in _NUMBERS]
+    names, usual = _columns(path, header), header.count(",") + 1
+    kinds = [_NUMBERS.get(name) for name in names[:usual]] + [float] * (len(names) - usual)
+    numbers = [(place, kind) for place, kind in enumerate(kinds) if kind]
     with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
         found, delimiter = _layout(file.readline(), header)
         for row in csv.reader(file, delimiter=delimiter):
@@ -147,17 +160,20 @@ class TableReader:
                 self._lines_read += data.count(b"\n")
 
     def _parse(self, text: str) -> Chunk:
+        floats = {*_FLOATS, *self._columns[self._header.count(",") + 1 :]}
         # Looking a text up gives it the next free code, and runs no Python code for each row.
         codes: dict[str, dict[str, int]] = {
-            name: defaultdict(itertools.count().__next__) for name in self._columns if name not in _NUMBERS
+            name: defaultdict(itertools.count().__next__)
+            for name in self._columns
+            if name not in {*_NUMBERS, *floats}
         }
         converters: dict[str, Callable[[str], Any]] = {name: codes[name].__getitem__ for name in codes}
-        converters |= dict.fromkeys(_FLOATS, lambda field: float(field.replace(",", ".") or "nan"))
+        converters |= dict.fromkeys(floats, lambda field: float(field.replace(",", ".") or "nan"))
         converters["games"] = lambda field: int(field or 0)  # an older rating does not say
         try:
             rows = np.loadtxt(
                 io.StringIO(text, newline=""),
-                dtype=[(name, float if name in _FLOATS else np.int64) for name in self._columns],
+                dtype=[(name, float if name in floats else np.int64) for name in self._columns],
                 converters={
                     index: converters[name] for index, name in enumerate(self._columns) if name in converters
                 },
@@ -176,7 +192,7 @@ class TableReader:
             raise ValueError(str(error).partition(" at row ")[0]) from None
         if "game" in self._columns and rows["game"].min() < 0:
             raise ValueError("a game is not a whole number")
-        return Chunk(rows, {name: [_FORMULA_GUARD.sub("", label) for label in codes[name]] for name in codes})
+        return Chunk(rows, {name: list(map(as_given, codes[name])) for name in codes})
 
 
 def _whole_rows(data: bytes) -> bytes:
@@ -275,18 +291,31 @@ class GameTable(_Table):
 class StepTable(_Table):
     """A small table with a column of the learn phase's steps."""
 
-    def cut_back(self, steps: int) -> list[dict[str, str]]:
+    def __init__(self, path: Path, header: str) -> None:
+        super().__init__(path, header)
+        self._usual_header, self._names = header, header.strip().split(",")
+
+    def cut_back(self, steps: float, more_columns: Iterable[str] = ()) -> list[dict[str, str]]:
         """Leave only the rows up to `steps`, and return them in order."""
-        found = read_rows(self._path, self._header) if self._path.exists() else ()
-        rows = [dict(zip(self._header.strip().split(","), row, strict=True)) for row in found]
+        rows = []
+        if self._path.exists():
+            self._names = _columns(self._path, self._usual_header)
+            rows = [
+                dict(zip(self._names, row, strict=True)) for row in read_rows(self._path, self._usual_header)
+            ]
+        self._names = list(dict.fromkeys([*self._names, *more_columns]))
+        self._header = ",".join(map(_quoted, self._names)) + "\n"
         kept = [row for row in rows if row["steps"] and int(row["steps"]) <= steps]
         kept.sort(key=lambda row: int(row["steps"]))
-        self.rewrite(list(row.values()) for row in kept)
+        self.rewrite([row.get(name, "") for name in self._names] for row in kept)
         return kept
 
+    def widen(self, columns: Iterable[str]) -> None:
+        if new := [name for name in columns if name not in self._names]:
+            self.cut_back(np.inf, new)
+
     def append(self, rows: Iterable[Mapping[str, object]], durably: bool = False) -> None:
-        names = self._header.strip().split(",")
-        cells = (["" if row[name] is None else cell(row[name]) for name in names] for row in rows)
+        cells = (["" if row.get(name) is None else cell(row[name]) for name in self._names] for row in rows)
         if lines := [",".join(own) + "\n" for own in cells]:
             self._write_at(self._length, lines)
         if durably:

@@ -1,9 +1,9 @@
 """Double deep Q-learning (van Hasselt et al. 2016), with n-step returns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -45,7 +45,13 @@ class DQN(OffPolicyLearner):
     final_epsilon: float = 0.02
     explore_span: float = 0.15  # over this share of the learn phase
 
+    imitation_options: ClassVar[Mapping[str, Any]] = {
+        **OffPolicyLearner.imitation_options,
+        "epsilon": 0.1,
+        "explore_span": 0.5,
+    }
     is_epsilon_greedy = True
+    _imitation_sharpness = 30.0  # so that copying a teacher needs only small gaps between values
     _network_name = "q"
 
     def __post_init__(self) -> None:
@@ -82,6 +88,11 @@ class DQN(OffPolicyLearner):
             self._target.follow(1.0)
         yield from self._sample_batches()
         self.log_figures(epsilon=self._epsilon(self._progress))
+
+    @property
+    def _actor_share(self) -> float:
+        """Its one network is its critic too."""
+        return 1.0
 
     def _epsilon(self, progress: float) -> float:
         return anneal(self.epsilon, self.final_epsilon, progress, self.explore_span)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal
-from torch.nn.functional import softplus
+from torch.nn.functional import smooth_l1_loss, softplus
 
 from multiagentrl.agents.choosing import draw, draw_one, row_maxima
 from multiagentrl.common import seeds
@@ -22,6 +22,8 @@ _WIDEST_RANGE = 1e6  # wider bounds stand for none, and say nothing about the si
 _MASKED_LOGIT = -1e30  # finite, so that a masked action's share of the entropy is 0 and not NaN
 _FEW_ACTIONS = 32
 _LOG_STD_RANGE = -10.0, 2.0
+_ADVISED_LOGIT = 20.0
+_WITHIN_BOUNDS = 0.995  # tanh never reaches them
 
 
 class ActionHead(ABC):
@@ -58,6 +60,30 @@ class ActionHead(ABC):
     def to_vectors(self, choices: Array) -> Array:
         """Rows of `size` numbers, for a history."""
         return choices
+
+    # For imitation
+
+    def to_choices(self, actions: Array) -> Array:
+        return actions
+
+    def continuous_part(self, choices: Array) -> Array:
+        return self.to_vectors(choices)[:, self.size - self.continuous_size :]
+
+    def to_outputs(self, choices: Array, spread: Array) -> Array:
+        """Those under which it makes these choices, and explores by `spread` if they are continuous."""
+        vectors = self.to_vectors(choices).astype(np.float32)
+        vectors[:, : self.size - self.continuous_size] *= _ADVISED_LOGIT
+        return np.hstack([vectors, np.tile(np.log(spread), (len(choices), 1))])
+
+    @abstractmethod
+    def imitation_loss(
+        self, outputs: Tensor, mask: Tensor, choices: Tensor, spread: Tensor, sharpness: float
+    ) -> Tensor:
+        """How far the outputs are from making these choices."""
+
+    def detour_share(self, logits: Array, mask: Array) -> float:
+        """How often a discrete choice that has an alternative is not the likeliest."""
+        return 1.0
 
 
 class _Categorical(Categorical):
@@ -122,6 +148,18 @@ class DiscreteHead(ActionHead):
     def to_vectors(self, choices: Array) -> Array:
         return np.asarray(choices[:, None] == np.arange(self.size))
 
+    def continuous_part(self, choices: Array) -> Array:
+        return np.empty((len(choices), 0))
+
+    def imitation_loss(
+        self, outputs: Tensor, mask: Tensor, choices: Tensor, spread: Tensor, sharpness: float
+    ) -> Tensor:
+        return -self.distribution(sharpness * outputs, mask).log_prob(choices).mean()
+
+    def detour_share(self, logits: Array, mask: Array) -> float:
+        shares = 1 - 1 / _softmax_numerators(logits, mask).sum(axis=1)
+        return float(shares.sum() / max(1, np.count_nonzero(mask.sum(axis=1) > 1)))
+
 
 def masked_argmax(scores: Array, mask: Array) -> Array:
     return np.asarray(np.where(mask, scores, -math.inf).argmax(axis=-1))
@@ -161,6 +199,21 @@ class GaussianHead(ActionHead):
         unbounded = self.middle + self.half_range * choices.reshape(len(choices), *self.middle.shape)
         return np.asarray(np.minimum(np.maximum(unbounded, self.box.low), self.box.high))
 
+    def to_choices(self, actions: Array) -> Array:
+        choices = (actions - self.middle) / np.where(self.half_range, self.half_range, 1)
+        return np.asarray(choices.reshape(len(actions), -1), np.float32)
+
+    def imitation_loss(
+        self, outputs: Tensor, mask: Tensor, choices: Tensor, spread: Tensor, sharpness: float
+    ) -> Tensor:
+        """Far errors count only linearly, since a rule may jump."""
+        means, log_std = outputs.chunk(2, dim=1)
+        errors = smooth_l1_loss(self._played(means) / spread, choices / spread)
+        return errors + smooth_l1_loss(log_std, spread.log().expand_as(log_std))
+
+    def _played(self, means: Tensor) -> Tensor:
+        return means
+
 
 class SquashedHead(GaussianHead):
     """A Gaussian whose samples pass through tanh, so that choices lie within the bounds."""
@@ -184,9 +237,11 @@ class SquashedHead(GaussianHead):
     def distribution(self, outputs: Tensor, mask: Tensor) -> Distribution:
         raise UsageError("a loss for sac takes its actions from `sample`")
 
-    def to_choices(self, actions: Array) -> Array:
-        choices = (actions - self.middle) / np.where(self.half_range, self.half_range, 1)
-        return np.asarray(choices.reshape(len(actions), -1), np.float32)
+    def to_outputs(self, choices: Array, spread: Array) -> Array:
+        return super().to_outputs(np.arctanh(choices.clip(-_WITHIN_BOUNDS, _WITHIN_BOUNDS)), spread)
+
+    def _played(self, means: Tensor) -> Tensor:
+        return means.tanh() / _WITHIN_BOUNDS
 
 
 class PartsHead(ActionHead):
@@ -277,6 +332,29 @@ class PartsHead(ActionHead):
             vectors[:, flags] = choices[:, columns, None] == np.arange(head.size)
         vectors[:, self.flag_count :] = choices[:, self.box_columns]
         return vectors
+
+    def to_choices(self, actions: Array) -> Array:
+        choices = actions.astype(np.float32)
+        if self.continuous_size:
+            choices[:, self.box_columns] = self.gaussian.to_choices(actions[:, self.box_columns])
+        return choices
+
+    def imitation_loss(
+        self, outputs: Tensor, mask: Tensor, choices: Tensor, spread: Tensor, sharpness: float
+    ) -> Tensor:
+        parts: list[tuple[ActionHead, Array, Tensor, Tensor]] = [
+            (head, columns, outputs[:, flags], mask[:, flags]) for head, columns, flags in self.discrete
+        ]
+        if self.continuous_size:
+            parts.append((self.gaussian, self.box_columns, outputs[:, self.flag_count :], mask))
+        losses = [
+            head.imitation_loss(own, flags, choices[:, at], spread, sharpness)
+            for head, at, own, flags in parts
+        ]
+        return torch.stack(losses).sum()
+
+    def detour_share(self, logits: Array, mask: Array) -> float:
+        return max(head.detour_share(own, flags) for head, _, own, flags in self._by_part(logits, mask))
 
 
 def join_boxes(boxes: list[Box]) -> Box:

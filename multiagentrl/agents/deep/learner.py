@@ -14,15 +14,17 @@ from torch import Tensor, nn
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.deep.agent import NeuralAgent
 from multiagentrl.agents.deep.curiosity import StateSample, curiosity_left, novelty
+from multiagentrl.agents.deep.imitation import Imitation
 from multiagentrl.agents.deep.optimiser import Optimiser, trainable
 from multiagentrl.agents.deep.scaling import summarise
 from multiagentrl.agents.monitor import Monitor
-from multiagentrl.common.errors import AgentError, require
+from multiagentrl.common.errors import AgentError, UsageError, require
 from multiagentrl.common.terms import Array, Phase
 
 MAX_BUFFER_BYTES = 8 * 2**30  # of a rollout or a replay buffer
 USUAL_BUFFER_BYTES = 2**29  # with pictures, the process peaks at several times this
 _STAND_IN_REWARD = 1e-3  # the size of a reward, until there has been one
+_FAMILIAR_MARGIN = 0.1  # beyond each end of the range that learning saw, as a share of it
 _FIGURES_SPACING = 1.01  # figures are reported when the steps have grown by this factor
 
 BatchT = TypeVar("BatchT")
@@ -44,6 +46,9 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     curiosity: float = 1.0  # the weight of a bonus for unusual states, while the rewards give no lead
 
     _first_update_after: ClassVar[str]  # the option that counts the steps
+
+    imitation_options: ClassVar[Mapping[str, Any]] = {"curiosity": 0.0}  # its defaults under --imitate
+    _imitation_sharpness: ClassVar[float] = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,6 +115,17 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     def _summarise(self, states: Any) -> Tensor:
         return summarise(states)
 
+    @property
+    def _actor_share(self) -> float:
+        """Of the rate, for the policy's network. While it imitates, only critics learn from rewards."""
+        return 0.0 if self._imitation and self._imitation.is_on else 1.0
+
+    def _total_loss(self, batch: BatchT) -> Tensor:
+        return self.loss(batch)
+
+    def _leave_teacher(self, imitation: Imitation, is_last: bool) -> None:
+        """After each lesson of a run that learns."""
+
     # The calls from the controller
 
     def prepare(self) -> None:
@@ -122,6 +138,9 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         self._logged: dict[str, list[float]] = defaultdict(list)
         self._figures: dict[str, float] = {}  # of the latest update
         self._figures_steps = self._reported_steps = 0
+        self._imitation: Imitation | None = None
+        self._has_imitated = False  # if so, its scaling is fixed, since a change would undo that
+        self._seen_before: list[Array] = []  # ranges of states' numbers, beside the monitor's
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
@@ -134,6 +153,45 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     def perceive(self, decisions: Decisions) -> Array:
         self.catch_up()
         return super().perceive(decisions)
+
+    def act_advised(self, decisions: Decisions, advice: Array, explore: bool) -> Array:
+        """The teacher plays until the policy has first been fitted. Then it only advises."""
+        imitation, choices = self._ensure_imitation(), self._head.to_choices(advice)
+        imitation.add(decisions, choices)
+        if not imitation.fitted_count:
+            self.policy.advised = self._head.to_outputs(choices, imitation.spread)
+        try:
+            return self.act(decisions, explore and bool(imitation.fitted_count))
+        finally:
+            self.policy.advised = None
+
+    def _ensure_imitation(self) -> Imitation:
+        self._imitation = self._imitation or Imitation(self.policy, self.unroll, self._imitation_sharpness)
+        return self._imitation
+
+    def imitate(self, is_last: bool) -> None:
+        if (imitation := self._imitation) is None:  # its agents never acted
+            return
+        with self._seeded(f"lesson {imitation.count}"):
+            if imitation.count > imitation.fitted_count:
+                inputs = imitation.columns[2]
+                numbers = self._encoder.own_numbers(inputs)
+                self._seen_before.append(np.stack([numbers.min(axis=0), numbers.max(axis=0)]))
+                if self.normalise and not self._has_imitated:
+                    self.policy.update_scaling(inputs[:: 1 + len(inputs) // 2**16], 1.0)
+                self._has_imitated = True
+                imitation.fit(self.rng, precondition=True)
+            if self._was_taught:
+                self._leave_teacher(imitation, is_last)
+        imitation.is_on = not is_last
+        if (learner := self._learner())._is_learning:
+            learner._make_optimiser(learner._optimiser.get_checkpoint())
+
+    def are_familiar(self, decisions: Decisions) -> Array:
+        if (bounds := self.policy.familiar) is None:
+            raise UsageError("this policy was saved without the range of the states that it saw")
+        numbers = self._encoder.own_numbers(decisions.states)
+        return np.asarray(((bounds[0] <= numbers) & (numbers <= bounds[1])).all(axis=1))
 
     def learn(self, transitions: Transitions) -> None:
         self.catch_up()
@@ -211,7 +269,8 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         """Go on with the update that has begun: by default, to its end."""
         if self._updating is None or count == 0:
             return
-        rate = self._rate
+        rate, share = self._rate, self._actor_share
+        slowed = trainable(self.policy.network) if share < 1 else []
         # The optimiser reports an overflow.
         with (
             self._seeded(f"step {self._monitor.totals.steps}"),
@@ -220,8 +279,8 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         ):
             try:
                 for batch in islice(self._updating, count):
-                    self.loss(batch).backward()  # type: ignore[no-untyped-call]
-                    self._optimiser.step(rate)
+                    self._total_loss(batch).backward()  # type: ignore[no-untyped-call]
+                    self._optimiser.step(rate, slowed, share)
                 self._optimiser.require_sound_weights()
             except AgentError as error:
                 self._divergence = error
@@ -288,12 +347,24 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         """With its count of informative games, or one that never fails would be curious all over again."""
         if self._divergence is not None:  # so that the last sound checkpoint stays
             raise self._divergence
+        ranges = np.array(
+            [own for own in (*self._seen_before, self._monitor.state_range) if own is not None], "f"
+        )
+        own: dict[str, Any] = {"informative_games": self._monitor.totals.informative_games}
+        own |= {"seen": np.stack([ranges[:, 0].min(0), ranges[:, 1].max(0)])} if len(ranges) else {}
+        own |= {"has_imitated": True} if self._has_imitated else {}
         policy = super().get_policy()
-        return policy and policy | {"informative_games": self._monitor.totals.informative_games}
+        return policy and policy | own
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         super().set_policy(policy)
         self._monitor = Monitor.restore(self, {"informative_games": policy["informative_games"]})
+        self._has_imitated, self._imitation = policy.get("has_imitated", False), None
+        self._seen_before = [policy["seen"]] if "seen" in policy else []
+        for low, high in self._seen_before:
+            self.policy.familiar = np.stack(
+                [low - _FAMILIAR_MARGIN * (high - low), high + _FAMILIAR_MARGIN * (high - low)]
+            )
         # What was built for learning belongs to the policy before.
         self._is_learning, self._was_taught, self._checkpoint = False, False, {}
 
@@ -303,6 +374,10 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
             return None
         checkpoint = self._checkpoint | {"policy": policy, "monitor": self._monitor.save()}
         checkpoint["figures"] = self._figures, self._figures_steps, self._reported_steps
+        checkpoint |= {
+            "seen_before": self._seen_before,
+            "imitation": self._imitation and self._imitation.get_checkpoint(),
+        }
         if self._is_learning:
             checkpoint |= {
                 "optimiser": self._optimiser.get_checkpoint(),
@@ -315,6 +390,9 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         self.set_policy(checkpoint["policy"])
         self._monitor = Monitor.restore(self, checkpoint["monitor"])
         self._figures, self._figures_steps, self._reported_steps = checkpoint["figures"]
+        self._seen_before = checkpoint.get("seen_before", [])
+        if checkpoint.get("imitation"):
+            self._ensure_imitation().set_checkpoint(checkpoint["imitation"])
         if "optimiser" in checkpoint:
             self._checkpoint, self._was_taught = checkpoint, True
 

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from torch import Tensor, nn
@@ -66,6 +66,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
     batch: int | None = None  # entries in one gradient
     lookahead: int = 5  # the n of n-step returns
     recency: float = 2.0  # how much replay favours later steps, which are where the policy now goes
+    imitation_weight: float = 0.01  # of straying from a teacher's examples. It falls to zero with the rate
 
     parallel = 4
     _learning_copies, _first_update_after = ("online", "target"), "warm_up"
@@ -73,7 +74,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_positive("warm_up", "update_every", "updates")
-        self._require_between(0, 100, "recency")
+        self._require_between(0, 100, "recency", "imitation_weight")
         for name, most in (("replay", MAX_REPLAY), ("batch", MAX_BATCH), ("lookahead", MAX_LOOKAHEAD)):
             self._require_between(1, most, name)
         self.online: Any
@@ -107,14 +108,11 @@ class OffPolicyLearner(NeuralLearner[Batch]):
 
     def _store(self, transitions: Transitions) -> None:
         t = transitions
-        starts = t.states[:, None], self._choices(t.actions)[:, None], np.ones((len(t), 1), bool)
+        starts = t.states[:, None], self._head.to_choices(t.actions)[:, None], np.ones((len(t), 1), bool)
         ends = t.next_states[:, None], self._head.mask(t.next_legal)[:, None], ~t.terminated[:, None]
         steps = Steps(*starts, t.rewards, *ends, np.full(len(t), t.durations), self._explored[t.seats])
         self._buffer.add(t.seats, steps, t.terminated | t.truncated)
         self._counts.steps += len(t)
-
-    def _choices(self, actions: Array) -> Array:
-        return actions
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
@@ -137,8 +135,16 @@ class OffPolicyLearner(NeuralLearner[Batch]):
 
     def _update_scaling(self, steps: Steps) -> None:
         for policy, rows, active in self._by_group(steps):
-            if active.any():
+            if active.any() and not self._has_imitated:
                 policy.update_scaling(rows[active], self._rate_share)
+
+    def _total_loss(self, batch: Batch) -> Tensor:
+        """Values that are still wrong would soon undo what it has copied."""
+        loss, mates = self.loss(batch), cast(Sequence[OffPolicyLearner], self.team_agents)
+        for mate in mates:
+            if mate._imitation and mate._imitation.fitted_count and mate._learner() is self:
+                loss = loss + self.imitation_weight * self._rate_share**2 * mate._imitation.loss(self.rng)
+        return loss
 
     def _sample_batches(self) -> Iterator[Batch]:
         """Those of one update."""

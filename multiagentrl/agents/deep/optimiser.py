@@ -55,14 +55,15 @@ class Optimiser:
         self._grad, self._mean, self._square, self._change = self._weights.new_zeros(4, len(self._weights))
         self._steps = self._weights.new_zeros(())
         self._matrices: list[_Eigenbasis] = []
+        self._changes = dict(zip(map(id, parameters), _views(self._change, parameters), strict=True))
         views = (_views(flat, parameters) for flat in (self._weights, self._grad, self._mean, self._change))
         for parameter, weights, grad, mean, change in zip(parameters, *views, strict=True):
             parameter.data, parameter.grad = weights, grad
             if precondition and grad.ndim > 1:
                 self._matrices.append(_Eigenbasis(grad.flatten(1), mean.flatten(1), change.flatten(1)))
 
-    def step(self, rate: float) -> None:
-        """Clip the gradient's norm, apply it, and zero it."""
+    def step(self, rate: float, slowed: Sequence[Tensor] = (), share: float = 1.0) -> None:
+        """Clip the gradient's norm, apply it, and zero it. `slowed` parameters get a share of the rate."""
         grad, steps = self._grad, int(self._steps.item())
         norm = math.sqrt(grad.dot(grad).item())
         if not math.isfinite(norm):
@@ -77,6 +78,8 @@ class Optimiser:
         )
         for matrix in self._matrices:
             matrix.rotate_change_back()
+        for parameter in slowed:
+            self._changes[id(parameter)].mul_(share)
         self._weights.add_(self._change)
         self._change.zero_()
         grad.zero_()

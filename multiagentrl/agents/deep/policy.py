@@ -27,6 +27,8 @@ class NeuralPolicy:
     normaliser: InputNormaliser
     network: nn.Module  # an actor or a Q network
     head: ActionHead
+    familiar: Array | None = None  # the lowest and highest of a state's numbers that learning has covered
+    advised: Array | None = None  # outputs that stand in for the network's, while a teacher plays
 
     def __post_init__(self) -> None:
         self.bind()
@@ -93,7 +95,7 @@ class NeuralPolicy:
                     self.encoder.memory[seats] = memory.cpu().numpy()
         if np.count_nonzero(np.isfinite(outputs)) < outputs.size:
             diverged("its network's outputs")
-        return outputs
+        return outputs if self.advised is None else self.advised
 
     def step(self, states: States) -> tuple[Tensor, Tensor | None]:
         """The outputs, and any next memory."""

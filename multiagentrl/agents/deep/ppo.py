@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch.nn.functional import mse_loss
 from multiagentrl.agents.batch import Decisions, Transitions
 from multiagentrl.agents.choosing import anneal
 from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, GaussianHead, PartsHead
+from multiagentrl.agents.deep.imitation import Imitation
 from multiagentrl.agents.deep.inputs import pack, unpack
 from multiagentrl.agents.deep.learner import NeuralLearner, buffer_length
 from multiagentrl.agents.deep.networks import WithLogStd
@@ -22,6 +23,7 @@ from multiagentrl.agents.deep.states import split_rows
 from multiagentrl.common.terms import Array, Box, Parts, Phase
 
 _USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.12
+_FIRST_ACTOR_SHARE = 0.02  # of the rate, after imitating
 _ANCHOR_LAG = 0.05  # as a share of the learn phase
 
 
@@ -59,6 +61,7 @@ class Rollout(NamedTuple):
     durations: Array
     context: Array  # what only the critic sees beside `states`
     next_context: Array
+    worlds: Array  # a number that is the same for one agent in the games on one world
 
     @classmethod
     def join(cls, pieces: list["Rollout"]) -> "Rollout":
@@ -97,6 +100,19 @@ class Rollout(NamedTuple):
         td_errors[order] = sums
         return np.asarray(td_errors, np.float32)
 
+    def without_luck(self, advantages: Array) -> Array:
+        """Takes out of each what the same step's in the world's other games predicts (Mao et al. 2019).
+
+        Those games did not depend on this one's actions, so the gradient's mean stays as it is.
+        """
+        _, groups, sizes = np.unique(
+            [self.worlds, self.steps], axis=1, return_inverse=True, return_counts=True
+        )
+        groups, centred = groups.ravel(), advantages - advantages.mean()
+        others = (np.bincount(groups, centred)[groups] - centred) / np.maximum(1, sizes[groups] - 1)
+        weight = np.clip(others.dot(centred) / (others.dot(others) + 1e-30), 0, 1)
+        return np.asarray(centred - weight * others, np.float32)
+
 
 @dataclass
 class PPO(NeuralLearner[Batch]):
@@ -114,17 +130,26 @@ class PPO(NeuralLearner[Batch]):
     entropy_weight: float | None = None  # by default 0.12, or 0 if any action is continuous
     cooldown: float | None = 1.0  # this last share of learning takes the rate and the entropy bonus to zero
     kl_weight: float = 0.0  # of a penalty for straying from a slow copy of the policy
-    max_kl: float | None = 0.02  # with continuous actions, the rate slows if updates move the policy further
+    max_kl: float | None = 0.02  # a narrow policy's rate slows if updates move it further
     overlap: bool = False  # spread each update over the next rollout, so that the simulator need not wait
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
+    games_per_world: int = 1  # learn games that share a world, so that its luck can be taken out
+    detours: float = 0.2  # after imitating: the share of discrete choices in which it tries another action
 
+    imitation_options: ClassVar[Mapping[str, Any]] = {
+        **NeuralLearner.imitation_options,
+        "deterministic": True,
+        "entropy_weight": 0.0,
+        "games_per_world": 4,
+    }
     parallel = 8
     takes_parts = True
     _network_name, _first_update_after = "actor", "rollout"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_between(0, 1, "trace", "cooldown")
+        self._require_between(0, 1, "trace", "cooldown", "detours")
+        self._require_between(1, 1024, "games_per_world")
         self._require_between(0, 1000, "entropy_weight", "kl_weight")
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread", "cooldown")
         self._require_positive("max_kl")
@@ -166,7 +191,7 @@ class PPO(NeuralLearner[Batch]):
 
     def _update(self) -> Iterator[Batch]:
         rollout, tensor = self._learning_from, self._tensor
-        is_first = not self.policy.normaliser.count
+        is_first = not self._critic_normaliser.count
         if is_first:
             self._update_scaling(rollout)
         self._remember_states(rollout.states)
@@ -177,7 +202,8 @@ class PPO(NeuralLearner[Batch]):
             values, next_values = self._values(rollout)
             rewarded = rollout._replace(rewards=self._rewards(rollout))
             estimates = rewarded.advantages(values, next_values, self.discount, self.trace)
-            advantages = tensor((estimates - estimates.mean()) / (estimates.std() + 1e-8))
+            own_doing = rollout.without_luck(estimates) if self.games_per_world > 1 else estimates
+            advantages = tensor((own_doing - own_doing.mean()) / (own_doing.std() + 1e-8))
             if self._anchor is not None:
                 advantages -= self.kl_weight * (old_log_prob - self._anchor_log_prob(self._anchor, rollout))
             returns = (estimates + values)[:, None]
@@ -196,9 +222,8 @@ class PPO(NeuralLearner[Batch]):
             yield batch
 
         kl = self._measure_change(batch)
-        if (
-            self.max_kl and self._head.continuous_size
-        ):  # the narrower a Gaussian, the further one step moves it
+        # The narrower a policy, the further one step moves it.
+        if self.max_kl and (self._actor_share if self._has_imitated else self._head.continuous_size):
             self._slowing = min(
                 1.0, self._slowing * float(np.clip(self.max_kl / (kl + 1e-9), 0.1, 2)) ** 0.25
             )
@@ -275,7 +300,8 @@ class PPO(NeuralLearner[Batch]):
 
     def _update_scaling(self, rollout: Rollout) -> None:
         if self.normalise:
-            self.policy.update_scaling(rollout.states, self._rate_share)
+            if not self._has_imitated:
+                self.policy.update_scaling(rollout.states, self._rate_share)
             if self._critic_normaliser is not self.policy.normaliser:
                 self._critic_normaliser.update_from(
                     *_with_context(rollout.states, rollout.context), self._rate_share
@@ -289,11 +315,23 @@ class PPO(NeuralLearner[Batch]):
         size = self.batch if self._encoder.states.whole_parts else len(rows)
         return [slice(start, start + size) for start in range(0, len(rows), size)]
 
+    def _leave_teacher(self, imitation: Imitation, is_last: bool) -> None:
+        imitation.soften(self.rng, self.detours, self.precondition)
+        self._pieces, self._steps_gathered = [], 0  # another policy chose these
+        self._slowing = _FIRST_ACTOR_SHARE
+        if is_last:
+            imitation.forget()
+
     # Schedules
 
     @property
     def _rate(self) -> float:
-        return super()._rate * self._slowing
+        return super()._rate * (1.0 if self._has_imitated else self._slowing)
+
+    @property
+    def _actor_share(self) -> float:
+        """A policy that has imitated is so narrow that its rate would be of no use to a critic."""
+        return super()._actor_share * (self._slowing if self._has_imitated else 1.0)
 
     @property
     def _clip(self) -> float:
@@ -321,7 +359,8 @@ class PPO(NeuralLearner[Batch]):
         )
         outcome = t.rewards, t.next_states, t.terminated, t.truncated, np.full(len(t), t.durations)
         contexts = self._last_context.take(seats, 0), self._context(seats)
-        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts))
+        worlds = t.games // self.games_per_world * len(self.agent_ids) + t.members
+        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts, worlds))
 
     def _context(self, seats: Array) -> Array:
         """What only the critic sees beside these agents' states."""
@@ -389,7 +428,7 @@ class PPO(NeuralLearner[Batch]):
         self._rollout = buffer_length("rollout", self.rollout, _USUAL_ROLLOUT, step_bytes)
         self._pieces = [Rollout(*unpack(piece)) for piece in checkpoint.get("pieces", ())]
         self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
-        self._slowing = checkpoint.get("slowing", 1.0)
+        self._slowing = checkpoint.get("slowing", _FIRST_ACTOR_SHARE if self._has_imitated else 1.0)
         self._anchor = SlowCopy(self.policy.network) if self.kl_weight else None
         self._anchor_progress = self.progress
         if self._anchor is not None and (saved := checkpoint.get("anchor")):

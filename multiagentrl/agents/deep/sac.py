@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +20,7 @@ from multiagentrl.common.errors import UsageError, require
 from multiagentrl.common.terms import Array, Box, Parts
 
 _TARGET_ENTROPY = -1.0, -3.0  # for each number of an action, at the start and the end of learning
+_NORMAL_WIDTH = math.sqrt(2 * math.pi * math.e)  # the exponential of a standard normal's entropy
 _FIRST_TEMPERATURE = 0.03  # in the unit of values
 
 
@@ -80,6 +82,8 @@ class SAC(OffPolicyLearner):
             policy_loss = (temperature * log_prob - self.online(batch.states, actions).amin(1)).mean()
         entropy = -log_prob.detach().mean()
         target_entropy = self._head.size * anneal(*_TARGET_ENTROPY, self._progress)
+        if self._imitation is not None:  # no wider than the spread that it was given
+            target_entropy = min(target_entropy, float(np.log(self._imitation.spread * _NORMAL_WIDTH).sum()))
         self.log_figures(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         return value_loss + policy_loss + self.temperature.log * (entropy - target_entropy)  # type: ignore[no-any-return]
 
@@ -133,6 +137,3 @@ class SAC(OffPolicyLearner):
 
     def _trained_modules(self) -> list[nn.Module]:
         return [self.online, self.policy.network, self.temperature]
-
-    def _choices(self, actions: Array) -> Array:
-        return self._squashed.to_choices(actions)

@@ -1,0 +1,71 @@
+"""Limits on the means of the simulator's figures. Learners keep one by paying a price for the figure."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from multiagentrl.common.errors import UsageError, require, unknown
+from multiagentrl.common.statistics import Mean
+
+GAMES_TO_SEND_A_FIGURE = 10
+_FORM = re.compile(r"\s*(.*\S)\s*(<=|>=)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*")
+_MARGIN = 0.25  # in standard deviations of a game's figure: over two standard errors of 100 test games
+# These three are shares of the learn phase: that the averages span, in which the price can grow by a factor
+# of e, and after which it only rises, so that learning ends on the safe side.
+_WINDOW, _GROWTH_TIME, _SETTLED = 0.05, 0.04, 0.6
+_GAMES_FOR_UNIT, _MOST_LOG_PRICE = 16, 8.0
+
+
+class Requirement(NamedTuple):
+    text: str
+    figure: str
+    sign: int  # 1 for an upper limit, and -1 for a lower one
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Requirement":
+        if (found := _FORM.fullmatch(text[:1000])) is None:
+            raise UsageError(f'--require is written "FIGURE<=NUMBER" or "FIGURE>=NUMBER", not {text!r:.100}')
+        return cls("".join(found.groups()), found[1], 1 if found[2] == "<=" else -1, float(found[3]))
+
+    def check_known(self, figures: Collection[str]) -> None:
+        require(figures, f"--require {self.text}: the simulator has sent no figures")
+        require(self.figure in figures, f"--require {self.text}: {unknown('figure', self.figure, figures)}")
+
+    def verdict(self, figures: Mapping[str, Mean]) -> dict[str, Any]:
+        mean = figures.get(self.figure, Mean())
+        is_met = mean.value is not None and self.sign * (round(mean.value, 12) - self.limit) <= 0
+        return {"text": self.text, "mean": mean.value, "ci95": mean.ci95, "met": is_met}
+
+
+class Multiplier(msgspec.Struct):
+    """A Lagrange multiplier. It moves by factors, since the right price may be of any size."""
+
+    games: int = 0
+    progress: float = 0.0
+    moments: list[float] = msgspec.field(default_factory=lambda: [0.0] * 4)  # recent means, and variances
+    unit: float = 0.0  # the first games' spread of returns, over their figure's distance from the limit
+    integral: float = 0.0
+    price: float = 0.0  # in rewards, for one unit of the figure
+
+    def follow(self, excess: float, earned: float, progress: float, may_move: bool) -> None:
+        """A game has ended with its figure `excess` beyond the limit, and with the return `earned`."""
+        self.games, elapsed = self.games + 1, max(0.0, progress - self.progress)
+        self.progress, share = progress, max(1 / self.games, min(0.5, elapsed / _WINDOW))
+        means, variances = np.reshape(self.moments, (2, 2))
+        gaps = np.array([excess, earned]) - means
+        means, variances = means + share * gaps, (1 - share) * (variances + share * gaps**2)
+        self.moments = [*means.tolist(), *variances.tolist()]
+        (excess, earned), (spread, return_spread) = means.tolist(), np.sqrt(variances).tolist()
+        if self.games <= _GAMES_FOR_UNIT:
+            self.unit = (return_spread or abs(earned) or 1.0) / (max(spread, abs(excess)) or 1.0)
+        margin = _MARGIN * spread
+        error = min(1.0, max(-1.0, excess / margin + 1)) if margin else (1.0 if excess > 0 else -1.0)
+        if may_move and (error > 0 or progress < _SETTLED):
+            moved = self.integral + error * elapsed / _GROWTH_TIME
+            self.integral = min(_MOST_LOG_PRICE, max(-_MOST_LOG_PRICE, moved))
+        self.price = self.unit * math.exp(self.integral + error / 2)

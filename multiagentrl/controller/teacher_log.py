@@ -1,0 +1,109 @@
+"""Shows a team's learners the decisions in a log, as if a teacher had made them in games."""
+
+import io
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+
+from multiagentrl.common.errors import MultiagentError, UsageError, require
+from multiagentrl.common.terms import Array
+from multiagentrl.controller.columns import lone, record
+from multiagentrl.controller.player import Player
+
+_LONGEST_LINE = 2**26
+
+
+class _Line(msgspec.Struct):
+    """Any other field is ignored."""
+
+    state: Any
+    action: Any
+    agent_id: int | str | None = None
+    legal_actions: Any = None
+    game: int | str | None = None
+
+
+def show_log(name: str, file: IO[bytes], players: Sequence[Player]) -> None:
+    """`players` are those of the teams that learn from it."""
+    readers = list(map(_Reader, players))
+    places = {str(own): (reader, member) for reader in readers for member, own in enumerate(reader.agent_ids)}
+    count = 0
+    try:
+        for count, line in _lines(file):  # noqa: B007
+            if line.agent_id is None:
+                require(len(places) == 1, f"agent_id is missing, and may be {list(places)!r:.200}")
+            place = places.get(next(iter(places)) if line.agent_id is None else str(line.agent_id))
+            if place is None:
+                raise UsageError(f"agent_id {line.agent_id!r:.70} is not among {list(places)!r:.200}")
+            place[0].add(line, place[1])
+    except MultiagentError as error:
+        raise UsageError(f"{name}, line {getattr(error, 'line', count):,}: {error}") from None
+    require(count, f"{name} has no decisions")
+    for reader in readers:
+        reader.show()
+
+
+def _lines(file: IO[bytes]) -> Iterator[tuple[int, _Line]]:
+    file.seek(0)
+    text, decode = io.TextIOWrapper(file, "utf-8-sig", "replace"), msgspec.json.Decoder(_Line).decode
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+        try:
+            if line := line.strip():
+                yield number, decode(line)
+        except (msgspec.DecodeError, RecursionError) as cause:
+            error = UsageError(str(cause))
+            vars(error)["line"] = number
+            raise error from None
+
+
+class _Reader:
+    """Gathers one group's lines until a seat comes again. Each game has a slot, while there are enough."""
+
+    def __init__(self, player: Player) -> None:
+        self._player, self.agent_ids = player, player.group.agent_ids
+        self._slots = OrderedDict[Any, int]()
+        self._rows: dict[int, tuple[Array, Any, Any]] = {}  # by seat
+
+    def add(self, line: _Line, member: int) -> None:
+        player, codec, dtype = self._player, self._player.codec, self._player.group.state_dtype
+        field = "state"
+        try:
+            state = lone(line.state) if dtype is None else record(line.state, dtype)
+            player.agent.check_states(state)
+            field = "legal_actions"
+            legal = None if line.legal_actions is None else codec.read_legal(lone(line.legal_actions), 1)
+            field = "action"
+            action = codec.to_row(line.action)
+            flags = None if legal is None else codec.read_legal(lone(line.legal_actions), 1)
+            are_legal = codec.are_legal(np.array([action]), flags)
+            require(are_legal is None or are_legal[0], f"{line.action!r:.100} is not legal there")
+        except (MultiagentError, TypeError, ValueError) as error:
+            raise UsageError(f"in {field}: {error}") from None
+        if (seat := self._slot(line.game) * player.seats.size + member) in self._rows:
+            self.show()
+        self._rows[seat] = state, line.legal_actions, action
+
+    def _slot(self, game: Any) -> int:
+        player, count = self._player, self._player.seats.slots.count
+        if not player.agent.has_memory:
+            return len(self._rows) % count
+        if game not in self._slots:
+            self.show()
+            slot = self._slots[game] = (
+                len(self._slots) if len(self._slots) < count else self._slots.popitem(False)[1]
+            )
+            player.seats.start_games(np.array([slot]))
+            player.start_games(np.array([slot]))
+        self._slots.move_to_end(game)
+        return self._slots[game]
+
+    def show(self) -> None:
+        if rows := self._rows:
+            self._rows, (states, legal, actions) = {}, zip(*rows.values(), strict=True)
+            flags = None if set(map(type, legal)) == {type(None)} else np.fromiter(legal, object, len(legal))
+            self._player.act(
+                np.array(list(rows)), np.concatenate(states), flags, False, advice=np.array(actions)
+            )
