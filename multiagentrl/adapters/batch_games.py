@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from multiagentrl.adapters.loop import Games, Loop, Tick
+from multiagentrl.adapters.loop import Games, Loop, Tick, world_name
 from multiagentrl.adapters.roster import Group, Member
 from multiagentrl.common.errors import SimulatorError, require
 from multiagentrl.common.pictures import Picture
@@ -109,6 +109,8 @@ class BatchGames(Games):
         if self._births is not None:
             self._births.clear(filled)
             self._add_births(tick, filled)
+        if (names := self._simulator.world_names(filled)) is not None:
+            tick.infos.append(requests.InfosMessage(games, worlds=list(map(world_name, names))))
         self._add_infos(tick, filled, None, None)
         return tick
 

@@ -37,7 +37,7 @@ class Client:
         self.is_paused = False  # no more of the games that were dealt may start
         self.has_enough = False  # nor may those in flight go on
         self.needs_global_state = False
-        self.needs_figures: list[str] = []
+        self.needs_figures: list[str] = []  # those that learn games should tell at every step
         self._is_open = False
 
     def queue(self, message: Any) -> None:

@@ -38,7 +38,7 @@ class Tick(Struct):
 
     started: Column = None  # the games that begin with every agent in them
     joined: list[requests.StartGameMessage] = []
-    infos: list[requests.InfosMessage] = []  # clocks, figures and global states
+    infos: list[requests.InfosMessage] = []  # clocks, figures, global states and worlds' names
     executed: list[requests.RewardMessage] = []  # the actions that the rules replaced
     rewards: Sequence[requests.RewardsMessage] = ()  # those that do not come with a state that is due
     final_states: Sequence[Any] = ()  # only learning needs them
@@ -254,6 +254,7 @@ class Loop(Adapter, Generic[SimulatorT]):
         self._deal, self._dealt, self.phase = deal, 0, phase_of(deal)
         self.pictures.watched = deal.watched
         self.needs_global_state = self.client.needs_global_state and self.phase is Phase.LEARN
+        self.needs_figures = self.client.needs_figures if self.phase is Phase.LEARN else []
         for simulator in self._made:
             simulator.needs_global_state = self.needs_global_state
         self.progress = Progress(plan, deal)
@@ -275,6 +276,12 @@ class Loop(Adapter, Generic[SimulatorT]):
     def close(self) -> None:
         made, self._made = self._made, []
         close_all(made)
+
+
+def world_name(given: Any) -> str | None:
+    if not isinstance(given, str | None):
+        raise SimulatorError(f"a world's name must be text, not {given!r:.100}")
+    return None if given is None else str(given)  # it may be NumPy's
 
 
 def close_all(simulators: Iterable[Any]) -> None:

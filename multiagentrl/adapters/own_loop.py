@@ -112,11 +112,15 @@ class OwnLoop:
         """Play one game, from its first state to its last reward."""
 
     def send_info(
-        self, time: float | None = None, figures: Mapping[str, float] | None = None, global_state: Any = None
+        self,
+        time: float | None = None,
+        figures: Mapping[str, float] | None = None,
+        global_state: Any = None,
+        world: str | None = None,
     ) -> None:
         """As the same fields of a `Step`. Call it before the states and rewards of the same moment."""
         self.agents[0].communicate(
-            requests.InfoMessage(time, None if figures is None else dict(figures), global_state)
+            requests.InfoMessage(time, None if figures is None else dict(figures), global_state, world=world)
         )
 
     def picture(self) -> Picture | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from multiagentrl.adapters.loop import Games, Loop, Tick
+from multiagentrl.adapters.loop import Games, Loop, Tick, world_name
 from multiagentrl.adapters.roster import Group, Member, Roster
 from multiagentrl.common.errors import CrashError, SimulatorError, unknown
 from multiagentrl.common.pictures import Picture
@@ -42,8 +42,10 @@ class GameInFlight:
 class StepEvents:
     """Gathers one tick."""
 
-    def __init__(self, roster: Roster, needs_global_state: bool, watched: int = 0) -> None:
-        """The games below `watched` tell their figures at each step, and the others at their ends."""
+    def __init__(
+        self, roster: Roster, needs_global_state: bool, watched: int = 0, needs_figures: Sequence[str] = ()
+    ) -> None:
+        """Figures are told at a game's end. Those needed, and all of a watched game, also at each step."""
         self._roster, self._needs_global_state, self._watched = roster, needs_global_state, watched
         self.tick = Tick(started=[], ended=[], truncated=[], outcomes=[])
         self.rewards: Rows = defaultdict(list)
@@ -51,6 +53,8 @@ class StepEvents:
         self._left: Rows = defaultdict(list)
         self._times: dict[int, float] = {}  # by game, like the next
         self._global_states: dict[int, Any] = {}
+        self._figures: dict[int, Mapping[str, float]] = {}
+        self._needs_figures = needs_figures
 
     def read(self, game: GameInFlight, step: Step) -> Mapping[AgentId, Any]:
         """Returns the states of those who play on."""
@@ -117,11 +121,9 @@ class StepEvents:
             if math.isfinite(number := _number(f"the figure {name!r:.100}", value)):
                 game.figures[str(name)] = number
         if step.figures and game.number < self._watched:
-            self._tell_figures(game)
-
-    def _tell_figures(self, game: GameInFlight) -> None:
-        if figures := {name: [value] for name, value in game.figures.items()}:
-            self.tick.infos.append(InfosMessage([game.number], figures=figures))
+            self._figures[game.number] = game.figures
+        elif step.figures and self._needs_figures:
+            self._figures[game.number] = needed(game.figures, self._needs_figures)
 
     def join(
         self, game: GameInFlight, agent_ids: Iterable[AgentId], messages: list[StartGameMessage]
@@ -165,7 +167,7 @@ class StepEvents:
             if (is_cut, OUTCOMES.index(outcome)) != shared or not game.is_over:
                 self._left[group].append((game.number, member, is_cut, OUTCOMES.index(outcome)))
         if game.is_over:
-            self._tell_figures(game)
+            self._figures[game.number] = game.figures
             self.tick.ended.append(game.slot)
             self.tick.truncated.append(bool(shared and shared[0]))
             self.tick.outcomes.append(shared[1] if shared else 0)
@@ -178,6 +180,8 @@ class StepEvents:
             tick.infos.append(
                 InfosMessage(list(self._global_states), global_states=list(self._global_states.values()))
             )
+        if self._figures:
+            tick.infos += figures_messages(list(self._figures), list(self._figures.values()))
         tick.rewards = [rewards_message(group, *columns) for group, columns in _columns(self.rewards)]
         tick.final_states = [
             states_message(group, False, *columns) for group, columns in _columns(self._final_states)
@@ -230,6 +234,8 @@ class SimulatorGames(Games):
                 game.playing.update(loop.roster.members)
                 events.tick.started.append(number)
             self._read(game, step)
+            if step.world is not None:
+                events.tick.infos.append(InfosMessage([number], worlds=[world_name(step.world)]))
         self._events = None
         return events.packed()
 
@@ -299,8 +305,9 @@ class SimulatorGames(Games):
             )
 
     def _new_events(self) -> StepEvents:
+        loop = self._loop
         self._events = StepEvents(
-            self._loop.roster, self._loop.needs_global_state, self._loop.pictures.watched
+            loop.roster, loop.needs_global_state, loop.pictures.watched, loop.needs_figures
         )
         return self._events
 
@@ -351,6 +358,17 @@ def states_message(
     return requests.StatesMessage(
         group.team, list(games), list(members), _state_column(states), legal, is_due, rewards
     )
+
+
+def needed(figures: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
+    return {name: figures[name] for name in names if name in figures}
+
+
+def figures_messages(games: list[int], rows: Sequence[Mapping[str, float]]) -> list[InfosMessage]:
+    """One message with each game's figures, unless there are none."""
+    names = dict.fromkeys(chain.from_iterable(rows))
+    figures = {name: [row.get(name, math.nan) for row in rows] for name in names}  # NaN is not kept
+    return [InfosMessage(games, figures=figures)] if figures else []
 
 
 def rewards_message(group: Group, games: Column, members: Column, rewards: Column) -> requests.RewardsMessage:

@@ -100,6 +100,7 @@ class Step:
     time: float | None = None  # the simulator's clock; with it, `discount` is for one unit of time
     figures: Mapping[str, float] | None = None  # its own measurements; a game keeps the last value of each
     global_state: Any = None  # for critics and mixers while they learn; no policy ever gets it
+    world: str | None = None  # from `reset`: its name in tables, reports and replays
 
     def named(self, flag: str) -> Collection[AgentId] | None:
         """The agents that `terminated` or `truncated` takes out; None if it ends the whole game."""

@@ -1,7 +1,7 @@
 """The fast form of a simulator: many games, held in arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +44,10 @@ class BatchSimulator(Rules, ABC):
     @abstractmethod
     def reset(self, slots: Array, seeds: Array) -> None:
         """Start a game in each of `slots`. Its world should depend on its seed alone."""
+
+    def world_names(self, slots: Array) -> Sequence[str | None] | None:
+        """Asked for after `reset`. They appear in tables, reports and replays."""
+        return None
 
     def due(self, slots: Array) -> Array:
         """Who acts next: a row of flags for each slot. By default everyone does."""

@@ -79,6 +79,7 @@ class StepLine(Struct, forbid_unknown_fields=True):
     time: float | None = None
     figures: dict[str, float | None] = {}
     global_state: Any = None
+    world: str | None = None
     teams: dict[str, str] = {}  # of the agents that are born
 
 
@@ -294,6 +295,7 @@ class ExecSimulator(Simulator):
             line.time,
             without_nulls(line.figures),
             line.global_state,
+            line.world,
         )
 
     def _with_lists(self, states: dict[AgentId, Any]) -> dict[AgentId, Any]:

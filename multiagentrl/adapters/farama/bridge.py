@@ -26,7 +26,7 @@ from multiagentrl.adapters.farama.spaces import (
     describe,
 )
 from multiagentrl.adapters.loop import Games, Loop, close_all
-from multiagentrl.adapters.simulator_games import SimulatorGames
+from multiagentrl.adapters.simulator_games import GameInFlight, SimulatorGames, needed
 from multiagentrl.adapters.trial import play_randomly
 from multiagentrl.common import limits
 from multiagentrl.common.errors import MultiagentError, SimulatorError, UsageError, require, unknown
@@ -34,7 +34,7 @@ from multiagentrl.common.loading import import_source
 from multiagentrl.common.pictures import Picture
 from multiagentrl.common.spaces import Spaces
 from multiagentrl.common.terms import AgentId, Outcome, Phase
-from multiagentrl.simulators.base import Game, Simulator
+from multiagentrl.simulators.base import Game, Simulator, Step
 
 _Wrapper = Callable[[Any], Any]
 _INFO_DEPTH = 4  # of dicts within an info, which may even hold itself
@@ -50,8 +50,14 @@ class BridgeGames(SimulatorGames):
         super().__init__(loop, capacity)
         loop.simulator.figure_names.clear()  # of the random games before the run
 
+    def _read(self, game: GameInFlight, step: Step) -> None:
+        if self._loop.needs_figures and not step.figures:
+            assert isinstance(game.simulator, Bridge)
+            step.figures = needed(mean_figures(game.simulator.last_infos()), self._loop.needs_figures)
+        super()._read(game, step)
+
     def _unreported(self, simulator: Any) -> tuple[dict[AgentId, float], dict[str, float]]:
-        """Reading the infos at every step would be slow, so a bridge gives its figures only at an ending."""
+        """Reading infos is slow, so a bridge gives the figures that nobody needs only at an ending."""
         return simulator.owed_rewards(), simulator.figures()
 
 
@@ -105,7 +111,7 @@ class Bridge(Simulator):
 
     def figures(self) -> dict[str, float]:
         """The numbers in this game's last info."""
-        return self.kept(mean_figures(self._final_infos()))
+        return self.kept(mean_figures(self.last_infos()))
 
     def kept(self, figures: dict[str, float]) -> dict[str, float]:
         """Infos may have new names in every game, and a run keeps only so many."""
@@ -114,7 +120,7 @@ class Bridge(Simulator):
         return {name: value for name, value in figures.items() if name in known}
 
     @abstractmethod
-    def _final_infos(self) -> Iterable[Any]:
+    def last_infos(self) -> Iterable[Any]:
         """The last of each agent, or one for all."""
 
     def owed_rewards(self) -> dict[AgentId, float]:
@@ -285,6 +291,16 @@ def outcome_in(info: Any) -> Outcome:
     return Outcome.WON if isinstance(info, Mapping) and info.get("is_success") else Outcome.ENDED
 
 
+def world_in(infos: Iterable[Any]) -> str | None:
+    """From the infos of a reset. What cannot be a name is left out."""
+    given = (info.get("world") for info in infos if isinstance(info, Mapping))
+    return next((str(own) for own in given if isinstance(own, str) and _is_name(own)), None)
+
+
+def _is_name(text: str) -> bool:
+    return text.isprintable() and 0 < len(text.encode()) <= limits.NAME_BYTES
+
+
 def figures_in(info: Any) -> dict[str, float]:
     """Its numbers. An info may hold anything, so what cannot be a figure is left out."""
     if not isinstance(info, Mapping):
@@ -300,7 +316,7 @@ def entries(info: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Iterat
             continue
         if isinstance(value, Mapping):
             yield from entries(value, f"{prefix}{key}.", depth + 1) if depth < _INFO_DEPTH else ()
-        elif (name := f"{prefix}{key}").isprintable() and 0 < len(name.encode()) <= limits.NAME_BYTES:
+        elif _is_name(name := f"{prefix}{key}"):
             yield name, value, info.get(f"_{key}", True)
 
 

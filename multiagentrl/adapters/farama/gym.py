@@ -1,6 +1,5 @@
 """`gym:ID`: a Gymnasium environment for one agent or for a team, or its own array version."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress, count
@@ -24,10 +23,11 @@ from multiagentrl.adapters.farama.bridge import (
     old_interface,
     outcome_in,
     reset,
+    world_in,
 )
 from multiagentrl.adapters.farama.spaces import FLAT_SPACES, actions_in, as_constants, converter, plain
 from multiagentrl.adapters.loop import Games, Loop, Tick, close_all
-from multiagentrl.adapters.simulator_games import rewards_message, states_message
+from multiagentrl.adapters.simulator_games import figures_messages, needed, rewards_message, states_message
 from multiagentrl.common.errors import SimulatorError, require
 from multiagentrl.common.loading import import_source
 from multiagentrl.common.pictures import Picture
@@ -93,7 +93,9 @@ class _Gym(Bridge):
 
     def reset(self, game: Game) -> Step:
         observed, self._info = reset(self.env, game.seed)
-        return self._observe(observed, is_terminated=False)
+        step = self._observe(observed, is_terminated=False)
+        step.world = world_in(self.last_infos())
+        return step
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         observed, rewards, *flags, self._info = call(self.env.step, 5, self._join(self.convert(actions)))
@@ -104,7 +106,7 @@ class _Gym(Bridge):
             step.outcomes, step.figures = dict.fromkeys(self.teams, outcome_in(self._info)), self.figures()
         return step
 
-    def _final_infos(self) -> Iterable[Any]:
+    def last_infos(self) -> Iterable[Any]:
         return self._info if isinstance(self._info, list | tuple) else [self._info]
 
     def _observe(self, observed: Any, is_terminated: bool) -> Step:
@@ -167,6 +169,7 @@ class GymGames(Games):
         self._slots, self._games, self._envs, self._states, self._rewards, self._infos = self._columns
 
     def reset(self, slots: list[int], games: list[int], seeds: list[int]) -> Tick:
+        tick = Tick(games)
         for slot, game, seed in zip(slots, games, seeds, strict=True):
             bridge = self._bridges[slot] = self._bridges.get(slot) or self._loop.new_simulator()
             try:
@@ -176,7 +179,9 @@ class GymGames(Games):
                 raise
             for column, value in zip(self._columns, (slot, game, bridge.env, state, 0.0, info), strict=True):
                 column.append(value)
-        return Tick(games)
+            if world := info and world_in([info]):
+                tick.infos.append(InfosMessage([game], worlds=[world]))
+        return tick
 
     def observe(self) -> list[Any]:
         return [
@@ -198,13 +203,16 @@ class GymGames(Games):
         if len(results[0]) != 5:
             raise old_interface(f"its step returned {len(results[0])} values")
         self._states[:], self._rewards[:], terminated, truncated, self._infos[:] = zip(*results, strict=True)
+        told = []
+        if names := self._loop.needs_figures:
+            told = figures_messages(self._games[:], [needed(figures_in(info), names) for info in self._infos])
         if not (any(terminated) or any(truncated)):
-            return None
+            return Tick(infos=told) if told else None
         rows = list(compress(count(), map(any, zip(terminated, truncated, strict=True))))
         slots, games, _, states, rewards, infos = self._take(rows)
         cut = [None if terminated[row] else slot for row, slot in zip(rows, slots, strict=True)]
         return Tick(
-            infos=self._figures_messages(games, infos),
+            infos=told + self._figures_messages(games, infos),
             rewards=[rewards_message(self._group, games, [0] * len(rows), rewards)],
             final_states=[self._states_message(False, cut, games, states, infos, None)],
             ended=slots,
@@ -247,9 +255,7 @@ class GymGames(Games):
 
     def _figures_messages(self, games: list[int], infos: list[Any]) -> list[InfosMessage]:
         rows = [self._loop.simulator.kept(figures_in(info)) for info in infos] if any(infos) else []
-        names = dict.fromkeys(name for row in rows for name in row)
-        figures = {name: [row.get(name, math.nan) for row in rows] for name in names}  # NaN is not kept
-        return [InfosMessage(games, figures=figures)] if figures else []
+        return figures_messages(games, rows)
 
 
 class GymAgent(_Gym):

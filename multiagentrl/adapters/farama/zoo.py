@@ -22,6 +22,7 @@ from multiagentrl.adapters.farama.bridge import (
     call,
     function_in,
     reset,
+    world_in,
 )
 from multiagentrl.adapters.farama.spaces import as_constants, plain
 from multiagentrl.adapters.roster import STEPS_TO_FIND_BIRTHS
@@ -153,7 +154,7 @@ class _Zoo(Bridge):
         self._last_infos: dict[AgentId, Any] = {}
         self._born: dict[AgentId, AgentSpaces] = {}
 
-    def _final_infos(self) -> Iterable[Any]:
+    def last_infos(self) -> Iterable[Any]:
         return self._last_infos.values()
 
     def complete(self, step: Step, infos: Mapping[Any, Any]) -> Step:
@@ -181,7 +182,9 @@ class ZooParallel(_Zoo):
         self._start_game()
         self._finished: set[AgentId] = set()  # some environments never take these out of `agents`
         states = {name: plain(observed[name]) for name in self.env.agents}
-        return self.complete(Step(states, absent=self.absent()), infos)
+        return self.complete(
+            Step(states, absent=self.absent(), world=world_in([infos, *infos.values()])), infos
+        )
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
         observed, rewards, terminations, truncations, infos = call(self.env.step, 5, self.convert(actions))
@@ -207,9 +210,9 @@ class ZooTurns(_Zoo):
         call(self.env.reset, None, seed=game.seed)
         self._start_game()
         self._returns: Counter[AgentId] = Counter()
-        absent = self.absent()
+        absent, world = self.absent(), world_in(getattr(self.env, "infos", {}).values())
         step = self._next_turn()
-        step.absent = absent
+        step.absent, step.world = absent, world
         return step
 
     def step(self, actions: Mapping[AgentId, Any]) -> Step:
@@ -219,9 +222,9 @@ class ZooTurns(_Zoo):
             self._has_earned = any(getattr(self.env, "rewards", {}).values())
         return self._next_turn()
 
-    def _final_infos(self) -> Iterable[Any]:
+    def last_infos(self) -> Iterable[Any]:
         self._last_infos.update(getattr(self.env, "infos", {}))  # newer than their agents' last turns
-        return super()._final_infos()
+        return super().last_infos()
 
     def owed_rewards(self) -> dict[AgentId, float]:
         """An agent learns of a reward only at its next turn."""
