@@ -97,6 +97,9 @@ class QLearning(BatchAgent):
     def action_probabilities(self, decisions: Decisions) -> Array:
         return self._probabilities(decisions.states, decisions.legal, explore=False)
 
+    def are_familiar(self, decisions: Decisions) -> Array:
+        return np.asarray(decisions.states != _UNSEEN)
+
     def _probabilities(self, rows: Array, legal: Array, explore: bool) -> Array:
         epsilon = (
             anneal(self.epsilon, self.final_epsilon, self.progress, self.explore_span) if explore else 0.0

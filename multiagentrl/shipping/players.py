@@ -1,5 +1,6 @@
 """A saved team's players, with room for as many games as are asked for."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -7,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiagentrl.common import limits
-from multiagentrl.common.errors import require
-from multiagentrl.common.terms import AgentId
+from multiagentrl.common.errors import UsageError, require
+from multiagentrl.common.terms import AgentId, Array
 from multiagentrl.controller.columns import lone, record
 from multiagentrl.controller.declarations import Group
 from multiagentrl.controller.plan import TeamPlan
@@ -29,16 +30,33 @@ class Seat:
     form: GymForm | None = None
 
     def act(self, state: Any, legal: Any, observer: Observer | None = None) -> Any:
-        player, form = self.player, self.form
-        if form is not None:
-            state, legal = form.read(state, legal)
+        player, (states, legal) = self.player, self._read(state, legal)
+        action = player.action_in(player.act(np.array((self.number,)), states, legal, False, observer), 0)
+        return action if self.form is None else self.form.to_action(action)
+
+    def is_familiar(self, state: Any) -> bool:
+        """The agent perceives the state, and may remember it."""
+        player, agent, states = self.player, self.player.agent, self._read(state, None)[0]
+        player.call("check_states", agent.check_states, states)
+        now = player.decisions(np.array((self.number,)), states, player.codec.read_legal(None, 1))
+        try:
+            now.states = player.call("perceive", agent.perceive, now)
+        except UsageError:
+            if _is_finite(state):
+                raise
+            return False
+        return bool(player.call("are_familiar", agent.are_familiar, now)[0])
+
+    def _read(self, state: Any, legal: Any) -> tuple[Array, Any]:
+        """As columns with one row."""
+        if self.form is not None:
+            state, legal = self.form.read(state, legal)
         if type(legal) is np.ndarray and legal.dtype == bool:
             legal = legal[None].copy()
         elif legal is not None:
             legal = lone(legal if type(legal) is dict else write_actions(legal))
-        states = lone(state) if (dtype := player.group.state_dtype) is None else record(state, dtype)
-        action = player.action_in(player.act(np.array((self.number,)), states, legal, False, observer), 0)
-        return action if form is None else form.to_action(action)
+        dtype = self.player.group.state_dtype
+        return lone(state) if dtype is None else record(state, dtype), legal
 
     def leave(self) -> None:
         seats, own = self.player.seats, np.array([self.number])
@@ -120,3 +138,11 @@ class TeamPlayers:
             slots.free(taken.tolist())
             raise
         return Slot(players, taken.item())
+
+
+def _is_finite(state: Any) -> bool:
+    if isinstance(state, np.ndarray | np.generic):
+        state = state.tolist()
+    if isinstance(state, Mapping | list | tuple):
+        return all(map(_is_finite, state.values() if isinstance(state, Mapping) else state))
+    return not isinstance(state, float) or math.isfinite(state)

@@ -82,6 +82,15 @@ class Policy:
         observer = _Probabilities(seat.player)
         return seat.act(state, legal_actions, observer), observer.found
 
+    def is_familiar(self, state: Any, agent_id: AgentId | None = None) -> bool:
+        """Whether the state is within what training saw. No memory changes."""
+        aside, seat = Policy(self._teams, itertools.repeat(0)), self._seats.get(agent_id)
+        team = next((own for own in self._teams if seat and own.plan is seat.player.plan), None)
+        try:
+            return aside.join(agent_id, team).is_familiar(state)
+        finally:
+            aside.reset()
+
     def reset(self, agent_id: AgentId | None = None) -> None:
         """Forget the game, before the next one. With an id, only that agent forgets."""
         if agent_id is not None:

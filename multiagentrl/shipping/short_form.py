@@ -17,6 +17,10 @@ from multiagentrl.shipping.policy import Policy
 REMEMBERED_AGENTS = 16_384  # by one session, beyond the declared ones of a game
 
 
+class _JudgedAction(replies.ActionMessage, tag="Action"):
+    familiar: bool
+
+
 class ShortForm:
     """One session's games. All sessions share the teams, and so one copy of each policy."""
 
@@ -57,11 +61,14 @@ class ShortForm:
             )
             require(not ids, f"say which agent acts, as agent_id: the teams are {ids!r:.500}")
             fields["agent_id"] = self._usual_id
+        wants_familiar = fields.pop("wants_familiar", False)
         message = read_message(fields, REQUESTS)
         if not message.wants_action:
             return []
-        action = self._act(message.game, message.agent_id, message.state, message.legal_actions)
-        return [replies.ActionMessage(message.game or 0, message.agent_id, action)]
+        game, agent_id, state = message.game, message.agent_id, message.state
+        familiar = self._meet(game, agent_id, None).is_familiar(state, agent_id) if wants_familiar else None
+        answer = (game or 0, agent_id, self._act(game, agent_id, state, message.legal_actions))
+        return [replies.ActionMessage(*answer) if familiar is None else _JudgedAction(*answer, familiar)]
 
     def _act(
         self, game: int | None, agent_id: AgentId, state: Any, legal: Any, team: TeamPlayers | None = None

@@ -56,6 +56,7 @@ def check(model: bytes, policy: NeuralPolicy, layout: StateLayout, graph: Policy
     rng = np.random.default_rng(0)
     for count in _GAMES:
         reference, memory = policy.snapshot(count), dict[str, Array]()
+        reference.familiar = policy.familiar
         reference.encoder.states.keys = None  # the states that are made up here are lists of values
         for _ in range(_STEPS):
             inputs = random_inputs(policy, layout, graph, count, rng) | memory
@@ -73,7 +74,11 @@ def _compare(policy: NeuralPolicy, layout: StateLayout, graph: PolicyGraph, inpu
     """The policy then takes the model's step, since rounding may have broken a tie the other way."""
     head, width, seats = policy.head, graph.action_count, np.arange(count := len(inputs["state"]))
     states = layout.to_states(inputs["state"].reshape(count, -1))
-    outputs = policy.outputs(policy.observe(states, seats, inputs.get("agent", seats * 0)), seats)
+    rows = policy.observe(states, seats, inputs.get("agent", seats * 0))
+    outputs = policy.outputs(rows, seats)
+    if policy.familiar is not None:
+        numbers, (low, high) = policy.encoder.own_numbers(rows), policy.familiar
+        _require(found["familiar"] == ((numbers >= low) & (numbers <= high)).all(1), "what is familiar")
     mask = head.mask(inputs.get("legal_actions", np.ones((count, width))) > 0)
     choices = head.play(outputs, mask, lambda: np.zeros(count))
     _require(found["action"].shape == head.to_actions(choices).shape, "the shape of its actions")

@@ -51,13 +51,17 @@ class PolicyGraph(nn.Module):
             "action",
             *["probabilities", "scores"] * bool(action_count),
             *["next_memory"] * ("memory" in self.inputs),
+            *["familiar"] * (policy.familiar is not None),
         ]
+        self._familiar = policy.familiar
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
         is_finite = given["state"].flatten(1).abs() < math.inf
         state = given["state"].flatten(1).where(is_finite, 0.0)
         numbers, pictures = self._encode(state)
+        is_sound = is_finite.float().amin(1, keepdim=True) > 0
+        familiar = is_sound[:, 0] if numbers is None else self._are_familiar(numbers)
         units, history, *frames = self._recall(given.get("memory"))
         numbers = _joined([numbers, history])
         stacks = [
@@ -71,12 +75,17 @@ class PolicyGraph(nn.Module):
         kept = [own[:, :size] for own, size in zip(latest, self._memory_sizes, strict=True) if size]
         found = {"action": action, "probabilities": probabilities, "next_memory": _joined(kept)}
         found["scores"] = outputs[:, : self.action_count]
-        is_sound = is_finite.float().amin(1, keepdim=True) > 0
+        found["familiar"] = familiar.float()
         refusals = {"action": self._no_action(action), "next_memory": given.get("memory")}
+        refusals["familiar"] = torch.tensor(0.0)
         return tuple(
             _by_row(is_sound, found[name], refusals.get(name, torch.tensor(math.nan)))
             for name in self.outputs
         )
+
+    def _are_familiar(self, numbers: Tensor) -> Tensor:
+        bounds = torch.tensor([-math.inf, math.inf] if self._familiar is None else self._familiar)
+        return ((numbers >= bounds[0]) & (numbers <= bounds[1])).float().amin(1)
 
     def _no_action(self, action: Tensor) -> Tensor:
         """-1 for each discrete choice, and NaN for each continuous number."""

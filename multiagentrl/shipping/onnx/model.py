@@ -30,6 +30,7 @@ _MEANINGS = {
     "probabilities": "Of each action. With parts, of each discrete part's values in turn.",
     "scores": "Each action's logit or value, before any mask. They are in the order of `probabilities`.",
     "next_memory": "The `memory` for this agent's next state.",
+    "familiar": "1 if the state is within what training saw, and else 0.",
 }
 _ACTION_MEANINGS = {
     Box: "The action, within the bounds in the metadata `actions`.",
