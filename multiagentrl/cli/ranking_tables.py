@@ -69,12 +69,15 @@ def _print_figures(ranking: dict[str, Any]) -> None:
     )
     if names:
         more = f" (the first {_MAX_FIGURES}; ranking.csv has all)" * (len(names) > _MAX_FIGURES)
-        print(f"The simulator's figures, with 95% intervals{more}:")
+        print(f"The simulator's figures, with 95% intervals and (the paired gap to the leader){more}:")
     for start in range(0, min(len(names), _MAX_FIGURES), _FIGURES_IN_A_TABLE):
         shown = names[start : start + _FIGURES_IN_A_TABLE]
         rows = [
-            [entry["agent"]]
-            + [with_interval(**entry["figures"][name]) if name in entry["figures"] else "-" for name in shown]
+            [entry["agent"], *(_figure_cell(entry["figures"].get(name)) for name in shown)]
             for entry in entries
         ]
         print_table(["Agent", *shown], rows, text_columns=1)
+
+
+def _figure_cell(figure: dict[str, Any] | None) -> str:
+    return with_interval(figure["mean"], figure["ci95"]) + verdicts.figure_gap(figure) if figure else "-"

@@ -12,6 +12,7 @@ from multiagentrl.common.statistics import (
     interquartile_mean,
     mean_ci95,
     mean_of_known,
+    paired,
     repeat_length,
     seeds_by_games_ci95,
 )
@@ -34,6 +35,10 @@ class Score:
 class Estimate:
     mean: float
     ci95: float | None
+    difference: float | None = None  # its value minus the leader's, on the same worlds
+    difference_ci95: float | None = None
+    higher: float | None = None  # the share of games in which it was, like the next
+    lower: float | None = None
 
 
 @dataclass
@@ -196,6 +201,7 @@ def rank(entries: Sequence[Entry], parent: Path, team: str) -> list[Standing]:
         if index:
             standing.behind, standing.behind_ci95 = _gap(results, leader)
             standing.behind_previous, standing.behind_previous_ci95 = _gap(results, previous)
+            _pair_figures(standing, results, leader)
     return [standing for standing, _ in scored] + [standing for standing in standings if not standing.rank]
 
 
@@ -221,6 +227,18 @@ def _gap(own: GameResults, other: GameResults) -> tuple[float | None, float | No
         return None, None
     distinct = gaps[:, : distinct_games(own, other)]
     return float(np.nanmean(gaps)), seeds_by_games_ci95(distinct, own.has_learned or other.has_learned)
+
+
+def _pair_figures(standing: Standing, own: GameResults, leader: GameResults) -> None:
+    distinct, has_learned = distinct_games(own, leader), own.has_learned or leader.has_learned
+    for name in own.figures.keys() & leader.figures.keys():
+        ours, theirs, figure = own.figures[name], leader.figures[name], standing.figures[name]
+        if not (pair := paired(ours.ravel(), theirs.ravel())):
+            continue
+        figure.difference, figure.higher, figure.lower = pair["difference"], pair["higher"], pair["lower"]
+        # Seeds share their worlds, so the games of all seeds are not independent observations.
+        games = max(distinct, repeat_length(np.vstack([ours, theirs]).T))
+        figure.difference_ci95 = seeds_by_games_ci95((ours - theirs)[:, :games], has_learned)
 
 
 def distinct_games(*entries: GameResults) -> int:

@@ -166,7 +166,7 @@ def line_chart(
         for unit in units
     ]
     keys = [tag(f"span.key.{line.color}", line.label) for line in lines if line.label]
-    keys += [tag(f"span.key.{one.color}", f"{one.label} (test result)") for one in levels if one.label]
+    keys += [tag(f"span.key.{one.color}", one.label) for one in levels if one.label]
     return join([charts, tag("p.keys", keys) if keys else None])
 
 

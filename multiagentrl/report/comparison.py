@@ -17,7 +17,10 @@ from multiagentrl.storage.run_folder import ENTRIES_FOLDER, RANKING_FILE, RunFol
 
 _MAX_RANKINGS, _MAX_ENTRIES, _MAX_SEEDS = 12, 12, 30  # that are drawn
 _NOTE = "Mean return of one agent, with 95% intervals. All play the same worlds, so differences are paired."
-_FIGURES_NOTE = "The mean of each test game's last value, with its 95% interval."
+_FIGURES_NOTE = (
+    "The mean of each test game's last value, with its 95% interval. "
+    "In brackets is the difference from the leader on the same worlds."
+)
 _SETTINGS = ("simulator", "team", "test_games", "seeds")
 _STATES = {
     "running": "The ranking comes when all have been played.",
@@ -115,7 +118,7 @@ def _lines(
             has_dots = title in (_EVALUATIONS, _RATING) and len(seeds) == 1
             lines[title].append(Line(curves.over_seeds(seeds), name + seat, color, has_dots=has_dots))
         if not by_seed:
-            levels.append(Level(entry["mean"], None, name, color))
+            levels.append(Level(entry["mean"], None, f"{name} (test result)", color))
     return lines, levels
 
 
@@ -188,7 +191,7 @@ def _figure_cards(ranking: dict[str, Any], colors: dict[str, str]) -> list[Html]
             tag(
                 f"div.{colors[entry['agent']]}",
                 tag("dt.key", entry["agent"]),
-                tag("dd", estimate(figure["mean"], figure["ci95"])),
+                tag("dd", estimate(figure["mean"], figure["ci95"]), verdicts.figure_gap(figure)),
             )
             for entry in ranking["entries"]
             if (figure := entry["figures"].get(name))

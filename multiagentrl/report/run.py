@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -14,7 +14,7 @@ from multiagentrl.common.errors import require
 from multiagentrl.common.options import parse_agent
 from multiagentrl.common.statistics import number, percent, with_interval
 from multiagentrl.common.terms import PHASES, Phase, counted
-from multiagentrl.report import charts, curves, markup
+from multiagentrl.report import charts, curves, markup, proof
 from multiagentrl.report.aggregates import MAX_FIGURES, Curve, Figure, RunAggregates, Scores
 from multiagentrl.report.charts import Level, Line, line_chart
 from multiagentrl.report.curves import Series, Timeline, Unit
@@ -57,9 +57,16 @@ class _Team:
         heading = [title, tag("small", self.name)] if title else [self.name, tag("small", self.agent)]
         return card(heading, content, color=self.color)
 
-    def chart(self, title: str, series: Series, lead: Html | None = None, is_share: bool = False) -> Html:
+    def chart(
+        self,
+        title: str,
+        series: Series,
+        lead: Html | None = None,
+        is_share: bool = False,
+        levels: Sequence[Level] = (),
+    ) -> Html:
         """Of the rows of a small table."""
-        chart = line_chart(f"{title} of {self.name}", [Line(series, has_dots=True)], is_share=is_share)
+        chart = line_chart(f"{title} of {self.name}", [Line(series, has_dots=True)], levels, is_share)
         return self.card(lead, chart, title=title)
 
 
@@ -98,6 +105,9 @@ class _Page:
             phases = {phase: summary[phase] for phase in PHASES} if summary else {}
             self._settings_cards += ([_totals_card(phases)] if phases else []) + self._earlier()
             self._restarts = _restarts_card(phases)
+            self._requirements = proof.requirements_section((summary or {}).get("requirements", []))
+            watch = _command("watch", self._folder.path)
+            self._baseline = proof.baseline_section((summary or {}).get("baseline"), watch)
 
     def document(self) -> Document:
         players, units = self._with_seats(), self._timeline.units
@@ -116,6 +126,8 @@ class _Page:
             charts.unit_choice(units, Unit.STEPS if self._settings.get("learn_steps") else Unit.GAMES),
             # The viewer updates the page in place, so what comes and goes has a place of its own.
             tag("div.cards.full", self._status_card(), self._progress_card(), self._restarts),
+            self._requirements,
+            self._baseline,
             section("Test result" + " so far" * (not self._summary), result, _results(players)),
             section("Learning", learning + only, self._learning(charted), control=switch),
             section("Evaluations", "Tests during learning, with 95% intervals.", evaluations, control=switch),
@@ -159,12 +171,11 @@ class _Page:
         if status.state not in _ENDINGS:
             return None
         words = ["resume", folder.path] if folder.checkpoint.exists() else ["run", folder.settings]
-        quoted = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
         return card(
             _ENDINGS[status.state],
             tag("pre.trace", status.reason[-10_000:]) if status.reason else None,
             tag("p.quiet", f"It last moved at {_last_moved(status)}."),
-            tag("p", "To go on: ", tag("code", quoted(["multiagentrl", *map(str, words)]))),
+            tag("p", "To go on: ", tag("code", _command(*words))),
             color=f"status.{'timeout' if status.state == 'stopped' else 'lost'}",
         )
 
@@ -235,14 +246,17 @@ class _Page:
 
     def _evaluations(self) -> list[Html]:
         cards, wins = [], curves.read_evaluations(self._folder, "win_rate")
-        for team, means in self._charted(curves.read_evaluations(self._folder)):
+        evaluated = self._charted(curves.read_evaluations(self._folder))
+        rows = curves.read_by(self._folder.evaluations, EVALUATIONS_HEADER, "team")  # it may have grown
+        for team, means in evaluated:
             if self._aggregates.teams[team.name].shows_only_seats:
                 cards.append(team.card(tag("p", _PLAYS_ITSELF)))
                 continue
-            cards.append(team.chart("Return in the evaluations", means, self._best_policy(team.name)))
+            best, levels = self._best_policy(team.name), proof.baseline_levels(rows[team.name,], "baseline")
+            cards.append(team.chart("Return in the evaluations", means, best, levels=levels))
             if (own := wins[team.name]) and own[Unit.STEPS].values.any():
                 cards.append(team.chart("Won in the evaluations", own, is_share=True))
-        return cards
+        return cards + next(map(proof.figure_evaluations, rows.values()), [])
 
     def _best_policy(self, team: str) -> Html | None:
         """The policy itself says when it was saved. One that learned nothing in this run is not the best."""
@@ -353,6 +367,11 @@ def _restarts_card(phases: dict[Phase, Any]) -> Html | None:
             lines.append(f"These {phase} games' worlds kept killing it, so they are left out: {listed}.")
     paragraphs = [tag("p", line) for line in lines]
     return card("The simulator crashed", paragraphs, color="status.timeout") if lines else None
+
+
+def _command(*words: object) -> str:
+    quoted = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return quoted(["multiagentrl", *map(str, words)])
 
 
 def _last_moved(status: RunStatus) -> str:

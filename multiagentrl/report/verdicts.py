@@ -67,6 +67,16 @@ def figure_names(ranking: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys(name for entry in ranking["entries"] for name in entry.get("figures", {})))
 
 
+def figure_gap(figure: dict[str, Any]) -> str:
+    """Its paired difference from the leader's, to follow its mean."""
+    gap = figure.get("difference")
+    return "" if gap is None else f" ({signed(gap, figure['difference_ci95'])})"
+
+
+def signed(difference: float | None, ci95: float | None) -> str:
+    return "+" * (difference is not None and difference > 0) + with_interval(difference, ci95)
+
+
 def gaps_in(ranking: dict[str, Any]) -> list[str]:
     """Whether each entry is really behind the leader, and behind the entry above it."""
     ranked = [entry for entry in ranking["entries"] if entry["rank"]]

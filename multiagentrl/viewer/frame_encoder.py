@@ -37,7 +37,7 @@ class FrameEncoder:
         except (LookupError, TypeError, ValueError) as error:  # an adapter may send anything
             self._cells, picture = [], {"text": f"This picture cannot be drawn: {error!r:.200}"}
         kept: dict[str, Any] = {
-            key: frame[key] for key in ("scores", "endings", "time", "figures") if key in frame
+            key: frame[key] for key in ("scores", "endings", "time", "figures", "world") if key in frame
         }
         return {
             **picture,

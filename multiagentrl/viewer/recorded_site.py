@@ -49,6 +49,7 @@ class RecordedSite:
         self.routes = [
             Route("/api/run", self._run),
             Route("/api/replays/{game:int}", self._replay, methods=["GET", "POST"]),  # POST also draws it
+            Route("/api/replays/baseline/{game:int}", self._baseline_replay),
             Route("/{run:path}/report.html", lambda own: RedirectResponse(f"/?{urlencode(own.path_params)}")),
         ]
 
@@ -81,7 +82,8 @@ class RecordedSite:
         games = folder.recorded_games()[:_MAX_GAMES]
         about = [folder.path.name] * (folder.path != self._path) + [report.about]
         about += ["no games were recorded"] * (folder.summary.exists() and not games)
-        return JSONResponse(vars(report) | {"about": " · ".join(about), "games": games, "version": version})
+        replays = {"games": games, "baseline_games": folder.baseline.recorded_games()[:_MAX_GAMES]}
+        return JSONResponse(vars(report) | replays | {"about": " · ".join(about), "version": version})
 
     def _replay(self, request: Request) -> Response:
         game, folder = request.path_params["game"], self._folder(request)
@@ -100,15 +102,29 @@ class RecordedSite:
                     frame["picture"] = picture
         teams = list(dict.fromkeys(score["team"] for frame in frames for score in frame["scores"]))
         results = folder.read_summary()["test"]["teams"] if folder.summary.exists() else {}
-        content = {
-            "frames": list(map(FrameEncoder().encode, frames)),
-            "is_cut": is_cut,
-            "roles": _roles(folder, settings, teams),
-            "unpaid": [team for team, result in results.items() if result["mean"] is None],
-            "redrawing": redrawing,
-            "simulator": settings.simulator,
-        }
-        return Response(json.dumps(content, separators=(",", ":")), media_type="application/json")
+        return _replay_response(
+            frames,
+            is_cut=is_cut,
+            roles=_roles(folder, settings, teams),
+            unpaid=[team for team, result in results.items() if result["mean"] is None],
+            redrawing=redrawing,
+            simulator=settings.simulator,
+        )
+
+    def _baseline_replay(self, request: Request) -> Response:
+        game, folder = request.path_params["game"], self._folder(request)
+        if folder is None or game not in folder.baseline.recorded_games():
+            raise UsageError(f"the baseline's game {game} was not recorded")
+        frames = folder.baseline.read_replay(game)
+        summary = folder.read_summary() if folder.summary.exists() else {}
+        agents = summary.get("baseline", {}).get("agents", {})
+        roles = [{"team": team, "agent": agent, "training": "the baseline"} for team, agent in agents.items()]
+        return _replay_response(frames, is_cut=_is_cut(frames), roles=roles or None)
+
+
+def _replay_response(frames: list[dict[str, Any]], **about: Any) -> Response:
+    content = {"frames": list(map(FrameEncoder().encode, frames)), **about}
+    return Response(json.dumps(content, separators=(",", ":")), media_type="application/json")
 
 
 def _is_cut(frames: list[dict[str, Any]]) -> bool:

@@ -6,6 +6,7 @@ import re
 import statistics
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -219,9 +220,10 @@ def test_the_simulators_figures_reach_the_terminal_both_files_and_the_page(game,
     stakes = [1 + number**2 % 13 for number in range(12)]
     expected = {"mean": statistics.mean(stakes), "ci95": 2.201 * statistics.stdev(stakes) / 12**0.5}
     [entry] = rankings(out := tmp_path / "out")[0]["entries"]
-    assert entry["figures"]["stake"] == pytest.approx(expected, rel=1e-3)
+    found = {key: entry["figures"]["stake"][key] for key in expected}
+    assert found == pytest.approx(expected, rel=1e-3)
     [row] = csv.DictReader((out / "ranking.csv").read_text().splitlines())
-    assert {key: float(row[f"figures.stake.{key}"]) for key in expected} == entry["figures"]["stake"]
+    assert {key: float(row[f"figures.stake.{key}"]) for key in expected} == found
     assert "{mean:.1f} ± {ci95:.1f}".format(**expected) in printed
     assert "{mean:.1f}<small> ± {ci95:.1f}".format(**expected) in (out / "report.html").read_text("utf-8")
 
@@ -246,3 +248,19 @@ def test_self_play_shows_each_seat_and_wins_only_if_the_game_has_them(game, tmp_
     assert (right["ci95"] is None, entry["repeats_after"] == 1, "count as 1 game" in printed) == (
         outcomes,
     ) * 3
+
+
+def test_a_figure_is_paired_with_the_leaders_so_that_the_luck_of_the_worlds_cancels(game, tmp_path):
+    Path(game).write_text(PENNIES.replace('{"stake": self.stake}', '{"cost": 100 * self.stake - gain}'))
+    agents = [write_agent(tmp_path / "class" / f"{action}.py", action) for action in "01"]
+    seeker = write_agent(tmp_path / "seeker.py")
+    sources = [f"--agents-from={own}" for own in (Path(agents[0]).parent, seeker)]
+    words = ("--team=hider", "--agent=seeker=Rival", "--out=out")
+    printed = cli("compare", game, *sources, *words, cwd=tmp_path).stdout
+    gaps = [2 * (1 + number**2 % 13) for number in range(12)]
+    gap, ci95 = statistics.mean(gaps), 2.201 * statistics.stdev(gaps) / 12**0.5
+    leader, second = (entry["figures"]["cost"] for entry in rankings(tmp_path / "out")[0]["entries"])
+    found = [second[key] for key in ("difference", "difference_ci95", "higher", "lower")]
+    assert (leader["difference"], found) == (None, pytest.approx([gap, ci95, 1, 0], rel=1e-3))
+    assert f"(+{gap:.1f} ± {ci95:.1f})" in printed
+    assert f"(+{gap:.1f} ± {ci95:.1f})" in (tmp_path / "out/report.html").read_text("utf-8")

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from multiagentrl import core
 from multiagentrl.storage.run_folder import RunFolder, RunStatus
+from tests.report.test_proof import proven
 from tests.support.corridor import Corridor
 from tests.support.processes import CORRIDOR, ROOT, games, start, wait_until
 from tests.viewer.controls import TOY, boards, expect_step, press
@@ -179,3 +180,13 @@ def test_a_comparison_is_followed_to_its_ranking_and_leads_to_its_runs(page, wat
     page.locator("tr", has_text="Slow").get_by_role("link").click()
     expect(page.locator(".name")).to_have_text("Slow")
     expect_step(page, 0, 3)
+
+
+def test_both_replays_of_a_world_where_the_baseline_did_better_show_its_name(page, watch, run):
+    result = proven(run)
+    worst = result.summary["baseline"]["worst"][0]
+    page.goto(watch(result.folder).address)
+    for prefix, agent in (("baseline/", "Resting"), ("", "ppo")):
+        page.get_by_label("Recorded game").select_option(f"{prefix}{worst['game']}")
+        expect(page.locator(".name")).to_have_text(agent)
+        expect(page.locator(".readings")).to_contain_text(f"world {worst['world']}")

@@ -56,8 +56,9 @@ export class Panel {
     this.log.show(history, step, (earlier) => this.#linesOf(earlier), isRushing);
     const reports = frame?.endings.filter((ending) => ending.report && this.#isHeard(frame, ending)) ?? [];
     say(this.part(".final"), reports.map((ending) => this.#who(frame, ending) + ending.report).join("\n"));
-    const readings = [...(frame?.time === undefined ? [] : [["time", frame.time]]), ...Object.entries(frame?.figures ?? {})];
-    const reading = ([name, value]) => element("li", {}, `${name} `, element("b", {}, precise(value)));
+    const given = [["world", frame?.world], ["time", frame?.time], ...Object.entries(frame?.figures ?? {})];
+    const readings = given.filter(([, value]) => value !== undefined && value !== null);
+    const reading = ([name, value]) => element("li", {}, `${name} `, element("b", {}, typeof value === "string" ? value : precise(value)));
     this.part(".readings").replaceChildren(...readings.map(reading));
     const cut = history.isCut && frame?.endings.length ? "The recording skips to the end. " : "";
     setText(this.part("figcaption"), cut + (frame?.board?.caption ?? ""));

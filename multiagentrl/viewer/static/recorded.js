@@ -26,19 +26,23 @@ export class Recorded {
     if (run.problem !== GONE) setTimeout(() => this.run(), POLL_MILLISECONDS);
   }
 
-  #show({ title, about, sections, games, version }) {
+  #show({ title, about, sections, games: own, baseline_games: others = [], version }) {
     setTitle(title);
     setText(byId("about"), about);
     if (sections !== this.#sections) update(byId("report"), element("div", { innerHTML: sections })); // it escapes all text
     this.#sections = sections;
     const [menu, isNew] = [byId("game"), version !== this.#version];
-    if (!isNew && games.length === menu.length) return;
+    const games = new Map([
+      ...own.map((game) => [`${game}`, `Test game ${game}`]),
+      ...others.map((game) => [`baseline/${game}`, `Test game ${game}, by the baseline`]),
+    ]);
+    if (!isNew && games.size === menu.length) return;
     const chosen = menu.value;
-    update(menu, element("select", {}, ...games.map((game) => element("option", { value: game }, `Test game ${game}`))));
-    if (chosen && games.includes(Number(chosen))) menu.value = chosen;
+    update(menu, element("select", {}, ...[...games].map(([value, label]) => element("option", { value }, label))));
+    if (games.has(chosen)) menu.value = chosen;
     [this.#version, this.#trusted] = [version, isNew ? "" : this.#trusted];
-    byId("playback").hidden = !games.length;
-    if (games.length && (isNew || menu.value !== chosen)) this.#replay();
+    byId("playback").hidden = !games.size;
+    if (games.size && (isNew || menu.value !== chosen)) this.#replay();
   }
 
   async #replay() {
