@@ -340,7 +340,11 @@ def test_frames_and_the_trace_name_each_newborn(run, form):
     states = [(agent, int(re.findall(r"\d+", state)[-1])) for agent, state in moves]
     assert sorted(states) == [("10", 1), ("10", 8), ("11", 2), ("11", 4), ("12", 5), ("12", 7)]
     ending = [describe(frame, 1) for frame in Viewer.frames][-1]
-    assert sorted(ending.splitlines()[1:]) == ["cars 10: timeout, score 8", "cars 12: timeout, score 4"]
+    assert sorted(ending.splitlines()[1:]) == [
+        "cars 10: timeout, score 8",
+        "cars 12: timeout, score 4",
+        "time 7",
+    ]
     assert (result.folder / "replays/0.msgpack").is_file()
 
 
