@@ -23,6 +23,7 @@ _ADAM: dict[str, Any] = {"beta2": 0.999, "eps": 1e-5}
 _SOAP: dict[str, Any] = {"beta2": 0.99, "eps": 1e-7}
 _LONGEST_SIDE = 256  # that is preconditioned; the cost grows with its cube
 _COVARIANCE_DECAY, _STEPS_BETWEEN_COVARIANCES, _STEPS_BETWEEN_BASES = 0.97, 2, 32
+_LONGEST_STEP = 3.0  # in rates; Adam by itself hardly ever goes so far
 _STEPS_BETWEEN_FLUSHES = 128
 _LARGEST_WEIGHT = 1e8
 
@@ -76,6 +77,8 @@ class Optimiser:
         adam(
             [self._change], [grad], [self._mean], [self._square], [], [self._steps], lr=rate, **self._settings
         )
+        # In a new basis, a sudden large gradient may meet second moments that are far too small.
+        self._change.clamp_(-_LONGEST_STEP * rate, _LONGEST_STEP * rate)
         for matrix in self._matrices:
             matrix.rotate_change_back()
         for parameter in slowed:

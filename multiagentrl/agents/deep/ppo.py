@@ -24,6 +24,7 @@ from multiagentrl.common.terms import Array, Box, Parts, Phase
 
 _USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.12
 _FIRST_ACTOR_SHARE = 0.02  # of the rate, after imitating
+_ADVANTAGE_FLOOR = 0.01
 _ANCHOR_LAG = 0.05  # as a share of the learn phase
 
 
@@ -154,6 +155,7 @@ class PPO(NeuralLearner[Batch]):
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread", "cooldown")
         self._require_positive("max_kl")
         self._pieces: list[Rollout] = []
+        self._widest_advantages = 0.0
         self._steps_gathered, self._anchor_progress, self._slowing = 0, 0.0, 1.0
 
     @classmethod
@@ -203,7 +205,7 @@ class PPO(NeuralLearner[Batch]):
             rewarded = rollout._replace(rewards=self._rewards(rollout))
             estimates = rewarded.advantages(values, next_values, self.discount, self.trace)
             own_doing = rollout.without_luck(estimates) if self.games_per_world > 1 else estimates
-            advantages = tensor((own_doing - own_doing.mean()) / (own_doing.std() + 1e-8))
+            advantages = tensor(self._standardise(own_doing))
             if self._anchor is not None:
                 advantages -= self.kl_weight * (old_log_prob - self._anchor_log_prob(self._anchor, rollout))
             returns = (estimates + values)[:, None]
@@ -259,6 +261,13 @@ class PPO(NeuralLearner[Batch]):
             for own in self._chunks(rollout.states)
         ]
         return np.asarray(rollout.rewards + torch.cat(bonuses).numpy(force=True) * ~rollout.terminated)
+
+    def _standardise(self, advantages: Array) -> Array:
+        """Once a task is mastered they are the critic's rounding errors, which must not be blown up."""
+        deviation = float(advantages.std())
+        self._widest_advantages = max(self._widest_advantages, deviation)
+        floor = _ADVANTAGE_FLOOR * min(self._reward_size, self._widest_advantages)
+        return np.asarray((advantages - advantages.mean()) / (max(deviation, floor) + 1e-8))
 
     def _anchor_log_prob(self, anchor: SlowCopy, rollout: Rollout) -> Tensor:
         """The anchor is a slow copy of the policy. Holding the policy near it damps the cycles of self-play.
@@ -429,6 +438,7 @@ class PPO(NeuralLearner[Batch]):
         self._pieces = [Rollout(*unpack(piece)) for piece in checkpoint.get("pieces", ())]
         self._steps_gathered = sum(len(piece.seats) for piece in self._pieces)
         self._slowing = checkpoint.get("slowing", _FIRST_ACTOR_SHARE if self._has_imitated else 1.0)
+        self._widest_advantages = checkpoint.get("widest_advantages", 0.0)
         self._anchor = SlowCopy(self.policy.network) if self.kl_weight else None
         self._anchor_progress = self.progress
         if self._anchor is not None and (saved := checkpoint.get("anchor")):
@@ -443,7 +453,12 @@ class PPO(NeuralLearner[Batch]):
             "progress": self._anchor_progress,
         }
         pieces = [pack(list(Rollout.join(unlearned)))] if unlearned else []
-        return {"pieces": pieces, "anchor": anchor, "slowing": self._slowing}
+        return {
+            "pieces": pieces,
+            "anchor": anchor,
+            "slowing": self._slowing,
+            "widest_advantages": self._widest_advantages,
+        }
 
 
 def _with_context(rows: Array, context: Array) -> tuple[Array, Array | None]:

@@ -122,6 +122,15 @@ def test_preconditioning_fits_correlated_inputs_that_hold_adam_back():
     assert error(True) < error(False) / 10
 
 
+def test_a_sudden_gradient_after_a_calm_takes_no_huge_step_when_the_basis_changes():
+    weights = torch.nn.Parameter(torch.zeros(16, 16))
+    optimiser = Optimiser([weights], 10, True)
+    for step in range(70):
+        weights.grad[0, 0] = float(step == 62)
+        optimiser.step(0.01)
+    assert 0.01 < weights.abs().max() < 0.3
+
+
 def scaled_after(batches, pace=1.0):
     normaliser = Normaliser(batches[0].shape[1])
     for rows in batches:
