@@ -153,7 +153,8 @@ class Process:
         while len(self._told) < count:
             poller = select.poll()
             poller.register(self._lifeline, select.POLLIN)
-            if not poller.poll(timeout and 1000 * timeout):
+            # Another thread may take the id, which wakes nobody here. The exit code is followed by the end.
+            if not poller.poll(10 if count == 1 else timeout and 1000 * timeout) and count > 1:
                 raise TimeoutError
             with self._lock:  # another thread may be waiting too
                 try:

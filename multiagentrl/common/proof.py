@@ -38,7 +38,7 @@ def _verdict(team: str, baseline: str, pair: Mapping[str, Any], games: int) -> s
     shares = f"better in {higher} of {counted(games, 'game')} and worse in {lower}"
     if ci95 is None or abs(gap) <= ci95:
         size = with_interval(gap, ci95)
-        return f"Team {team} is level with {baseline}: the gap is {size}. It was {shares}."
+        return f"Team {team} differs from {baseline} by {size}, which may be luck. It was {shares}."
     size = with_interval(abs(gap), ci95)
     if abs(pair["mean"]) > ci95:
         size += f" ({abs(gap / pair['mean']):.1%})"

@@ -17,7 +17,10 @@ _MARGIN = 0.25  # in standard deviations of a game's figure: over two standard e
 # These three are shares of the learn phase: that the averages span, in which the price can grow by a factor
 # of e, and after which it only rises, so that learning ends on the safe side.
 _WINDOW, _GROWTH_TIME, _SETTLED = 0.05, 0.04, 0.6
-_GAMES_FOR_UNIT, _MOST_LOG_PRICE = 16, 8.0
+_GAMES_FOR_UNIT, _FIRST_PRICE, _MOST_LOG_PRICE = 16, 0.1, 12.0
+_DOMINANT_PACE = (
+    0.12  # of growth, once the price drowns the rewards. More of it then only makes learning noisy
+)
 
 
 class Requirement(NamedTuple):
@@ -48,7 +51,7 @@ class Multiplier(msgspec.Struct):
     games: int = 0
     progress: float = 0.0
     moments: list[float] = msgspec.field(default_factory=lambda: [0.0] * 4)  # recent means, and variances
-    unit: float = 0.0  # the first games' spread of returns, over their figure's distance from the limit
+    unit: float = 0.0  # the first price, from how much returns and the figure vary
     integral: float = 0.0
     price: float = 0.0  # in rewards, for one unit of the figure
 
@@ -62,10 +65,13 @@ class Multiplier(msgspec.Struct):
         self.moments = [*means.tolist(), *variances.tolist()]
         (excess, earned), (spread, return_spread) = means.tolist(), np.sqrt(variances).tolist()
         if self.games <= _GAMES_FOR_UNIT:
-            self.unit = (return_spread or abs(earned) or 1.0) / (max(spread, abs(excess)) or 1.0)
+            self.unit = (
+                _FIRST_PRICE * (return_spread or abs(earned) or 1.0) / (max(spread, abs(excess)) or 1.0)
+            )
         margin = _MARGIN * spread
         error = min(1.0, max(-1.0, excess / margin + 1)) if margin else (1.0 if excess > 0 else -1.0)
         if may_move and (error > 0 or progress < _SETTLED):
-            moved = self.integral + error * elapsed / _GROWTH_TIME
+            pace = _DOMINANT_PACE if error > 0 and self.price * spread > return_spread > 0 else 1.0
+            moved = self.integral + pace * error * elapsed / _GROWTH_TIME
             self.integral = min(_MOST_LOG_PRICE, max(-_MOST_LOG_PRICE, moved))
         self.price = self.unit * math.exp(self.integral + error / 2)

@@ -225,7 +225,8 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         if self._learner()._figures_steps:
             return self._monitor.notice()
         option = f"{self._first_update_after}={(vars(self) | dict(self.settled()))[self._first_update_after]}"
-        return f"learned nothing, since it took fewer steps than {option}: lower that, or learn for longer."
+        what = "nothing beyond its teacher" if self._has_imitated else "nothing"
+        return f"learned {what}, since it took fewer steps than {option}: lower that, or learn for longer."
 
     # Gradients
 

@@ -140,7 +140,6 @@ class PPO(NeuralLearner[Batch]):
     imitation_options: ClassVar[Mapping[str, Any]] = {
         **NeuralLearner.imitation_options,
         "deterministic": True,
-        "entropy_weight": 0.0,
         "games_per_world": 4,
     }
     parallel = 8
