@@ -78,7 +78,8 @@ class Optimiser:
             [self._change], [grad], [self._mean], [self._square], [], [self._steps], lr=rate, **self._settings
         )
         # In a new basis, a sudden large gradient may meet second moments that are far too small.
-        self._change.clamp_(-_LONGEST_STEP * rate, _LONGEST_STEP * rate)
+        if self._matrices:
+            self._change.clamp_(-_LONGEST_STEP * rate, _LONGEST_STEP * rate)
         for matrix in self._matrices:
             matrix.rotate_change_back()
         for parameter in slowed:
