@@ -8,7 +8,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -23,13 +23,13 @@ from multiagentrl.controller.columns import has_repeats
 from multiagentrl.controller.crashes import Crashes
 from multiagentrl.controller.dealing import Deal, Dealer
 from multiagentrl.controller.declarations import Declarations
-from multiagentrl.controller.games import Finished, Games, Substitutions
+from multiagentrl.controller.games import Games, Substitutions
 from multiagentrl.controller.league import League
 from multiagentrl.controller.plan import Plan
 from multiagentrl.controller.position import LESSONS, Checkpoint, Position
 from multiagentrl.controller.records import Records
 from multiagentrl.controller.replays import Replays
-from multiagentrl.controller.requirements import GAMES_TO_SEND_A_FIGURE, Multiplier
+from multiagentrl.controller.requirements import Pricing
 from multiagentrl.controller.results import BlockRows
 from multiagentrl.controller.resuming import Resumption
 from multiagentrl.controller.teacher_log import show_log
@@ -62,7 +62,7 @@ class Experiment:
             self.games.end_lesson(teams, is_last=False)
         self._baseline = Baseline(plan)
         self._detour: Detour | None = None
-        self._games_seen = 0
+        self._pricing = Pricing(plan.requirements, self.games.prices)
         self.dealer = Dealer(self.settings, any(group.state_dtype is not None for group in declared.groups))
         has_league = self.settings.league and plan.has_learn_phase
         self._league = League(plan, lambda team: self.games.snapshot(team, None)) if has_league else None
@@ -209,7 +209,11 @@ class Experiment:
             pairs = zip(games.tolist(), slots.tolist(), strict=True)
             self._block.worlds += [(game, worlds[slot]) for game, slot in pairs if slot in worlds]
         if self.plan.requirements:
-            self._follow_requirements(len(games), figures, finished)
+            position, pairs = self.position, zip(self.games.lineups, finished, strict=True)
+            returns = [own.scores["returns"].mean(axis=1) for lineup, own in pairs if lineup.observer]
+            may_move = not self.plan.pupils or position.lessons >= LESSONS
+            self._pricing.check_figures(len(games), figures, position.multipliers)
+            self._pricing.follow(position.multipliers, figures, returns, self.progress, may_move)
         if self.dealer.is_cutting and self.records is not None:
             self.records.add_cut_off(games[truncated], self.steps)
         deal.finish(games)
@@ -217,32 +221,6 @@ class Experiment:
         self._crashes.note_progress(self.position.phase, games)
         self.games.slots.free(slots.tolist())
         self._follow_learning()
-
-    def _follow_requirements(
-        self, count: int, figures: Mapping[str, Array], finished: list[Finished]
-    ) -> None:
-        position, self._games_seen = self.position, self._games_seen + count
-        pairs = zip(self.games.lineups, finished, strict=True)
-        returns = [own.scores["returns"].mean(axis=1) for lineup, own in pairs if lineup.observer is not None]
-        may_move = position.lesson_end(self.settings) == (math.inf, math.inf)
-        for own in self.plan.requirements:
-            multiplier = position.multipliers.setdefault(own.text, Multiplier())
-            if self._games_seen >= GAMES_TO_SEND_A_FIGURE and not multiplier.games:
-                own.check_known(figures)
-            if returns and own.figure in figures:
-                start, end = multiplier.progress, self.progress
-                games = zip(figures[own.figure][:, 0].tolist(), np.mean(returns, 0).tolist(), strict=True)
-                for done, (value, earned) in enumerate(games, 1):
-                    if math.isfinite(value):
-                        progress = start + (end - start) * done / count
-                        multiplier.follow(own.sign * (value - own.limit), earned, progress, may_move)
-        self._set_prices()
-
-    def _set_prices(self) -> None:
-        prices = self.games.prices = {}
-        for own in self.plan.requirements:
-            price = self.position.multipliers.get(own.text, Multiplier()).price
-            prices[own.figure] = prices.get(own.figure, 0.0) + own.sign * price
 
     def after_request(self, deal: Deal) -> Sequence[Any]:
         """Returns what the adapter must be told besides its answers."""
@@ -423,7 +401,7 @@ class Experiment:
             if settings.learn_steps:
                 self._pause_at = min(self._pause_at, self._league.period_end(settings.learn_steps))
         self.games.start_block(Phase.LEARN, first, substitutions, is_lesson=position.lessons < LESSONS)
-        self._set_prices()
+        self._pricing.set_prices(position.multipliers)
 
     def _open_detour(self, detour: Detour) -> None:
         substitutions = self._baseline.substitutions if detour.is_baseline else Substitutions()

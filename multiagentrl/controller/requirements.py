@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,8 +10,9 @@ import numpy as np
 
 from multiagentrl.common.errors import UsageError, require, unknown
 from multiagentrl.common.statistics import Mean
+from multiagentrl.common.terms import Array
 
-GAMES_TO_SEND_A_FIGURE = 10
+_GAMES_TO_SEND_A_FIGURE = 10
 _FORM = re.compile(r"\s*(.*\S)\s*(<=|>=)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*")
 _MARGIN = 0.25  # in standard deviations of a game's figure: over two standard errors of 100 test games
 # These three are shares of the learn phase: that the averages span, in which the price can grow by a factor
@@ -34,10 +35,6 @@ class Requirement(NamedTuple):
         if (found := _FORM.fullmatch(text[:1000])) is None:
             raise UsageError(f'--require is written "FIGURE<=NUMBER" or "FIGURE>=NUMBER", not {text!r:.100}')
         return cls("".join(found.groups()), found[1], 1 if found[2] == "<=" else -1, float(found[3]))
-
-    def check_known(self, figures: Collection[str]) -> None:
-        require(figures, f"--require {self.text}: the simulator has sent no figures")
-        require(self.figure in figures, f"--require {self.text}: {unknown('figure', self.figure, figures)}")
 
     def verdict(self, figures: Mapping[str, Mean]) -> dict[str, Any]:
         mean = figures.get(self.figure, Mean())
@@ -75,3 +72,43 @@ class Multiplier(msgspec.Struct):
             moved = self.integral + pace * error * elapsed / _GROWTH_TIME
             self.integral = min(_MOST_LOG_PRICE, max(-_MOST_LOG_PRICE, moved))
         self.price = self.unit * math.exp(self.integral + error / 2)
+
+
+class Pricing:
+    def __init__(self, requirements: Sequence[Requirement], prices: dict[str, float]) -> None:
+        """It keeps `prices`, by figure, up to date."""
+        self._requirements, self._prices, self._games_seen = requirements, prices, 0
+
+    def check_figures(
+        self, games: int, figures: Mapping[str, Array], multipliers: Mapping[str, Multiplier]
+    ) -> None:
+        """So many more games have finished. `figures` has every name that has come."""
+        self._games_seen += games
+        for own in self._requirements if self._games_seen >= _GAMES_TO_SEND_A_FIGURE else ():
+            if own.figure not in figures and own.text not in multipliers:
+                require(figures, f"--require {own.text}: the simulator has sent no figures")
+                raise UsageError(f"--require {own.text}: {unknown('figure', own.figure, figures)}")
+
+    def follow(
+        self,
+        multipliers: dict[str, Multiplier],
+        figures: Mapping[str, Array],
+        returns: list[Array],
+        progress: float,
+        may_move: bool,
+    ) -> None:
+        """`returns` has each learning group's, with a row for each of the finished games, as a figure has."""
+        for own in self._requirements:
+            if returns and own.figure in figures:
+                multiplier = multipliers.setdefault(own.text, Multiplier())
+                moments = np.linspace(multiplier.progress, progress, len(returns[0]) + 1)[1:]
+                games = np.column_stack([figures[own.figure], np.mean(returns, 0), moments])
+                for value, earned, moment in games[np.isfinite(games[:, 0])].tolist():
+                    multiplier.follow(own.sign * (value - own.limit), earned, moment, may_move)
+        self.set_prices(multipliers)
+
+    def set_prices(self, multipliers: Mapping[str, Multiplier]) -> None:
+        self._prices.clear()
+        for own in self._requirements:
+            price = multipliers[own.text].price if own.text in multipliers else 0.0
+            self._prices[own.figure] = self._prices.get(own.figure, 0.0) + own.sign * price

@@ -2,7 +2,7 @@
 
 import io
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
 import msgspec
@@ -26,37 +26,39 @@ class _Line(msgspec.Struct):
     game: int | str | None = None
 
 
+class _LineError(Exception):
+    """Has the line's number, and the cause."""
+
+
 def show_log(name: str, file: IO[bytes], players: Sequence[Player]) -> None:
     """`players` are those of the teams that learn from it."""
     readers = list(map(_Reader, players))
     places = {str(own): (reader, member) for reader in readers for member, own in enumerate(reader.agent_ids)}
-    count = 0
-    try:
-        for count, line in _lines(file):  # noqa: B007
-            if line.agent_id is None:
-                require(len(places) == 1, f"agent_id is missing, and may be {list(places)!r:.200}")
-            place = places.get(next(iter(places)) if line.agent_id is None else str(line.agent_id))
-            if place is None:
-                raise UsageError(f"agent_id {line.agent_id!r:.70} is not among {list(places)!r:.200}")
-            place[0].add(line, place[1])
-    except MultiagentError as error:
-        raise UsageError(f"{name}, line {getattr(error, 'line', count):,}: {error}") from None
-    require(count, f"{name} has no decisions")
-    for reader in readers:
-        reader.show()
-
-
-def _lines(file: IO[bytes]) -> Iterator[tuple[int, _Line]]:
     file.seek(0)
-    text, decode = io.TextIOWrapper(file, "utf-8-sig", "replace"), msgspec.json.Decoder(_Line).decode
-    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
-        try:
-            if line := line.strip():
-                yield number, decode(line)
-        except (msgspec.DecodeError, RecursionError) as cause:
-            error = UsageError(str(cause))
-            vars(error)["line"] = number
-            raise error from None
+    text, decode, count = (
+        io.TextIOWrapper(file, "utf-8-sig", "replace"),
+        msgspec.json.Decoder(_Line).decode,
+        0,
+    )
+    try:
+        for number, written in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+            if written := written.strip():
+                try:
+                    line, count = decode(written), count + 1
+                except (msgspec.DecodeError, RecursionError) as error:
+                    raise _LineError(number, error) from None
+                agent = (
+                    next(iter(places)) if line.agent_id is None and len(places) == 1 else str(line.agent_id)
+                )
+                if agent not in places:
+                    given = "is missing" if line.agent_id is None else f"{line.agent_id!r:.70} is unknown"
+                    raise _LineError(number, f"agent_id {given}. It may be {list(places)!r:.200}")
+                places[agent][0].add(number, line, places[agent][1])
+        for reader in readers:
+            reader.show()
+    except _LineError as error:
+        raise UsageError("{}, line {:,}: {}".format(name, *error.args)) from None
+    require(count, f"{name} has no decisions")
 
 
 class _Reader:
@@ -65,26 +67,26 @@ class _Reader:
     def __init__(self, player: Player) -> None:
         self._player, self.agent_ids = player, player.group.agent_ids
         self._slots = OrderedDict[Any, int]()
-        self._rows: dict[int, tuple[Array, Any, Any]] = {}  # by seat
+        self._rows: dict[
+            int, tuple[int, Array, Any, Any]
+        ] = {}  # by seat: its line, state, legal actions and action
 
-    def add(self, line: _Line, member: int) -> None:
+    def add(self, number: int, line: _Line, member: int) -> None:
         player, codec, dtype = self._player, self._player.codec, self._player.group.state_dtype
         field = "state"
         try:
             state = lone(line.state) if dtype is None else record(line.state, dtype)
-            player.agent.check_states(state)
             field = "legal_actions"
             legal = None if line.legal_actions is None else codec.read_legal(lone(line.legal_actions), 1)
             field = "action"
             action = codec.to_row(line.action)
-            flags = None if legal is None else codec.read_legal(lone(line.legal_actions), 1)
-            are_legal = codec.are_legal(np.array([action]), flags)
+            are_legal = codec.are_legal(np.array([action]), legal)
             require(are_legal is None or are_legal[0], f"{line.action!r:.100} is not legal there")
         except (MultiagentError, TypeError, ValueError) as error:
-            raise UsageError(f"in {field}: {error}") from None
+            raise _LineError(number, f"in {field}: {error}") from None
         if (seat := self._slot(line.game) * player.seats.size + member) in self._rows:
             self.show()
-        self._rows[seat] = state, line.legal_actions, action
+        self._rows[seat] = number, state, line.legal_actions, action
 
     def _slot(self, game: Any) -> int:
         player, count = self._player, self._player.seats.slots.count
@@ -101,9 +103,17 @@ class _Reader:
         return self._slots[game]
 
     def show(self) -> None:
-        if rows := self._rows:
-            self._rows, (states, legal, actions) = {}, zip(*rows.values(), strict=True)
-            flags = None if set(map(type, legal)) == {type(None)} else np.fromiter(legal, object, len(legal))
+        rows, self._rows = self._rows, {}
+        if not rows:
+            return
+        numbers, states, legal, actions = zip(*rows.values(), strict=True)
+        flags = None if set(map(type, legal)) == {type(None)} else np.fromiter(legal, object, len(legal))
+        try:
             self._player.act(
                 np.array(list(rows)), np.concatenate(states), flags, False, advice=np.array(actions)
             )
+        except MultiagentError as error:
+            for seat, row in rows.items() if len(rows) > 1 else ():  # to find the line
+                self._rows = {seat: row}
+                self.show()
+            raise _LineError(numbers[0], f"in state: {str(error).split('): ', 1)[-1]}") from None
