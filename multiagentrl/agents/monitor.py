@@ -163,9 +163,13 @@ class Monitor:
         """How much rewards have jumped between steps. It is small if they change smoothly with the state."""
         return math.sqrt(self.totals.largest_change / 2)
 
-    def notice(self) -> str:
+    def notice(self, judges_returns: bool = True) -> str:
         """Sentences about the agent, of which the first lacks its subject."""
-        findings = [self._lack_of_learning(), self._stuck_action(), *map(self._outlier, self._extremes)]
+        findings = [
+            self._lack_of_learning() * judges_returns,
+            self._stuck_action(),
+            *map(self._outlier, self._extremes),
+        ]
         return " It ".join(filter(None, findings))
 
     def _lack_of_learning(self) -> str:

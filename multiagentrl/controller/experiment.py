@@ -115,6 +115,10 @@ class Experiment:
         )
         return min(1.0, max(by_games, self.steps / budget if budget and position.phase is Phase.LEARN else 0))
 
+    @property
+    def _is_lesson(self) -> bool:
+        return bool(self.plan.pupils) and self.position.lessons < LESSONS
+
     def summary(self) -> dict[str, Any]:
         summary = {phase.value: self.position.totals[phase].summary() for phase in PHASES}
         summary[Phase.LEARN]["lost_steps"] = self.position.steps - self.position.totals[Phase.LEARN].steps
@@ -187,7 +191,8 @@ class Experiment:
 
     def _seeds(self, games: Array) -> Array:
         phase, plan = self.position.phase, self.plan
-        worlds = games // plan.games_per_world + plan.first_world if phase is Phase.LEARN else games
+        repeats = 1 if self._is_lesson else plan.games_per_world  # a teacher should show many worlds
+        worlds = games - games % repeats + plan.first_world if phase is Phase.LEARN else games
         return world_seeds(self.settings.seed, phase, worlds)
 
     def start_games(self, deal: Deal, games: Array) -> Array:
@@ -211,9 +216,8 @@ class Experiment:
         if self.plan.requirements:
             position, pairs = self.position, zip(self.games.lineups, finished, strict=True)
             returns = [own.scores["returns"].mean(axis=1) for lineup, own in pairs if lineup.observer]
-            may_move = not self.plan.pupils or position.lessons >= LESSONS
             self._pricing.check_figures(len(games), figures, position.multipliers)
-            self._pricing.follow(position.multipliers, figures, returns, self.progress, may_move)
+            self._pricing.follow(position.multipliers, figures, returns, self.progress, not self._is_lesson)
         if self.dealer.is_cutting and self.records is not None:
             self.records.add_cut_off(games[truncated], self.steps)
         deal.finish(games)
@@ -342,7 +346,7 @@ class Experiment:
 
     def _end_lessons(self) -> None:
         position = self.position
-        while self.plan.pupils and position.lessons < LESSONS:
+        while self._is_lesson:
             games, steps = position.lesson_end(self.settings)
             is_on = position.first[Phase.LEARN] < games and position.steps < steps
             if is_on and not position.is_learning_over(self.settings):
@@ -400,7 +404,7 @@ class Experiment:
                 position.end = min(position.end, self._league.period_end(settings.learn_games))
             if settings.learn_steps:
                 self._pause_at = min(self._pause_at, self._league.period_end(settings.learn_steps))
-        self.games.start_block(Phase.LEARN, first, substitutions, is_lesson=position.lessons < LESSONS)
+        self.games.start_block(Phase.LEARN, first, substitutions, self._is_lesson)
         self._pricing.set_prices(position.multipliers)
 
     def _open_detour(self, detour: Detour) -> None:

@@ -19,7 +19,7 @@ _MOST_BYTES = 2**30  # of examples. Later ones are not kept
 _PIECES_TO_JOIN = 256  # since a small array takes many times the room of its numbers
 _BATCH, _RATE, _EPOCHS, _STEPS = 256, 0.005, 40, (600, 6000)
 _SOFTENING_STEPS, _SAMPLED_BATCHES = 200, 8
-_SPREAD, _LEAST_SPREAD = 0.15, 0.005  # of exploring: as a share of the teacher's, and where the bounds are ±1
+_SPREAD, _LEAST_SPREAD = 0.1, 0.005  # of exploring: as a share of the teacher's, and where the bounds are ±1
 
 
 class Imitation:

@@ -223,7 +223,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
 
     def learning_notice(self) -> str:
         if self._learner()._figures_steps:
-            return self._monitor.notice()
+            return self._monitor.notice(judges_returns=not self._has_imitated)
         option = f"{self._first_update_after}={(vars(self) | dict(self.settled()))[self._first_update_after]}"
         what = "nothing beyond its teacher" if self._has_imitated else "nothing"
         return f"learned {what}, since it took fewer steps than {option}: lower that, or learn for longer."

@@ -66,7 +66,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
     batch: int | None = None  # entries in one gradient
     lookahead: int = 5  # the n of n-step returns
     recency: float = 2.0  # how much replay favours later steps, which are where the policy now goes
-    imitation_weight: float = 0.01  # of straying from a teacher's examples. It falls to zero with the rate
+    imitation_weight: float = 0.1  # of straying from a teacher's examples. It falls to zero with the rate
 
     parallel = 4
     _learning_copies, _first_update_after = ("online", "target"), "warm_up"
@@ -143,7 +143,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
         loss, mates = self.loss(batch), cast(Sequence[OffPolicyLearner], self.team_agents)
         for mate in mates:
             if mate._imitation and mate._imitation.fitted_count and mate._learner() is self:
-                loss = loss + self.imitation_weight * self._rate_share**2 * mate._imitation.loss(self.rng)
+                loss = loss + self.imitation_weight * self._rate_share * mate._imitation.loss(self.rng)
         return loss
 
     def _sample_batches(self) -> Iterator[Batch]:

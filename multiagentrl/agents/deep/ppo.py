@@ -23,6 +23,7 @@ from multiagentrl.agents.deep.states import split_rows
 from multiagentrl.common.terms import Array, Box, Parts, Phase
 
 _USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.12
+_MOST_STRETCH = 32  # of a rollout, so that it holds all the games on a world
 _FIRST_ACTOR_SHARE = 0.02  # of the rate, after imitating
 _ADVANTAGE_FLOOR = 0.01
 _ANCHOR_LAG = 0.05  # as a share of the learn phase
@@ -141,6 +142,8 @@ class PPO(NeuralLearner[Batch]):
         **NeuralLearner.imitation_options,
         "deterministic": True,
         "games_per_world": 4,
+        "max_kl": 0.06,
+        "clip": 0.35,
     }
     parallel = 8
     takes_parts = True
@@ -154,6 +157,7 @@ class PPO(NeuralLearner[Batch]):
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread", "cooldown")
         self._require_positive("max_kl")
         self._pieces: list[Rollout] = []
+        self._is_world_open = False
         self._widest_advantages = 0.0
         self._steps_gathered, self._anchor_progress, self._slowing = 0, 0.0, 1.0
 
@@ -225,6 +229,9 @@ class PPO(NeuralLearner[Batch]):
         kl = self._measure_change(batch)
         # The narrower a policy, the further one step moves it.
         if self.max_kl and (self._actor_share if self._has_imitated else self._head.continuous_size):
+            kl /= (
+                max(self._rate_share, 1e-3) if self._has_imitated else 1.0
+            )  # or this would undo the cooldown
             self._slowing = min(
                 1.0, self._slowing * float(np.clip(self.max_kl / (kl + 1e-9), 0.1, 2)) ** 0.25
             )
@@ -368,6 +375,11 @@ class PPO(NeuralLearner[Batch]):
         outcome = t.rewards, t.next_states, t.terminated, t.truncated, np.full(len(t), t.durations)
         contexts = self._last_context.take(seats, 0), self._context(seats)
         worlds = t.games // self.games_per_world * len(self.agent_ids) + t.members
+        if (
+            self.slot_count < self.games_per_world
+        ):  # a world's games follow each other, and one update needs all
+            are_last = (t.terminated | t.truncated) & ((t.games + 1) % self.games_per_world == 0)
+            self._is_world_open = not are_last.any()
         self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts, worlds))
 
     def _context(self, seats: Array) -> Array:
@@ -379,7 +391,7 @@ class PPO(NeuralLearner[Batch]):
         self._steps_gathered += len(piece.seats)
 
     def _train(self) -> None:
-        if self._steps_gathered >= self._rollout:
+        if self._steps_gathered >= self._rollout * (_MOST_STRETCH if self._is_world_open else 1):
             self._take_gradients()
             self._learning_from = Rollout.join(self._pieces)
             self._minibatch_count = max(1, round(self._steps_gathered / self.batch))
