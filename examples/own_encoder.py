@@ -19,6 +19,6 @@ class BoardPPO(PPO):
 
 
 if __name__ == "__main__":
-    players = {"player_0": (BoardPPO, {"rollout": 256, "rate": 0.003}), "player_1": "random"}
-    result = multiagentrl.run("pettingzoo:classic.connect_four_v3", players, learn_games=400)
+    players = {"player_0": (BoardPPO, {"entropy_weight": 0.02}), "player_1": "random"}
+    result = multiagentrl.run("pettingzoo:classic.connect_four_v3", players, learn_games=800)
     print(result.summary["test"]["teams"]["player_0"]["win_rate"])

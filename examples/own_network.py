@@ -21,6 +21,6 @@ class ConvolutionalPPO(PPO):
 
 
 if __name__ == "__main__":
-    players = {"player_0": (ConvolutionalPPO, {"rollout": 256, "rate": 0.005}), "player_1": "random"}
-    result = multiagentrl.run("pettingzoo:classic.connect_four_v3", players, learn_games=400)
+    players = {"player_0": (ConvolutionalPPO, {"entropy_weight": 0.02}), "player_1": "random"}
+    result = multiagentrl.run("pettingzoo:classic.connect_four_v3", players, learn_games=800)
     print(result.summary["test"]["teams"]["player_0"]["win_rate"])

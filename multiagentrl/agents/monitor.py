@@ -186,8 +186,8 @@ class Monitor:
         if agent.enemy_ids or do_returns_cancel or last.mean() > first.mean() + error:
             return ""
         return (
-            f"did no better than at the start: its mean return was {first.mean():.4g} in its first "
-            f"{count} games, and {last.mean():.4g} in its last {count}."
+            f"did not do clearly better than at the start: its mean return was {first.mean():.4g} "
+            f"in its first {count} games, and {last.mean():.4g} in its last {count}."
         )
 
     def _stuck_action(self) -> str:

@@ -174,7 +174,7 @@ def test_newborns_that_possible_agents_lacks_learn_and_their_policy_is_loaded(ru
     )
     lives = {(row["team"], row["agent_id"], row["return"]) for row in games(result.folder, phase="test")}
     assert lives == {("queen", "queen", "0.0"), *(("bee", f"bee_{n}", "2.0") for n in (1, 2, 3))}
-    assert caplog.text == ""
+    assert [text for text in caplog.messages if "was paid no reward" not in text] == []  # as the queen is not
     assert list(multiagentrl.load_policy(result.folder, "bee").act(0)) == [2]
 
 

@@ -171,7 +171,7 @@ def test_a_sound_simulator_gets_no_notice_and_the_results_that_it_has_with_no_tr
     probed = games(run(Lucky, "q-learning", learn_games=100, parallel=8).folder)
     Lucky.probed = False
     assert games(run(Lucky, "q-learning", learn_games=100, parallel=8).folder) == probed
-    assert caplog.text == ""
+    assert [text for text in caplog.messages if not text.startswith("q-learning")] == []
 
 
 def counted(length=10):

@@ -204,7 +204,7 @@ def test_a_game_that_was_abandoned_gets_no_credit_for_the_next_in_its_slot(make)
 
 def test_divergence_is_an_error_that_says_so(run):
     # Each update raises the value of the next state more than that of the state itself.
-    simulator = scripted(Step({"a": 1}), Step({"a": 100}, {"a": 1}, truncated=True), actions="x")
+    simulator = scripted(Step({"a": 1}), Step({"a": 20}, {"a": 1}, truncated=True), actions="x")
     with pytest.raises(core.MultiagentError, match="diverged"):
         run(simulator, "linear-q:batch=1", learn_games=200, parallel=1)
 

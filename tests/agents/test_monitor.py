@@ -78,7 +78,7 @@ def test_a_rare_large_reward_that_keeps_coming_is_learned_whole_and_is_no_outlie
     ("pay", "finding"),
     [
         (lambda _: 0, "was paid no reward in 1,600 steps"),
-        (lambda _: 1, "did no better than at the start"),
+        (lambda _: 1, "did not do clearly better than at the start"),
         (float, ""),
     ],
 )

@@ -170,8 +170,8 @@ class OldStyle(gymnasium.Env):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "returned 4 values"),
-        ({"max_episode_steps": 5}, "returned 4 values"),
+        ({}, "old interface"),
+        ({"max_episode_steps": 5}, "old interface"),
         ({"is_mute": True}, "cannot make gym:OldStyle-v0: AssertionError"),
     ],
 )

@@ -21,6 +21,7 @@ from multiagentrl.common.errors import UsageError
 from multiagentrl.common.self_play import ROUNDING
 from multiagentrl.common.terms import Array
 
+_LEAST_WEIGHT = 0.1  # of an agent's value in its team's
 _MOST_ROWS = 8192  # agents' steps in one gradient, by default
 MAX_MIXER_WIDTH = 1024
 MAX_ZERO_SUM_STEPS = 30  # paid steps whose rewards cancel, before any whose rewards do not
@@ -66,7 +67,8 @@ class Mixer(nn.Module):
         w1, b1, w2, b2 = self.weights(self.hidden(states).relu_()).split_with_sizes(self._sizes, 1)
         hidden = elu((values.view(steps, -1, 1) * w1.abs().view(steps, self._agents, -1)).sum(1) + b1)
         mixed: Tensor = (hidden * w2.abs()).sum(1) + b2.squeeze(1)
-        return mixed
+        # An agent that starts out wrong would get no weight, and then no gradient to put it right.
+        return mixed + _LEAST_WEIGHT * values.view(steps, -1).sum(1)
 
 
 class TeamValue(ActionValue):

@@ -242,7 +242,7 @@ def test_it_trains_on_the_built_in_games(run, game, name):
 def test_from_a_saved_policy_the_rate_starts_afresh_but_exploring_and_curiosity_do_not(run, monkeypatch):
     first = run(cue_game(), quick("dqn"), learn_games=400, test_games=0).folder
     rates, bonuses = [], []
-    monkeypatch.setattr(Optimiser, "step", lambda self, rate: rates.append(rate))
+    monkeypatch.setattr(Optimiser, "step", lambda self, rate, *_: rates.append(rate))
     monkeypatch.setattr(DQN, "_bonus", lambda self, *step: bonuses.append(step))
     again = run(cue_game(), "dqn:warm_up=8", policies=first, learn_games=400, test_games=0)
     with (again.folder / "figures.csv").open() as file:

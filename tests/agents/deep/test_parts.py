@@ -38,7 +38,7 @@ def test_advantages_follow_each_agents_own_game():
     ]
     seats, steps, rewards, endings, expected = map(np.array, zip(*rows, strict=True))
     ends = endings == "terminated", endings == "truncated"
-    rollout = Rollout(seats, steps, *[None] * 4, rewards, None, *ends, np.ones(len(rows)), None, None)
+    rollout = Rollout(seats, steps, *[None] * 4, rewards, None, *ends, np.ones(len(rows)), None, None, None)
     values = np.full(len(rows), 2.0)
     assert rollout.advantages(values, values, 0.5, 0.5).tolist() == expected.tolist()
     assert [own.tolist() for own in rollout.sequences(2)] == [[0, 2], [1, 4], [3], [5], [6], [7]]
@@ -46,7 +46,7 @@ def test_advantages_follow_each_agents_own_game():
 
 def test_a_longer_step_discounts_both_the_next_value_and_the_later_errors_more():
     no, rewards, durations = np.zeros(2, bool), np.array([0.0, 8.0]), np.array([2.0, 1.0])
-    rollout = Rollout(np.zeros(2), np.arange(2), *[None] * 4, rewards, None, no, no, durations, None, None)
+    rollout = Rollout(np.zeros(2), np.arange(2), *[None] * 4, rewards, None, no, no, durations, *[None] * 3)
     assert rollout.advantages(np.zeros(2), np.full(2, 16.0), 0.5, 0.5).tolist() == [4 + 16 / 8, 16]
 
 

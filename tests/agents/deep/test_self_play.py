@@ -70,7 +70,7 @@ def test_the_penalty_holds_the_policy_near_its_anchor(run):
 
 def test_a_cooldown_takes_away_the_entropy_bonus_and_then_the_rate(run, monkeypatch):
     rates, weights = [], []
-    monkeypatch.setattr(Optimiser, "step", lambda self, rate: rates.append(rate))
+    monkeypatch.setattr(Optimiser, "step", lambda self, rate, *_: rates.append(rate))
 
     class Logged(PPO):
         def loss(self, batch):

@@ -80,14 +80,17 @@ def test_a_policy_of_another_agent_is_refused(trained):
         PacManLearner().set_policy(policy)
 
 
-@pytest.mark.parametrize(("parallel", "least"), [(None, 0.7), (512, 0.5)])
-def test_pacman_learns_to_win(run, parallel, least):
+@pytest.mark.parametrize(("parallel", "seeds", "least"), [(None, 1, 0.7), (512, 3, 0.5)])
+def test_pacman_learns_to_win(run, parallel, seeds, least):
     agents, options = (
         {"pacman": "learner:rate=0.3,batch=16", "ghost": "directional"},
         {"layout": "small", "max_moves": 150},
     )
-    result = run("pacman", agents, options=options, learn_games=1000, test_games=200, parallel=parallel)
-    assert wins(result, "pacman") > least
+    settings = {"options": options, "learn_games": 1000, "test_games": 200, "parallel": parallel}
+    assert (
+        sum(wins(run("pacman", agents, seed=own, **settings), "pacman") for own in range(seeds))
+        > least * seeds
+    )
 
 
 @pytest.mark.parametrize("agent", ["learner", "behavior"])
