@@ -192,7 +192,7 @@ def test_a_turn_based_pettingzoo_game_is_rated_by_its_winners(run, agent):
     assert any(float(row["rating"]) for row in table(result.folder, "ratings.csv"))
 
 
-@pytest.mark.parametrize(("actions", "entropy_weight"), [((0, 1), 0.3), (core.Box([0], [1]), 0)])
+@pytest.mark.parametrize(("actions", "entropy_weight"), [((0, 1), 0.3), (core.Box([0], [1]), None)])
 def test_ppo_takes_self_play_defaults_that_suit_its_actions_and_yield_to_the_users(
     run, actions, entropy_weight
 ):
@@ -208,7 +208,7 @@ def test_ppo_takes_self_play_defaults_that_suit_its_actions_and_yield_to_the_use
     Idle.actions = actions
     folder = run(Idle, "ppo:epochs=3", league=True, learn_games=4, test_games=0).folder
     _, options = parse_agent(read_policy(folder / "policies/all.msgpack").agent)
-    assert (float(options["entropy_weight"]), int(options["epochs"])) == (entropy_weight, 3)
+    assert (str(options["entropy_weight"]), int(options["epochs"])) == (str(entropy_weight), 3)
 
 
 def test_a_league_of_a_batch_simulator_takes_built_in_opponents(tmp_path):

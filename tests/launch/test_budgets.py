@@ -29,9 +29,9 @@ def test_a_small_budget_of_steps_is_not_spent_on_openings_alone(run, caplog):
 
 @pytest.mark.parametrize(("agent", "option"), [("ppo", "rollout=1024"), ("dqn", "warm_up=1000")])
 def test_a_neural_learner_that_never_updated_says_so(run, caplog, agent, option):
-    run(Late, agent, learn_games=11, test_games=0)
+    run(Late, f"{agent}:{option}", learn_games=11, test_games=0)
     assert not caplog.text
-    run(Late, agent, learn_games=9, test_games=0)
+    run(Late, f"{agent}:{option}", learn_games=9, test_games=0)
     assert f"{agent} learned nothing, since it took fewer steps than {option}" in caplog.text
 
 

@@ -106,10 +106,10 @@ def test_a_state_that_would_crash_pac_mans_compiled_code_is_refused(pacman, fiel
     policy, state, legal = pacman
     fields = {name: state[name].copy() for name in state.dtype.names}
     with pytest.raises(UsageError, match=reason):
-        policy.act(fields | {field: np.broadcast_to(value, fields[field].shape)}, legal)
+        policy.act(fields | {field: np.broadcast_to(value, fields[field].shape)}, legal, agent_id=1)
     with pytest.raises(UsageError, match="a state must fit"):
-        policy.act({field: fields[field]}, legal)
-    assert legal[PacMan.actions.index(policy.act(fields, legal))]
+        policy.act({field: fields[field]}, legal, agent_id=1)
+    assert legal[PacMan.actions.index(policy.act(fields, legal, agent_id=1))]
 
 
 @pytest.fixture(scope="module")

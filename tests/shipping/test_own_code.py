@@ -11,7 +11,7 @@ from tests.support.processes import AGENTS
 
 LOAD = """
 import sys, multiagentrl
-print(multiagentrl.load_policy(sys.argv[1], agents_from=sys.argv[2:]).act((0, 0)))
+print(multiagentrl.load_policy(sys.argv[1], agents_from=sys.argv[2:]).act((0, 0), agent_id="a"))
 """
 
 
