@@ -60,7 +60,7 @@ class Baseline:
         block.scores = block.scores.copy()
         block.scores["player"] = 0
         if position.phase is Phase.EVALUATE:
-            position.baseline_means = block.means(block.scores, block.figures)
+            position.baseline_means = block.means(block.scores, block.figures) | {"games": block.count}
             return
         if not position.detours:
             folder.write_baseline(block.score_lines(Phase.TEST.value), block.figure_lines(Phase.TEST.value))
