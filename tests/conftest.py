@@ -1,5 +1,6 @@
 import compileall
 import itertools
+import logging
 import os
 import re
 
@@ -66,3 +67,13 @@ def start_server():
     yield start
     for server in started:
         server.kill()
+
+
+@pytest.fixture(autouse=True)
+def log_as_it_was():
+    """A command that a test runs in this process sets the log up for a terminal."""
+    log = logging.getLogger("multiagentrl")
+    level, handlers = log.level, list(log.handlers)
+    yield
+    log.setLevel(level)
+    log.handlers[:] = handlers
