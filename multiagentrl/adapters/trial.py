@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from multiagentrl.common.terms import Box, Parts, Phase
 from multiagentrl.messages.codec import encode
 from multiagentrl.messages.schema import as_list
 from multiagentrl.simulators.base import Game, Simulator, Step
+from multiagentrl.storage.run_folder import RunFolder, read_policy
 
 GAMES_INTERFERE = "games affect each other when they are played side by side"
 _GAMES, _STEPS = 24, 64  # the most in one trace. A reset counts as a step
@@ -63,8 +65,12 @@ def hold_trial(
         alone = _trace(first, games)
     except MultiagentError:
         raise
-    except Exception as error:  # the real agents may never cause it
-        return Verdict(f"a trial with random actions {_failure(error)}")
+    except Exception as error:
+        try:
+            _trace(first, games)
+        except Exception:  # these actions cause it, and the real agents may never take them
+            return Verdict(f"a trial with random actions {_failure(error)}")
+        raise  # the same actions passed, so it is a fault of the simulator's own
     patience = _STALL_SECONDS + _STALL_FACTOR * (seconds_to_make + time.monotonic() - started)
     doing = "opening a second one"
     try:
@@ -85,7 +91,12 @@ def _first_games(simulator: Simulator, settings: Settings) -> list[Game]:
     numbers = np.arange(_GAMES)
     if phase is Phase.TEST and simulator.max_test_games:
         numbers %= simulator.max_test_games
-    seeds = world_seeds(settings.seed or 0, phase, numbers)
+    files = (
+        file for run in settings.policies.values() for file in RunFolder(Path(run)).policy_files().values()
+    )
+    learned = (read_policy(file).experience for file in files) if phase is Phase.LEARN else ()
+    first_world = max((own.worlds for own in learned if own), default=0)  # where learning on will begin
+    seeds = world_seeds(settings.seed or 0, phase, numbers + first_world)
     return [Game(phase, number, seed) for number, seed in zip(numbers.tolist(), seeds.tolist(), strict=True)]
 
 

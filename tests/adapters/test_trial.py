@@ -265,14 +265,14 @@ class Walk(core.Simulator):
 """
 
 
-@pytest.mark.parametrize("failing_step", [1, 70, 150])
-def test_a_failure_in_any_part_of_the_trial_is_named_and_leaves_one_instance(play, failing_step):
+@pytest.mark.parametrize("failing_steps", [(1, 2), (70,), (150,)])  # alone, a failure has to repeat
+def test_a_failure_in_any_part_of_the_trial_is_named_and_leaves_one_instance(play, failing_steps):
     class Fragile(Sound):
         steps = 0
 
         def step(self, actions):
             Fragile.steps += 1
-            if Fragile.steps == failing_step:
+            if Fragile.steps in failing_steps:
                 raise KeyError("the engine broke")
             return super().step(actions)
 
@@ -332,3 +332,31 @@ def test_one_game_in_each_process_holds_for_workers_a_resume_and_check(tmp_path)
     assert ONLY_ONE not in cli("resume", out, "--learn-games", 1000).stderr  # the verdict was saved
     assert [row["return"] for row in games(out)] == ["4.0"] * 1100
     assert any(ONLY_ONE in remark for remark in multiagentrl.check(name))
+
+
+def test_a_fault_that_the_same_actions_do_not_repeat_is_an_error(run):
+    faults = [EOFError("the backend has gone")]
+
+    class Flaky(Sound):
+        def step(self, actions):
+            if faults:
+                raise faults.pop()
+            return super().step(actions)
+
+    with pytest.raises(EOFError, match="backend"):
+        run(Flaky, "random", test_games=8)
+
+
+def test_the_trial_of_a_run_that_learns_on_plays_none_of_the_earlier_worlds(run):
+    seeds = set()
+
+    class Noting(Sound):
+        def reset(self, game):
+            seeds.add(game.seed)
+            return super().reset(game)
+
+    earlier = run(Noting, "q-learning", learn_games=40, test_games=0).folder
+    before = set(seeds)
+    seeds.clear()
+    run(Noting, policies=earlier, learn_games=40, test_games=0)
+    assert (len(seeds), seeds & before) == (40, set())
