@@ -387,10 +387,8 @@ class Experiment:
     def _open_learn_block(self, first: int) -> None:
         position, settings, substitutions = self.position, self.settings, Substitutions()
         lesson_games, lesson_steps = position.lesson_end(settings)
-        position.end, due = (
-            int(min(position.end, lesson_games)),
-            min(position.next_evaluation(settings), lesson_steps),
-        )
+        position.end = int(min(position.end, lesson_games))
+        due = min(position.next_evaluation(settings), lesson_steps)
         # A task with no end has no games that finish by themselves.
         is_endless = settings.learn_steps is not None and settings.test_game_steps is not None
         self._cut_at = min(settings.learn_steps or math.inf, due if is_endless else math.inf)
@@ -433,20 +431,17 @@ class Experiment:
         assert self.records is not None
         self._save()  # so that a resumed run never goes back behind what is written next
         position, learned = self.position, self.position.totals[Phase.LEARN]
-        teams = {team: scores.summary() for team, scores in position.totals[Phase.EVALUATE].teams.items()}
-        counts: dict[str, Any] = {
+        totals = position.totals[Phase.EVALUATE]
+        scores = totals.summary()
+        evaluation = {
             "steps": position.steps,
             "games": learned.games,
             "seconds": round(learned.seconds, 3),
+            "teams": scores["teams"],
+            "figures": {name: {"mean": own.value, "ci95": own.ci95} for name, own in totals.figures.items()},
+            "has_winners": scores["has_winners"],
+            "requirements": [own.verdict(totals.figures) for own in self.plan.requirements],
         }
-        totals = position.totals[Phase.EVALUATE]
-        figures = {name: {"mean": own.value, "ci95": own.ci95} for name, own in totals.figures.items()}
-        evaluation = counts | {
-            "teams": teams,
-            "figures": figures,
-            "has_winners": totals.summary()["has_winners"],
-        }
-        evaluation["requirements"] = [own.verdict(totals.figures) for own in self.plan.requirements]
         self.records.add_evaluation(evaluation, position.baseline_means, self._policy_of)
         for evaluations, _ in self._news.values():
             evaluations.append(evaluation)

@@ -35,11 +35,8 @@ def show_log(name: str, file: IO[bytes], players: Sequence[Player]) -> None:
     readers = list(map(_Reader, players))
     places = {str(own): (reader, member) for reader in readers for member, own in enumerate(reader.agent_ids)}
     file.seek(0)
-    text, decode, count = (
-        io.TextIOWrapper(file, "utf-8-sig", "replace"),
-        msgspec.json.Decoder(_Line).decode,
-        0,
-    )
+    text = io.TextIOWrapper(file, "utf-8-sig", "replace")
+    decode, count = msgspec.json.Decoder(_Line).decode, 0
     try:
         for number, written in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
             if written := written.strip():
@@ -67,9 +64,8 @@ class _Reader:
     def __init__(self, player: Player) -> None:
         self._player, self.agent_ids = player, player.group.agent_ids
         self._slots = OrderedDict[Any, int]()
-        self._rows: dict[
-            int, tuple[int, Array, Any, Any]
-        ] = {}  # by seat: its line, state, legal actions and action
+        # By seat: a line's number, state, legal actions and action.
+        self._rows: dict[int, tuple[int, Array, Any, Any]] = {}
 
     def add(self, number: int, line: _Line, member: int) -> None:
         player, codec, dtype = self._player, self._player.codec, self._player.group.state_dtype

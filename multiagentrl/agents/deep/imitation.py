@@ -50,17 +50,17 @@ class Imitation:
             self._joined, self._pieces = [_join(self._joined + self._pieces)], []
         return self._joined[0]
 
-    def fit(self, rng: np.random.Generator, precondition: bool) -> None:
+    def fit(self, rng: np.random.Generator) -> None:
         """Afterwards the parameters have moved in memory."""
         self.fitted_count = self.count
-        seats, steps, *_, choices = self.columns
+        seats, *_, choices = self.columns
         if self._policy.encoder.memory_size:
-            self._joined = [[column[np.argsort(seats, kind="stable")] for column in self.columns]]
+            order = np.argsort(seats, kind="stable")
+            self._joined = [[column[order] for column in self.columns]]
         numbers = self._policy.head.continuous_part(choices)
         self.spread = np.maximum(_SPREAD * numbers.std(axis=0), _LEAST_SPREAD).astype(np.float32)
-        self._descend(
-            lambda: self.loss(rng), int(np.clip(_EPOCHS * len(steps) / _BATCH, *_STEPS)), precondition
-        )
+        steps = int(np.clip(_EPOCHS * self.count / _BATCH, *_STEPS))
+        self._descend(lambda: self.loss(rng), steps, precondition=True)
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         """On a sample of the examples."""

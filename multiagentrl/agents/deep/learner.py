@@ -180,7 +180,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
                 if self.normalise and not self._has_imitated:
                     self.policy.update_scaling(inputs[:: 1 + len(inputs) // 2**16], 1.0)
                 self._has_imitated = True
-                imitation.fit(self.rng, precondition=True)
+                imitation.fit(self.rng)
             if self._was_taught:
                 self._leave_teacher(imitation, is_last)
         imitation.is_on = not is_last

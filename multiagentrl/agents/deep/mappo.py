@@ -9,7 +9,8 @@ from torch import nn
 
 from multiagentrl.agents.batch import Decisions
 from multiagentrl.agents.deep.agent import LARGE_TEAM, NeuralAgent
-from multiagentrl.agents.deep.ppo import PPO, Rollout
+from multiagentrl.agents.deep.ppo import PPO
+from multiagentrl.agents.deep.rollout import Rollout
 from multiagentrl.agents.deep.scaling import summarise_rows, summary_size
 from multiagentrl.agents.deep.states import StateEncoder
 from multiagentrl.agents.deep.team import TeamLearner

@@ -12,9 +12,9 @@ from multiagentrl.agents.deep.inputs import History, InputEncoder
 from multiagentrl.agents.deep.networks import MLP
 from multiagentrl.agents.deep.optimiser import Optimiser
 from multiagentrl.agents.deep.policy import NeuralPolicy
-from multiagentrl.agents.deep.ppo import Rollout
 from multiagentrl.agents.deep.qmix import Mixer
 from multiagentrl.agents.deep.replay import ReplayBuffer, Steps, n_step
+from multiagentrl.agents.deep.rollout import Rollout
 from multiagentrl.agents.deep.scaling import InputNormaliser, Normaliser
 from multiagentrl.agents.deep.states import StateEncoder
 from multiagentrl.common.terms import Box
