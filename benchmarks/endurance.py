@@ -107,7 +107,7 @@ TRIALS = {
     "crowd": lambda controller, folder: trials.crowd(controller, folder, 200),
     "churn": lambda controller, folder: trials.churn(controller, 2000),
     "cluster": lambda controller, folder: f"{len(trials.sweep_on_a_cluster(folder, seeds=6))} rankings",
-    "crashes": lambda controller, folder: trials.kill_simulator(folder, 100, pause=0.02),
+    "crashes": lambda controller, folder: trials.kill_simulator(folder, 100, pause=0.02, eval_games=60),
     "dask-workers": lambda controller, folder: _dask_workers(folder),
     "long-table": lambda controller, folder: _long_table(folder),
     "workers": lambda controller, folder: _workers(folder),

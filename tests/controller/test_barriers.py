@@ -82,8 +82,8 @@ def test_the_manuals_evaluation_command_evaluates_every_ten_thousand_steps(tmp_p
 
 
 def test_the_manuals_league_command_takes_forty_snapshots_and_both_ratings_rise(tmp_path):
-    cli(*manual_command("run pacman"), "--set=layout=small", "--learn-games=8000", "--out", tmp_path)
+    cli(*manual_command("run pacman"), "--out", tmp_path)
     for team in ("pacman", "ghost"):
         rows = [row for row in table(tmp_path, "ratings.csv") if row["team"] == team]
-        assert (len(rows), min(int(row["games"]) for row in rows) > 10) == (40, True)
-        assert float(rows[-1]["rating"]) > float(rows[0]["rating"])
+        assert (len(rows), min(int(row["games"]) for row in rows) > 100) == (40, True)
+        assert float(rows[-1]["rating"]) > 300

@@ -164,7 +164,7 @@ class Losses(NamedTuple):
     mean_restart_seconds: float  # from a kill to the next simulator's first step
 
 
-def kill_simulator(folder, kills, pause, seed=0):
+def kill_simulator(folder, kills, pause, seed=0, eval_games=None):
     """Kills a slow simulator at random moments. Asserts that the run ends by itself, with every game once."""
     rng, length, parallel = random.Random(seed), 10, 2
     count = 3 * kills  # games to learn from, to test and in all evaluations
@@ -174,7 +174,7 @@ def kill_simulator(folder, kills, pause, seed=0):
         f"--learn-games={count}",
         f"--test-games={count}",
     ]
-    words += [f"--eval-every={count * length // 3}", f"--eval-games={count // 3}"]
+    words += [f"--eval-every={count * length // 3}", f"--eval-games={eval_games or count // 3}"]
     options = (f"--set=pause={pause}", f"--set=length={length}")
     with (folder / "shown").open("w") as shown:
         process = subprocess.Popen(
