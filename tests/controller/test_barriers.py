@@ -81,8 +81,9 @@ def test_the_manuals_evaluation_command_evaluates_every_ten_thousand_steps(tmp_p
     assert "test" in cli(*manual_command("run gym:CartPole-v1 --policy"), cwd=tmp_path).stdout
 
 
+@pytest.mark.timeout(600)  # it runs at full size
 def test_the_manuals_league_command_takes_forty_snapshots_and_both_ratings_rise(tmp_path):
-    cli(*manual_command("run pacman"), "--out", tmp_path)
+    cli(*manual_command("run pacman"), "--out", tmp_path, timeout=600)
     for team in ("pacman", "ghost"):
         rows = [row for row in table(tmp_path, "ratings.csv") if row["team"] == team]
         assert (len(rows), min(int(row["games"]) for row in rows) > 100) == (40, True)

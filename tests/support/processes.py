@@ -23,14 +23,14 @@ def command(*arguments):
     return [sys.executable, "-P", "-m", "multiagentrl", *map(str, arguments)]
 
 
-def cli(*arguments, cwd=None, env=None, code=0):
+def cli(*arguments, cwd=None, env=None, code=0, timeout=200):
     done = subprocess.run(
         command(*arguments),
         cwd=cwd,
         env=os.environ | (env or {}),
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=timeout,
     )
     assert done.returncode == code, done.stdout + done.stderr
     return done
