@@ -62,7 +62,9 @@ def test_an_adapter_whose_process_died_between_requests_is_told_why(start_contro
     controller = start_controller()
     with Wire(controller.endpoint) as wire:
         wire.ask(*opening())
-        max(psutil.Process(controller.process.pid).children(True), key=lambda one: len(one.parents())).kill()
+        [launcher] = psutil.Process(controller.process.pid).children()
+        wait_until(lambda: len(launcher.children()) == 1)  # the child that only preloads has ended
+        launcher.children()[0].kill()
         wait_until(lambda: not activity(controller.endpoint))
         assert "was ended by SIGKILL" in wire.error(START)
 

@@ -289,17 +289,20 @@ def churn(controller, experiments):
     Returns the memory in bytes and the descriptors of the controller's own processes, after each half.
     """
     process, readings = psutil.Process(controller.process.pid), []
-    with Wire(controller.endpoint) as wire:  # so that its launcher has started
-        wire.ask(message("Status"))
+
+    def play_one():
+        with Wire(controller.endpoint) as wire:
+            wire.ask(*opening("q-learning", learn_games=1, test_games=0, record=0))
+            wire.ask(message("StartGame"), message("State", agent_id=0, state=0))
+            assert wire.ask(message("FinishGame"), message("FinishExperiment"))[0]["finished"]
+
+    play_one()  # so that its launcher has started, and has preloaded
     wait_until(lambda: len(process.children(recursive=True)) == 1)
     time.sleep(1)  # and the connection has closed
     idle_descriptors, family = process.num_fds(), [process, *process.children(recursive=True)]
     for _ in range(2):
         for _ in range(experiments // 2):
-            with Wire(controller.endpoint) as wire:
-                wire.ask(*opening("q-learning", learn_games=1, test_games=0, record=0))
-                wire.ask(message("StartGame"), message("State", agent_id=0, state=0))
-                assert wire.ask(message("FinishGame"), message("FinishExperiment"))[0]["finished"]
+            play_one()
         wait_until(lambda: process.num_fds() == idle_descriptors, 30)
         wait_until(lambda: len(process.children(recursive=True)) == len(family) - 1, 30)
         readings.append((sum(one.memory_info().rss for one in family), sum(one.num_fds() for one in family)))
