@@ -6,11 +6,14 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import zmq
+
+from benchmarks import costly
 
 GAME = "CartPole-v1"
 
@@ -52,6 +55,13 @@ def yardstick(seconds):
                 env.reset()
         steps += len(actions)
     return steps / elapsed
+
+
+def never_waiting(seconds):
+    """The costly simulator in a bare loop."""
+    env, action = costly.pendulum(), np.zeros(1, np.float32)
+    env.reset(seed=0)
+    return rate(partial(env.step, action), seconds)
 
 
 def _echo(pipe):

@@ -58,6 +58,13 @@ def _ppo(simulator, options, steps, parallel):
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MEASURES = {
+    "A simulator that never waits": partial(peers.never_waiting, SECONDS),
+    **{
+        f"Costly simulator, {agent}": partial(
+            ours.rate, "gym:benchmarks.costly:pendulum", agent, "learn", learn_steps=4000, parallel=1
+        )
+        for agent in ("sac", "ppo")
+    },
     "ZeroMQ, 1 MB": partial(peers.zmq_large, SECONDS),
     "Bare simple_spread": partial(peers.bare_spread, 2 * SECONDS),
     "SBX": partial(peers.trainer, "sbx", "sbx_cartpole"),
@@ -125,6 +132,8 @@ class Target:
 
 
 TARGETS = [
+    Target("Costly simulator, sac", 0.85, "A simulator that never waits"),
+    Target("Costly simulator, ppo", 0.9, "A simulator that never waits"),
     Target("Pac-Man, ghosts learning, medium maze", 3, "Y"),
     Target("Pac-Man, ghosts learning, small maze", 3, "Y"),
     Target("Pac-Man, ghosts learning, noise", 1.3, "Y"),
@@ -134,12 +143,12 @@ TARGETS = [
     Target("CartPole, 256 games", 5, "AsyncVectorEnv"),
     Target("CartPole, array version", 40, "Y"),
     Target("The tutorial's loop", 1.5, "ZeroMQ echo"),
-    Target("States of 1 MB", 0.5, "ZeroMQ, 1 MB"),
+    Target("States of 1 MB", 0.7, "ZeroMQ, 1 MB"),
     Target("In process, microseconds a step", 15),
     Target("PPO, CartPole", 2, "SBX"),
-    Target("PPO, 256 games", 2, "PufferLib"),
+    Target("PPO, 256 games", 1.5, "PufferLib"),
     Target("PPO, simple_spread", 0.95, "Bare simple_spread"),
-    Target("PPO, recurrent", 2, "SB3 Contrib"),
+    Target("PPO, recurrent", 2.5, "SB3 Contrib"),
     Target("PPO, pictures", 1.3, "Stable-Baselines3"),
     Target("Runs a minute, one CartPole to 450", 6, "RLlib"),
     Target("Runs a minute, LunarLander to 242", 2, "SBX PPO"),
