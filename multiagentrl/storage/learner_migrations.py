@@ -141,4 +141,5 @@ def _replay(replay: dict[str, Any], is_of_team: bool) -> dict[str, Any]:
         for place in (0, 4) if is_of_team else ():
             fields = {"0": columns[place], "global": np.zeros((count, 0), np.float32)}
             columns[place] = {"rows": (count,), "fields": fields}
-    return {"ages": 0, "stacks": []} | replay | {"columns": [*columns, np.zeros(count, bool)]}
+    links = {"ages": 0, "worlds": 0, "twins": np.arange(count), "stacks": []}
+    return links | replay | {"columns": [*columns, np.zeros(count, bool)]}

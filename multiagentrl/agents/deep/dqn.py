@@ -1,14 +1,13 @@
 """Double deep Q-learning (van Hasselt et al. 2016), with n-step returns."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from multiagentrl.agents.batch import Decisions
 from multiagentrl.agents.choosing import anneal
@@ -16,6 +15,8 @@ from multiagentrl.agents.deep.heads import ActionHead, DiscreteHead, masked_argm
 from multiagentrl.agents.deep.off_policy import Batch, OffPolicyLearner, Pace
 from multiagentrl.common.errors import UsageError
 from multiagentrl.common.terms import Array, Box, Parts
+
+_IMITATION_WEIGHT, _IMITATION_SPAN = 0.1, 0.3  # it falls to zero over this share of learning
 
 
 class ActionValue(nn.Module):
@@ -47,11 +48,12 @@ class DQN(OffPolicyLearner):
 
     imitation_options: ClassVar[Mapping[str, Any]] = {
         **OffPolicyLearner.imitation_options,
-        "epsilon": 0.1,
+        "rate": 0.0005,
+        "epsilon": 0.5,
         "explore_span": 0.5,
     }
     is_epsilon_greedy = True
-    _imitation_sharpness = 30.0  # so that copying a teacher needs only small gaps between values
+    _imitation_sharpness = 100.0  # so that copying a teacher needs only small gaps between values
     _network_name = "q"
 
     def __post_init__(self) -> None:
@@ -77,8 +79,16 @@ class DQN(OffPolicyLearner):
             next_actions = self.online.q(batch.next_states).where(batch.next_mask, -math.inf).argmax(1)
             next_values = self.target(batch.next_states, next_actions, batch.next_active)
             td_targets = batch.rewards + batch.discounts * next_values
-        loss = mse_loss(self.online(batch.states, batch.actions, batch.active), td_targets)
+        loss = self.td_loss(self.online(batch.states, batch.actions, batch.active) - td_targets)
         self.log_figures(value_loss=loss)
+        return loss
+
+    def _total_loss(self, batch: Batch) -> Tensor:
+        """Values that are still wrong would soon undo what it has copied from a teacher."""
+        loss, weight = self.loss(batch), anneal(_IMITATION_WEIGHT, 0.0, self._run_progress, _IMITATION_SPAN)
+        for mate in cast(Sequence[DQN], self.team_agents) if weight else ():
+            if mate._imitation and mate._imitation.fitted_count and mate._learner() is self:
+                loss = loss + weight * mate._imitation.loss(self.rng)
         return loss
 
     def _update(self) -> Iterator[Batch]:

@@ -44,10 +44,12 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     max_norm: float = 0.5  # of the gradient
     unroll: int = 32  # if recurrent: through how many steps a gradient flows back
     curiosity: float = 1.0  # the weight of a bonus for unusual states, while the rewards give no lead
+    games_per_world: int = 1  # learn games that share a world, so that its luck can be taken out
 
     _first_update_after: ClassVar[str]  # the option that counts the steps
 
-    imitation_options: ClassVar[Mapping[str, Any]] = {"curiosity": 0.0}  # its defaults under --imitate
+    # Its defaults under --imitate
+    imitation_options: ClassVar[Mapping[str, Any]] = {"curiosity": 0.0, "games_per_world": 4}
     _imitation_sharpness: ClassVar[float] = 1.0
 
     def __post_init__(self) -> None:
@@ -56,6 +58,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         self._require_positive("rate", "max_norm")
         self._require_between(1, 4096, "unroll")
         self._require_between(0, 1000, "curiosity")
+        self._require_between(1, 1024, "games_per_world")
         self._scaled_sample: Tensor | None = None  # the states that curiosity compares with
         self._progress = 0.0  # at the latest transition, since updates run later
 
@@ -98,7 +101,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
 
     @abstractmethod
     def _train(self) -> None:
-        """Begin each update that is due, with `_updating = self._update()`, and call `_take_gradients`."""
+        """Call `_begin_update` for each that is due, and `_go_on_updating`."""
 
     @abstractmethod
     def _update(self) -> Iterator[BatchT]:
@@ -133,7 +136,8 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
         self._monitor = Monitor(self)
         self._is_learning = self._was_taught = self._has_news = False
         self._checkpoint: dict[str, Any] = {}  # restored at the first game, when teammates are ready
-        self._updating: Iterator[BatchT] | None = None
+        self._updating: Iterator[None] | None = None
+        self._passes_taken = self._pass_count = 0  # of that update
         self._divergence: AgentError | None = None
         self._logged: dict[str, list[float]] = defaultdict(list)
         self._figures: dict[str, float] = {}  # of the latest update
@@ -219,7 +223,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
 
     def finish_block(self) -> None:
         self.catch_up()
-        self._take_gradients()
+        self._go_on_updating()
 
     def learning_notice(self) -> str:
         if self._learner()._figures_steps:
@@ -266,12 +270,24 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
             if isinstance(agent, NeuralAgent) and agent._has_policy:
                 agent.policy.bind()
 
-    def _take_gradients(self, count: int | None = None) -> None:
-        """Go on with the update that has begun: by default, to its end."""
+    def _begin_update(self, gradients: int) -> None:
+        self._updating, self._passes_taken, self._pass_count = self._passes(), 0, 2 * gradients
+
+    def _passes(self) -> Iterator[None]:
+        """Pauses after each forward and each backward pass, so that one fits within a simulator's step."""
+        for batch in self._update():
+            loss = self._total_loss(batch)
+            yield
+            loss.backward()  # type: ignore[no-untyped-call]
+            share = self._actor_share
+            self._optimiser.step(self._rate, trainable(self.policy.network) if share < 1 else [], share)
+            yield
+
+    def _go_on_updating(self, share: float = 1.0) -> None:
+        """Until this share of the update that has begun is done."""
+        count = None if share >= 1 else int(share * self._pass_count) - self._passes_taken
         if self._updating is None or count == 0:
             return
-        rate, share = self._rate, self._actor_share
-        slowed = trainable(self.policy.network) if share < 1 else []
         # The optimiser reports an overflow.
         with (
             self._seeded(f"step {self._monitor.totals.steps}"),
@@ -279,9 +295,7 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
             np.errstate(all="ignore"),
         ):
             try:
-                for batch in islice(self._updating, count):
-                    self._total_loss(batch).backward()  # type: ignore[no-untyped-call]
-                    self._optimiser.step(rate, slowed, share)
+                self._passes_taken += sum(1 for _ in islice(self._updating, count))
                 self._optimiser.require_sound_weights()
             except AgentError as error:
                 self._divergence = error
@@ -310,6 +324,10 @@ class NeuralLearner(NeuralAgent, Generic[BatchT]):
     @property
     def _rate_share(self) -> float:
         return max(0.0, 1 - self._run_progress) if self.rate_falls else 1.0
+
+    def _worlds(self, t: Transitions) -> Array:
+        """A number that is the same for one agent in all the games on one world."""
+        return np.asarray(t.games // self.games_per_world * len(self.agent_ids) + t.members)
 
     def _tensor(self, array: Array) -> Tensor:
         tensor = torch.from_numpy(array)

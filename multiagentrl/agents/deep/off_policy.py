@@ -4,10 +4,10 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from multiagentrl.agents.batch import Transitions
 from multiagentrl.agents.deep.learner import NeuralLearner, buffer_length
@@ -22,6 +22,7 @@ from multiagentrl.common.terms import Array
 MAX_REPLAY, MAX_BATCH, MAX_LOOKAHEAD = 10**8, 2**16, 1000
 _USUAL_REPLAY = 100_000
 _ENTRIES_BETWEEN_SCALINGS = 256  # enough to tell an outlier
+_MOST_SHARED_LUCK = 0.9  # so that the level of values is still learned
 
 
 class Batch(NamedTuple):
@@ -66,15 +67,15 @@ class OffPolicyLearner(NeuralLearner[Batch]):
     batch: int | None = None  # entries in one gradient
     lookahead: int = 5  # the n of n-step returns
     recency: float = 2.0  # how much replay favours later steps, which are where the policy now goes
-    imitation_weight: float = 0.1  # of straying from a teacher's examples. It falls to zero with the rate
 
     parallel = 4
-    _learning_copies, _first_update_after = ("online", "target"), "warm_up"
+    _learning_copies: ClassVar[tuple[str, ...]] = ("online", "target")
+    _first_update_after = "warm_up"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_positive("warm_up", "update_every", "updates")
-        self._require_between(0, 100, "recency", "imitation_weight")
+        self._require_between(0, 100, "recency")
         for name, most in (("replay", MAX_REPLAY), ("batch", MAX_BATCH), ("lookahead", MAX_LOOKAHEAD)):
             self._require_between(1, most, name)
         self.online: Any
@@ -111,7 +112,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
         starts = t.states[:, None], self._head.to_choices(t.actions)[:, None], np.ones((len(t), 1), bool)
         ends = t.next_states[:, None], self._head.mask(t.next_legal)[:, None], ~t.terminated[:, None]
         steps = Steps(*starts, t.rewards, *ends, np.full(len(t), t.durations), self._explored[t.seats])
-        self._buffer.add(t.seats, steps, t.terminated | t.truncated)
+        self._buffer.add(t.seats, steps, t.terminated | t.truncated, self._worlds(t))
         self._counts.steps += len(t)
 
     def start_games(self, slots: Array) -> None:
@@ -122,44 +123,53 @@ class OffPolicyLearner(NeuralLearner[Batch]):
     # Updates
 
     def _train(self) -> None:
-        counts, buffer = self._counts, self._buffer
-        while counts.steps >= self.warm_up + counts.rounds * self._pace.update_every and len(buffer):
+        """An update is spread over the steps until the next, so that a costly simulator need not wait."""
+        counts, buffer, every = self._counts, self._buffer, self._pace.update_every
+        while counts.steps >= self.warm_up + counts.rounds * every and len(buffer):
+            self._go_on_updating()
             counts.rounds += 1
             if buffer.added - counts.normalised >= min(counts.normalised or 1, _ENTRIES_BETWEEN_SCALINGS):
                 steps, counts.normalised = buffer.since(counts.normalised), buffer.added
                 if self.normalise:
                     self._update_scaling(steps)
+                if self._samples_twins:
+                    buffer.find_twins()
                 self._remember_states(steps.states)
-            self._updating = self._update()
-            self._take_gradients()
+            self._begin_update(self._pace.updates)
+        self._go_on_updating((counts.steps + 1 - self.warm_up) / every - (counts.rounds - 1))
+
+    @property
+    def _samples_twins(self) -> bool:
+        return self.games_per_world > 1 and not self.recurrent
+
+    def td_loss(self, errors: Tensor) -> Tensor:
+        """The mean square. Of the luck that twin rows share, less counts: generalised least squares."""
+        square = errors.square().mean()
+        if not self._samples_twins:
+            return square
+        product = (errors[:-1:2] * errors[1::2]).sum() / max(1, len(errors) // 2)
+        correlation = (product / (square + 1e-30)).detach().clamp(0, _MOST_SHARED_LUCK)
+        return (square - correlation * product) / (1 - correlation.square())
 
     def _update_scaling(self, steps: Steps) -> None:
         for policy, rows, active in self._by_group(steps):
             if active.any() and not self._has_imitated:
                 policy.update_scaling(rows[active], self._rate_share)
 
-    def _total_loss(self, batch: Batch) -> Tensor:
-        """Values that are still wrong would soon undo what it has copied."""
-        loss, mates = self.loss(batch), cast(Sequence[OffPolicyLearner], self.team_agents)
-        for mate in mates:
-            if mate._imitation and mate._imitation.fitted_count and mate._learner() is self:
-                loss = loss + self.imitation_weight * self._rate_share * mate._imitation.loss(self.rng)
-        return loss
-
     def _sample_batches(self) -> Iterator[Batch]:
-        """Those of one update."""
+        """Those of one update. Their steps are copied first, since later ones may take their places."""
         buffer, (_, updates, size) = self._buffer, self._pace
         if self.recurrent:
             yield from (self._sample_sequences() for _ in range(updates))
             return
-        steps, indices = buffer.steps, buffer.sample(self.rng, updates * size, self.recency)
-        returns = n_step(steps, buffer.successors, indices, self.lookahead, self.discount)
-        for own, *own_returns in zip(
-            *(column.reshape(updates, size) for column in (indices, *returns)), strict=True
-        ):
-            chosen = Returns(*own_returns)
-            states, next_states = steps.states.take(own, 0), steps.next_states.take(chosen.last, 0)
-            yield self._batch(steps, own, chosen, self._read(states), self._read(next_states))
+        indices = buffer.sample(self.rng, updates * size, self.recency).reshape(updates, size)
+        if self._samples_twins:
+            indices[:, 1::2] = buffer.twins[indices[:, :-1:2]]
+        returns = n_step(buffer.steps, buffer.successors, indices.ravel(), self.lookahead, self.discount)
+        steps = buffer.steps.spanning(indices.ravel(), returns.last)
+        for rows in (slice(start, start + size) for start in range(0, indices.size, size)):
+            own, own_returns = Steps(*(one[rows] for one in steps)), Returns(*(one[rows] for one in returns))
+            yield self._batch(own, own_returns, self._read(own.states), self._read(own.next_states))
 
     def _sample_sequences(self) -> Batch:
         """Each starts from the memory that its agent had then, and the network works out the rest afresh."""
@@ -176,26 +186,17 @@ class OffPolicyLearner(NeuralLearner[Batch]):
                 _unrolled_next_states(policy, _by_agent(rows), sequences, next_rows, returns.last)
             )
         states = self._combine(now, steps.states), self._combine(following, steps.next_states[returns.last])
-        return self._batch(steps, own, returns, *states)
+        return self._batch(steps.spanning(own, returns.last), returns, *states)
 
-    def _batch(self, steps: Steps, indices: Array, returns: Returns, states: Any, next_states: Any) -> Batch:
-        def column(values: Array, rows: Array) -> Tensor:
-            return self._tensor(_by_agent(values.take(rows, 0)))
-
-        actions, rewards = column(steps.actions, indices), self._tensor(returns.rewards.astype(np.float32))
+    def _batch(self, steps: Steps, returns: Returns, states: Any, next_states: Any) -> Batch:
+        columns = steps.actions, steps.active, steps.next_mask, steps.next_active
+        actions, active, next_mask, next_active = (self._tensor(_by_agent(own)) for own in columns)
+        rewards, discounts = (self._tensor(own.astype(np.float32)) for own in returns[:2])
         if self._has_intrinsic_reward:  # that of the last step stands for those before it
             weights = self._tensor((returns.lengths * (returns.discounts > 0)).astype(np.float32))
             rewards += weights * self._bonus(states, actions, next_states)
-        return Batch(
-            states=states,
-            actions=actions,
-            active=column(steps.active, indices),
-            rewards=rewards / self._value_unit,
-            discounts=self._tensor(returns.discounts.astype(np.float32)),
-            next_states=next_states,
-            next_mask=column(steps.next_mask, returns.last),
-            next_active=column(steps.next_active, returns.last),
-        )
+        rewards /= self._value_unit
+        return Batch(states, actions, active, rewards, discounts, next_states, next_mask, next_active)
 
     @property
     def _value_unit(self) -> float:
@@ -238,7 +239,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
         usual = self._usual_pace()
         self._pace = Pace._make(getattr(self, name) or value for name, value in usual._asdict().items())
         self._target = SlowCopy(self.online)
-        self.target: nn.Module = self._target.network
+        self.target: Any = self._target.network
         if checkpoint:
             self._buffer.set_checkpoint(checkpoint["replay"])
             self._counts = _Counts(**checkpoint["counts"])

@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from multiagentrl.agents.deep.heads import ActionHead
 from multiagentrl.agents.deep.inputs import InputEncoder
-from multiagentrl.agents.deep.networks import MLP, Network
+from multiagentrl.agents.deep.networks import MLP, Network, WithLogStd
 from multiagentrl.agents.deep.optimiser import diverged
 from multiagentrl.agents.deep.scaling import InputNormaliser, Inputs, Sequences, States
 from multiagentrl.agents.deep.states import split_rows
@@ -39,17 +39,15 @@ class NeuralPolicy:
         Call it again if the parameters move in memory.
         """
         self._layers: list[tuple[Array, Array]] = []
-        layers: Any = (
-            self.network.layers if type(self.network) is MLP and self.normaliser.shift.is_cpu else ()
-        )
+        network: Any = self.network
+        self._log_spread = np.zeros((1, 0), np.float32)
+        if type(network) is WithLogStd:
+            network, self._log_spread = network.means, network.log_spread.numpy(force=True)[None]
+        layers: Any = network.layers if type(network) is MLP and self.normaliser.shift.is_cpu else ()
         if layers and all(type(layer) is nn.Linear and layer.bias is not None for layer in layers):
             self._layers = [(own.weight.numpy(force=True).T, own.bias.numpy(force=True)) for own in layers]
-            self._scaling = (
-                self.normaliser.shift.numpy(),
-                self.normaliser.scale.numpy(),
-                self.normaliser.limit,
-            )
-            self._is_tanh = self.network.activation == "tanh"
+            self._shift, self._scale = self.normaliser.shift.numpy(), self.normaliser.scale.numpy()
+            self._is_tanh = network.activation == "tanh"
 
     def snapshot(self, seat_count: int) -> "NeuralPolicy":
         """A copy that later learning does not change, with an empty memory for that many seats."""
@@ -81,12 +79,14 @@ class NeuralPolicy:
     def outputs(self, inputs: Array, seats: Array | None = None) -> Array:
         """The network's outputs, without gradients. With `seats`, their recurrent memory moves on."""
         if self._layers:
-            shift, scale, limit = self._scaling
-            outputs: Array = np.minimum(np.maximum((inputs - shift) * scale, -limit), limit)
+            limit = self.normaliser.limit
+            outputs: Array = np.minimum(np.maximum((inputs - self._shift) * self._scale, -limit), limit)
             for index, (weight, bias) in enumerate(self._layers):
                 if index:
                     outputs = np.tanh(outputs) if self._is_tanh else np.maximum(outputs, 0)
                 outputs = outputs.dot(weight) + bias
+            if self._log_spread.size:
+                outputs = np.concatenate([outputs, self._log_spread.repeat(len(outputs), 0)], 1)
         else:
             with torch.inference_mode():
                 tensor, memory = self.step(self.states(inputs))

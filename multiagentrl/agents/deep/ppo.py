@@ -26,6 +26,7 @@ from multiagentrl.common.terms import Array, Box, Parts, Phase
 _USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.12
 _MOST_STRETCH = 32  # of a rollout, so that it holds all the games on a world
 _FIRST_ACTOR_SHARE = 0.02  # of the rate, after imitating
+_LAST_SPREAD = 0.2  # of exploring after imitating, as a share of the first
 _ADVANTAGE_FLOOR = 0.01
 _ANCHOR_LAG = 0.05  # as a share of the learn phase
 
@@ -67,13 +68,11 @@ class PPO(NeuralLearner[Batch]):
     max_kl: float | None = 0.02  # a narrow policy's rate slows if updates move it further
     overlap: bool = False  # spread each update over the next rollout, so that the simulator need not wait
     spread: float = 0.5  # the first standard deviation of continuous actions, where the bounds are -1 and 1
-    games_per_world: int = 1  # learn games that share a world, so that its luck can be taken out
     detours: float = 0.2  # after imitating: the share of discrete choices in which it tries another action
 
     imitation_options: ClassVar[Mapping[str, Any]] = {
         **NeuralLearner.imitation_options,
         "deterministic": True,
-        "games_per_world": 4,
         "max_kl": 0.06,
         "clip": 0.35,
     }
@@ -84,7 +83,6 @@ class PPO(NeuralLearner[Batch]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_between(0, 1, "trace", "cooldown", "detours")
-        self._require_between(1, 1024, "games_per_world")
         self._require_between(0, 1000, "entropy_weight", "kl_weight")
         self._require_positive("rollout", "epochs", "batch", "clip", "value_weight", "spread", "cooldown")
         self._require_positive("max_kl")
@@ -158,15 +156,8 @@ class PPO(NeuralLearner[Batch]):
             batch = Batch(states, critic_states, *targets, read_next_states=next_states)  # type: ignore[misc]
             yield batch
 
-        kl = self._measure_change(batch)
-        # The narrower a policy, the further one step moves it.
-        if self.max_kl and (self._actor_share if self._has_imitated else self._head.continuous_size):
-            kl /= (
-                max(self._rate_share, 1e-3) if self._has_imitated else 1.0
-            )  # or this would undo the cooldown
-            self._slowing = min(
-                1.0, self._slowing * float(np.clip(self.max_kl / (kl + 1e-9), 0.1, 2)) ** 0.25
-            )
+        self._limit_step_size(self._measure_change(batch))
+        self._narrow_exploring()
         self.log_figures(explained_variance=1 - float(estimates.var() / (returns.var() + 1e-12)))
         if not is_first:  # only now, so that the ratios start from 1
             self._update_scaling(rollout)
@@ -245,6 +236,21 @@ class PPO(NeuralLearner[Batch]):
         )
         return float(kl)
 
+    def _limit_step_size(self, kl: float) -> None:
+        """The narrower a policy, the further one step moves it."""
+        if self.max_kl and (self._actor_share if self._has_imitated else self._head.continuous_size):
+            # A divergence grows with the square of the step. A fixed limit would undo the cooldown.
+            limit = self.max_kl * (max(self._rate_share, 1e-3) ** 2 if self._has_imitated else 1.0)
+            self._slowing = min(1.0, self._slowing * float(np.clip(limit / (kl + 1e-9), 0.1, 2)) ** 0.25)
+
+    @torch.no_grad()
+    def _narrow_exploring(self) -> None:
+        """After imitating. A test plays the mean, and the mean that is best under noise is too cautious."""
+        for module in self.policy.network.modules():
+            if isinstance(module, WithLogStd) and self._imitation and self._actor_share:
+                spread = self._imitation.spread * anneal(1.0, _LAST_SPREAD, self._run_progress)
+                module.log_spread.copy_(self._tensor(np.log(spread)))
+
     def _update_scaling(self, rollout: Rollout) -> None:
         if self.normalise:
             if not self._has_imitated:
@@ -306,13 +312,11 @@ class PPO(NeuralLearner[Batch]):
         )
         outcome = t.rewards, t.next_states, t.terminated, t.truncated, np.full(len(t), t.durations)
         contexts = self._last_context.take(seats, 0), self._context(seats)
-        worlds = t.games // self.games_per_world * len(self.agent_ids) + t.members
-        if (
-            self.slot_count < self.games_per_world
-        ):  # a world's games follow each other, and one update needs all
+        # One update needs all of a world's games, even if they follow each other.
+        if self.slot_count < self.games_per_world:
             are_last = (t.terminated | t.truncated) & ((t.games + 1) % self.games_per_world == 0)
             self._is_world_open = not are_last.any()
-        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts, worlds))
+        self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts, self._worlds(t)))
 
     def _context(self, seats: Array) -> Array:
         """What only the critic sees beside these agents' states."""
@@ -324,17 +328,12 @@ class PPO(NeuralLearner[Batch]):
 
     def _train(self) -> None:
         if self._steps_gathered >= self._rollout * (_MOST_STRETCH if self._is_world_open else 1):
-            self._take_gradients()
+            self._go_on_updating()
             self._learning_from = Rollout.join(self._pieces)
             self._minibatch_count = max(1, round(self._steps_gathered / self.batch))
-            self._pieces, self._steps_gathered, self._gradients_taken = [], 0, 0
-            self._updating = self._update()
-        if not self.overlap:
-            self._take_gradients()
-        elif self._updating is not None:
-            due = self.epochs * self._minibatch_count * self._steps_gathered // self._rollout
-            self._take_gradients(due - self._gradients_taken)
-            self._gradients_taken = due
+            self._pieces, self._steps_gathered = [], 0
+            self._begin_update(self.epochs * self._minibatch_count)
+        self._go_on_updating(self._steps_gathered / self._rollout if self.overlap else 1.0)
 
     # Building and saving
 

@@ -180,7 +180,7 @@ class QMIX(DQN, TeamLearner):
         ends = by_agent(bool, max(mate._head.size for mate in self._groups)), by_agent(bool), by_agent(float)
         starts = states, by_agent(np.int64), by_agent(bool), by_agent(float)
         self._pending = Steps(*starts, next_states, *ends, by_agent(bool))
-        self._goes_on_acting = by_agent(bool)
+        self._goes_on_acting, self._slot_worlds = by_agent(bool), np.zeros(self.slot_count, np.int64)
 
     def start_games(self, slots: Array) -> None:
         super().start_games(slots)
@@ -228,6 +228,7 @@ class QMIX(DQN, TeamLearner):
         pending.next_active[places], pending.durations[places] = ~t.terminated, t.durations
         pending.explored[places] = group._explored[t.seats]
         self._goes_on_acting[places] = ~(t.terminated | t.truncated)
+        self._slot_worlds[t.slots] = t.games // self.games_per_world
         group._is_awaited[t.slots, t.members] = False
 
     def _add_complete_steps(self) -> None:
@@ -242,7 +243,8 @@ class QMIX(DQN, TeamLearner):
                 durations=steps.durations.max(1),
                 explored=steps.explored.max(1),
             )
-            self._buffer.add(slots, steps, self._goes_on_acting[slots].sum(axis=1) == 0)
+            are_over = self._goes_on_acting[slots].sum(axis=1) == 0
+            self._buffer.add(slots, steps, are_over, self._slot_worlds[slots])
             self._clear_pending(slots)
 
     def _team_rewards(self, rewards: Array) -> Array:

@@ -27,6 +27,11 @@ class Steps(NamedTuple):
     def take(self, indices: Array) -> "Steps":
         return Steps._make(column.take(indices, 0) for column in self)
 
+    def spanning(self, first: Array, last: Array) -> "Steps":
+        """Each leads from the start of one of `first` to the end of one of `last`."""
+        columns = self._asdict().items()
+        return Steps._make(own.take(last if name.startswith("next_") else first, 0) for name, own in columns)
+
 
 class Returns(NamedTuple):
     rewards: Array  # discounted sums
@@ -63,6 +68,8 @@ class ReplayBuffer:
         self._columns: list[Array] = []
         # These take no memory until they are written.
         self.successors, self._ages = np.zeros(capacity, np.intp), np.zeros(capacity, np.int32)
+        self._worlds = np.zeros(capacity, np.int64)
+        self.twins = np.zeros(capacity, np.intp)  # the same step of another game on the world, or else itself
         self._latest = np.full(stream_count, NONE)  # the serial number of each stream's unfinished step
 
     def __len__(self) -> int:
@@ -76,13 +83,14 @@ class ReplayBuffer:
         """The next step in these streams begins a trajectory."""
         self._latest[streams] = NONE
 
-    def add(self, streams: Array, steps: Steps, done: Array) -> None:
+    def add(self, streams: Array, steps: Steps, done: Array, worlds: Array) -> None:
         """No stream appears twice, and there are no more streams than the capacity."""
         serials = np.arange(self.added, self.added + len(streams))
         indices = serials % self.capacity
         self.added += len(streams)
         self._write(indices, steps)
         self.successors[indices], self._ages[indices] = NONE, 0
+        self._worlds[indices], self.twins[indices] = worlds, indices
         earlier = self._latest[streams]
         is_kept = earlier >= self.added - len(self)
         before, after = earlier[is_kept] % self.capacity, indices[is_kept]
@@ -95,6 +103,14 @@ class ReplayBuffer:
             self._columns = [np.zeros((self.capacity, *new.shape[1:]), new.dtype) for new in steps]
         for column, new in zip(self._columns, steps, strict=True):
             column[indices] = new
+
+    def find_twins(self) -> None:
+        """The steps of one age on one world form a ring, so that each is the twin of exactly one."""
+        keys = self._worlds[: len(self)] * 2**24 + self._ages[: len(self)]
+        order = keys.argsort(kind="stable")
+        is_first, following = np.diff(keys[order], prepend=-1) != 0, np.roll(order, -1)
+        following[np.roll(is_first, -1)] = order[is_first]
+        self.twins[order] = following
 
     def since(self, serial: int) -> Steps:
         return self.steps.take(np.arange(max(serial, self.added - len(self)), self.added) % self.capacity)
@@ -118,13 +134,17 @@ class ReplayBuffer:
         is_step = table.T != NONE
         return table.T[is_step], is_step.nonzero()[1] == 0
 
+    def _links(self) -> dict[str, Array]:
+        return {"followers": self.successors, "ages": self._ages, "worlds": self._worlds, "twins": self.twins}
+
     def get_checkpoint(self) -> dict[str, Any]:
         """Trajectories that are still open end where they are when it is restored."""
-        links = {"followers": self.successors[: len(self)], "ages": self._ages[: len(self)]}
+        links = {name: own[: len(self)] for name, own in self._links().items()}
         return {"added": self.added} | links | pack([column[: len(self)] for column in self._columns])
 
     def set_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.added = checkpoint["added"]
-        self.successors[: len(self)], self._ages[: len(self)] = checkpoint["followers"], checkpoint["ages"]
+        for name, own in self._links().items():
+            own[: len(self)] = checkpoint[name]
         if self.added:
             self._write(np.arange(len(self)), Steps(*unpack(checkpoint)))

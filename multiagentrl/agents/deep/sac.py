@@ -1,11 +1,12 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from multiagentrl.agents.batch import Decisions
 from multiagentrl.agents.choosing import anneal
 from multiagentrl.agents.deep.agent import NeuralAgent
 from multiagentrl.agents.deep.heads import ActionHead, SquashedHead, join_boxes
+from multiagentrl.agents.deep.imitation import Imitation
 from multiagentrl.agents.deep.off_policy import Batch, OffPolicyLearner, Pace
 from multiagentrl.agents.deep.optimiser import trainable
 from multiagentrl.agents.deep.scaling import States
@@ -22,16 +24,30 @@ from multiagentrl.common.terms import Array, Box, Parts
 _TARGET_ENTROPY = -1.0, -3.0  # for each number of an action, at the start and the end of learning
 _NORMAL_WIDTH = math.sqrt(2 * math.pi * math.e)  # the exponential of a standard normal's entropy
 _FIRST_TEMPERATURE = 0.03  # in the unit of values
+_DEPARTURE_WEIGHT = 0.03  # of the actor's squared distance from its teacher. It falls with the rate
 
 
 class TwinCritics(nn.Module):
-    """Two estimates of Q(s, a), as two columns."""
+    """Two estimates of Q(s, a), as two columns.
 
-    def __init__(self, critics: Sequence[nn.Module]) -> None:
+    After imitating, actions nearly follow from states, so a critic could not tell the effects of the two
+    apart. It then sees only how an action departs from the `teacher`'s, which is the actor as it was fitted.
+    """
+
+    def __init__(self, critics: Sequence[nn.Module], teacher: nn.Module | None) -> None:
         super().__init__()
-        self.critics = nn.ModuleList(critics)
+        self.critics, self.teacher = nn.ModuleList(critics), teacher
+
+    def taught(self, states: States) -> tuple[Tensor, Tensor]:
+        """The teacher's actions, and the spread of exploring around them."""
+        assert self.teacher is not None
+        mean, log_std = self.teacher(states).chunk(2, dim=1)
+        return mean.tanh(), log_std.mean(0).exp()
 
     def forward(self, states: States, actions: Tensor) -> Tensor:
+        if self.teacher is not None:
+            taught, spread = self.taught(states)
+            actions = ((actions - taught) / spread).asinh()
         if isinstance(states, Tensor):
             states = torch.cat([actions, states], 1)
         else:
@@ -53,8 +69,10 @@ class SAC(OffPolicyLearner):
     lookahead: int = 3
     tau: float = 0.02  # how far the target moves towards the critics after each gradient
 
+    imitation_options: ClassVar[Mapping[str, Any]] = {**OffPolicyLearner.imitation_options, "lookahead": 8}
     takes_parts = True
     _network_name = "actor"
+    _learning_copies = (*OffPolicyLearner._learning_copies, "_critic_parameters")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,14 +94,17 @@ class SAC(OffPolicyLearner):
             next_actions, next_log_prob = self.sample(batch.next_states)
             next_values = self.target(batch.next_states, next_actions).amin(1) - temperature * next_log_prob
             td_targets = batch.rewards + batch.discounts * next_values
-        value_loss = (self.online(batch.states, batch.actions) - td_targets[:, None]).square().mean()
+        value_loss = self.td_loss(self.online(batch.states, batch.actions) - td_targets[:, None])
         actions, log_prob = self.sample(batch.states)
         with self.frozen_critics():
             policy_loss = (temperature * log_prob - self.online(batch.states, actions).amin(1)).mean()
         entropy = -log_prob.detach().mean()
         target_entropy = self._head.size * anneal(*_TARGET_ENTROPY, self._progress)
-        if self._imitation is not None:  # no wider than the spread that it was given
-            target_entropy = min(target_entropy, float(np.log(self._imitation.spread * _NORMAL_WIDTH).sum()))
+        if self.online.teacher is not None:  # it stays near, and explores no wider than it was taught to
+            taught, spread = self.online.taught(batch.states)
+            distance = ((actions - taught) / spread).square().mean()
+            policy_loss = policy_loss + _DEPARTURE_WEIGHT * self._rate_share * distance
+            target_entropy = min(target_entropy, float((spread * _NORMAL_WIDTH).log().sum()))
         self.log_figures(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         return value_loss + policy_loss + self.temperature.log * (entropy - target_entropy)  # type: ignore[no-any-return]
 
@@ -130,10 +151,18 @@ class SAC(OffPolicyLearner):
         return Pace(8, 4, 256) if self._has_flat_inputs else Pace(8, 2, 64)
 
     def _make_learning_modules(self) -> dict[str, nn.Module]:
-        self.online = TwinCritics([self._assemble(self.make_critic, 1, self._head.size) for _ in range(2)])
+        critics = [self._assemble(self.make_critic, 1, self._head.size) for _ in range(2)]
+        teacher = copy.deepcopy(self.policy.network) if self._imitation or self._has_imitated else None
+        self.online = TwinCritics(critics, teacher and teacher.requires_grad_(False))
         self.temperature = Temperature()
         self._critic_parameters = trainable(self.online)
         return {"critics": self.online, "temperature": self.temperature}
+
+    def _leave_teacher(self, imitation: Imitation, is_last: bool) -> None:
+        for critics in (self.online, self.target):
+            critics.teacher.load_state_dict(self.policy.network.state_dict())
+        if is_last:
+            imitation.forget()
 
     def _trained_modules(self) -> list[nn.Module]:
         return [self.online, self.policy.network, self.temperature]

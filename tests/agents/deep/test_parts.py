@@ -71,7 +71,7 @@ def test_returns_follow_greedy_actions_within_one_trajectory_even_after_the_ring
             np.full(1, 2),
             explored,
         )
-        buffer.add(np.array([stream]), steps, np.array([ending.startswith("t")]))
+        buffer.add(np.array([stream]), steps, np.array([ending.startswith("t")]), np.zeros(1, int))
         if ending == "given up":
             buffer.cut(np.array([stream]))
 
@@ -88,6 +88,21 @@ def test_returns_follow_greedy_actions_within_one_trajectory_even_after_the_ring
         assert joined.rewards[row] == sum(0.25**age * (number + 1) for age, number in enumerate(path))
         assert (kept.next_states[joined.last[row]].item(), joined.lengths[row]) == (path[-1], len(path))
         assert joined.discounts[row] == (0 if events[path[-1]][1] == "terminated" else 0.25 ** len(path))
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 4)), min_size=1, max_size=8), st.integers(1, 30))
+def test_twins_are_the_same_step_on_the_same_world_and_each_step_is_one_twin(games, capacity):
+    buffer, flag, one = ReplayBuffer(capacity, 1), np.ones((1, 1), bool), np.zeros(1, int)
+    for world, length in games:
+        for step in range(length):
+            state = np.array([[[world, step]]])
+            steps = Steps(state, state[0], flag, one, state, flag[None], flag, one, one)
+            buffer.add(one, steps, np.array([step == length - 1]), one + world)
+    buffer.find_twins()
+    states, twins = buffer.steps.states[: len(buffer), 0].tolist(), buffer.twins[: len(buffer)].tolist()
+    assert sorted(twins) == list(range(len(buffer)))
+    for own, twin in enumerate(twins):
+        assert (states[twin], twin == own) == (states[own], states.count(states[own]) == 1)
 
 
 def test_without_preconditioning_the_optimiser_steps_as_pytorchs_adam_does():
