@@ -147,7 +147,7 @@ class OffPolicyLearner(NeuralLearner[Batch]):
         square = errors.square().mean()
         if not self._samples_twins:
             return square
-        product = (errors[:-1:2] * errors[1::2]).sum() / max(1, len(errors) // 2)
+        product = 2 * (errors[:-1:2] * errors[1::2]).sum() / errors.numel()
         correlation = (product / (square + 1e-30)).detach().clamp(0, _MOST_SHARED_LUCK)
         return (square - correlation * product) / (1 - correlation.square())
 

@@ -15,6 +15,7 @@ from multiagentrl.agents.deep.policy import NeuralPolicy
 from multiagentrl.agents.deep.qmix import Mixer
 from multiagentrl.agents.deep.replay import ReplayBuffer, Steps, n_step
 from multiagentrl.agents.deep.rollout import Rollout
+from multiagentrl.agents.deep.sac import SAC
 from multiagentrl.agents.deep.scaling import InputNormaliser, Normaliser
 from multiagentrl.agents.deep.states import StateEncoder
 from multiagentrl.common.terms import Box
@@ -103,6 +104,12 @@ def test_twins_are_the_same_step_on_the_same_world_and_each_step_is_one_twin(gam
     assert sorted(twins) == list(range(len(buffer)))
     for own, twin in enumerate(twins):
         assert (states[twin], twin == own) == (states[own], states.count(states[own]) == 1)
+
+
+@given(st.integers(1, 9), st.integers(0, 99), st.floats(0, 30))
+def test_the_loss_of_twins_is_positive_whatever_luck_they_share_and_however_many_critics(rows, seed, luck):
+    errors, td_loss = noise(rows, 1, seed=seed) + luck, SAC(games_per_world=2).td_loss
+    assert 0 < float(td_loss(errors)) == pytest.approx(float(td_loss(errors.repeat(1, 2))), rel=1e-4)
 
 
 def test_without_preconditioning_the_optimiser_steps_as_pytorchs_adam_does():
