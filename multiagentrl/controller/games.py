@@ -298,7 +298,7 @@ class Games:
                     notice = (
                         f"learned nothing: team {team} was paid, but never asked for an action. "
                         "A reward teaches only after a State that wants one. "
-                        "In the tutorial's loop, call receive_action()."
+                        "In a loop of your own, call receive_action()."
                     )
                 notices += [
                     f"{player.plan.label} {own}" for own in (notice, lineup.builder.clock_notice()) if own

@@ -110,7 +110,7 @@ def find(settings: Settings) -> Found:
         require(not is_missing, f"the option {name} was an object from a script, and must be given again")
     if isinstance(constructor, type) and issubclass(constructor, OwnLoop):
         counts = {"learn_games": settings.learn_games, "test_games": settings.test_games}
-        for name, parameter in parameters(constructor).items():  # the tutorial's constructor asks for them
+        for name, parameter in parameters(constructor).items():  # an own loop's constructor may ask for them
             if name in counts and parameter.default is parameter.empty:
                 given[name] = getattr(OwnLoop, name) if counts[name] is None else counts[name]
     options = check_options(Path(label).name, constructor, given)

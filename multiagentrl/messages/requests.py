@@ -77,7 +77,7 @@ class StartExperimentMessage(Message):
 
     agent_id: AgentId | None = None
     agent_team: str = "agent"
-    agent_class: str | None = None  # in the tutorial's loop also a class, which travels as its name
+    agent_class: str | None = None  # in an own loop also a class, which travels as its name
     map_width: int | None = None
     map_height: int | None = None
     actions: list[Any] | dict[str, Any] | None = None  # as `spaces.write_actions` gives them

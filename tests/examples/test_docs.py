@@ -49,7 +49,20 @@ def script(name, folder, **environment):
     return subprocess.check_output(command, cwd=folder, env=os.environ | environment, text=True).strip()
 
 
-def test_the_tutorials_experiment_learns_alone_and_against_a_controller(tmp_path, start_controller):
+def test_the_tutorials_pacman_learns_to_win_and_then_beats_the_eater(tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    text = (ROOT / "docs/tutorial.md").read_text()
+    untrained, _, ranking = (
+        cli(*line.split(), cwd=tmp_path).stdout
+        for line in re.findall(r"^multiagentrl ((?:run|compare) pacman .*)", text, re.M)
+    )
+    assert re.search(r"Muncher.* 0\.0%", untrained)
+    summary = json.loads((tmp_path / "runs/muncher/summary.json").read_text())
+    assert summary["test"]["teams"]["pacman"]["win_rate"] > 0.5
+    assert re.search(r"\d +muncher .*\d +eater ", ranking, re.S)
+
+
+def test_the_own_loop_learns_alone_and_against_a_controller(tmp_path, start_controller):
     controller = start_controller("--agents-from", EXAMPLES / "north.py")
     assert script("north.py", tmp_path, MULTIAGENTRL_CONTROLLER=controller.endpoint) == "10.0"
     assert script("north.py", tmp_path) == "10.0"

@@ -93,7 +93,11 @@ class PPO(NeuralLearner[Batch]):
 
     @classmethod
     def league_options(cls, has_continuous_actions: bool) -> dict[str, Any]:
-        """Entropy keeps self-play's games varied."""
+        """Entropy keeps self-play's games varied, and the anchor damps its cycles.
+
+        A short trace takes credit from the critic, rather than from the luck of the moves that follow.
+        Steps of self-play are cheap and noisy, so each is used only twice, among many.
+        """
         if has_continuous_actions:
             return {}
         damping = {"entropy_weight": 0.3, "kl_weight": 0.3, "cooldown": 0.4}

@@ -1,4 +1,4 @@
-"""What a subclass may add, using only the names in docs/neural.md."""
+"""What a subclass may add, using only the names in docs/extending.md."""
 
 from dataclasses import dataclass, field
 
