@@ -149,6 +149,24 @@ def interquartile_mean(values: Array) -> tuple[float, float]:
     return float(kept.mean()), student_95(len(kept) - 1) * math.sqrt(variance)
 
 
+def fit_bradley_terry(signs: Array, points: Array, games: Array, prior: Array) -> tuple[Array, Array, Array]:
+    """Strengths in log odds, their covariance, and each pairing's expected score.
+
+    `signs` has a row for each pairing, with 1 and -1 for its two players. `prior` is a precision matrix.
+    Where it leaves the strengths' mean free, the pseudo-inverse keeps that at 0.
+    """
+    strengths = np.zeros(len(prior))
+    for _ in range(100):  # Newton's method, with short steps while it is far off
+        expected = (1 + np.tanh(signs @ strengths / 2)) / 2
+        precision = signs.T * (games * expected * (1 - expected)) @ signs + prior
+        covariance = np.linalg.pinv(precision, 1e-10, hermitian=True)
+        step = covariance @ (signs.T @ (points - games * expected) - prior @ strengths)
+        strengths += step / max(1.0, longest := abs(step).max())
+        if longest < 1e-6:
+            break
+    return strengths, covariance, expected
+
+
 def repeat_length(rows: Array) -> int:
     """The period of rows that repeat whole at least once. Otherwise, the number of rows."""
     data, row_bytes = rows.tobytes(), rows[0].nbytes

@@ -18,7 +18,6 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable, Mapping
-from multiprocessing.reduction import ForkingPickler
 from types import MappingProxyType
 from typing import Annotated, Any
 
@@ -31,7 +30,7 @@ from multiagentrl.common.errors import AgentError, MultiagentError, UsageError, 
 from multiagentrl.common.options import check_options, defaults
 from multiagentrl.common.pictures import Layer
 from multiagentrl.controller.registry import Registry
-from multiagentrl.launch.children import Child
+from multiagentrl.launch.children import Channel, Child, channel_at, handle_of
 from multiagentrl.messages.codec import Encoder, decode
 
 # A time limit counts processor time, so that a busy machine makes nobody forfeit. Code that hangs without
@@ -163,29 +162,6 @@ class _CallPickler(pickle.Pickler):
         return _constants, (twin.number, dict(value) if is_new else None)
 
 
-class _Line:
-    """Whole messages over a socket, with one system call for each. Those are most of a small call's cost."""
-
-    def __init__(self, end: socket.socket) -> None:
-        self._socket, self._reader = end, end.makefile("rb")
-
-    def send(self, message: bytes) -> None:
-        self._socket.sendall(len(message).to_bytes(8) + message)
-
-    def receive(self) -> bytes:
-        return self._read(int.from_bytes(self._read(8)))
-
-    def _read(self, count: int) -> bytes:
-        if len(data := self._reader.read(count)) < count:
-            raise EOFError
-        return data
-
-    def cut(self) -> None:
-        """Also wakes a thread that waits on it."""
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
-
 class AgentProcess:
     """Holds every instance of one agent class in one team."""
 
@@ -195,14 +171,14 @@ class AgentProcess:
         self._buffer = io.BytesIO()
         self._pickler = _CallPickler(self._buffer)
         ours, theirs = socket.socketpair()
-        self._line, self._closed = _Line(ours), threading.Event()
+        self._channel, self._closed = Channel(ours), threading.Event()
+        self._replies = iter(self._channel)
         with theirs:
-            handle = bytes(ForkingPickler.dumps(theirs)) if sys.platform == "win32" else theirs.fileno()
+            handle = handle_of(theirs)
             task = {"source": source, "name": name, "time_limit": time_limit, "handle": handle}
             shared = [handle] if isinstance(handle, int) else []
             self._child = Child(f"{__name__}:_serve", task, quiet=True, pass_fds=shared)
-        with contextlib.suppress(EOFError, OSError):  # the first call reports it
-            self._line.receive()  # it has started, which is not the agent's time
+        next(self._replies, None)  # it has started, which is not the agent's time
         if time_limit is not None:
             threading.Thread(target=self._watch, args=(time_limit,), daemon=True).start()
 
@@ -212,7 +188,7 @@ class AgentProcess:
             waited += _WATCH_SECONDS * self._is_waiting
             if waited > _HANG_FACTOR * time_limit:
                 self._failure = _overran(time_limit)
-                self._line.cut()
+                self._channel.shut(socket.SHUT_RDWR)
                 return
 
     def call(self, agent: Any, method: str, arguments: tuple[Any, ...]) -> Any:
@@ -226,9 +202,9 @@ class AgentProcess:
         pickler.clear_memo()
         try:
             self._is_waiting = True
-            self._line.send(buffer.getvalue())
-            error, value = decode(self._line.receive())
-        except (EOFError, OSError):
+            self._channel.send(buffer.getvalue())
+            error, value = decode(next(self._replies))
+        except StopIteration:
             error = self._failure = self._failure or self._ending()
             self.close()
         finally:
@@ -248,7 +224,7 @@ class AgentProcess:
 
     def close(self) -> None:
         self._closed.set()
-        self._line.cut()
+        self._channel.shut(socket.SHUT_RDWR)
         self._child.close(grace=0)
 
 
@@ -351,19 +327,17 @@ def _constants(number: int, constants: dict[str, Any] | None) -> Any:
 
 
 def _serve(task: dict[str, Any], stop: threading.Event) -> None:
-    handle, encode = task["handle"], Encoder(exact=False).encode
-    line = _Line(socket.socket(fileno=handle) if isinstance(handle, int) else pickle.loads(handle))
+    channel, encode = channel_at(task["handle"]), Encoder(exact=False).encode
     limit_processor_time(task["time_limit"], for_good=True)
-    with contextlib.suppress(EOFError, OSError):  # the experiment is over
-        line.send(b"")
-        while request := line.receive():
-            try:
-                if not _twins:
-                    _twins["class"] = Registry([task["source"]]).find("", "", task["name"])
-                reply = encode([None, _answer(*pickle.loads(request)[:4])])
-            except BaseException as error:
-                reply = encode([_explain(error)[:50_000].encode(errors="replace").decode(), None])
-            line.send(reply)
+    channel.send(b"")
+    for request in channel:
+        try:
+            if not _twins:
+                _twins["class"] = Registry([task["source"]]).find("", "", task["name"])
+            reply = encode([None, _answer(*pickle.loads(request)[:4])])
+        except BaseException as error:
+            reply = encode([_explain(error)[:50_000].encode(errors="replace").decode(), None])
+        channel.send(reply)
 
 
 def _answer(agent: Any, method: str, arguments: tuple[Any, ...], dropped: list[int]) -> Any:

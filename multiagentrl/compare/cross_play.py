@@ -12,7 +12,13 @@ import numpy as np
 
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import check_options, parse_agent
-from multiagentrl.common.statistics import mean_of_known, repeat_length, seeds_by_games_ci95, student_95
+from multiagentrl.common.statistics import (
+    fit_bradley_terry,
+    mean_of_known,
+    repeat_length,
+    seeds_by_games_ci95,
+    student_95,
+)
 from multiagentrl.common.terms import Array
 from multiagentrl.compare.conditions import Planner
 from multiagentrl.compare.entries import Entry, Setup
@@ -25,7 +31,6 @@ from multiagentrl.storage.run_folder import RunFolder
 
 Pair = tuple[str, str]  # the labels of the first side's player and of the second's
 _ELO = 400 / math.log(10)  # points for one unit of log odds
-_MAX_ITERATIONS = 200
 
 
 @dataclass(frozen=True)
@@ -288,14 +293,8 @@ def elo_ratings(
     design[:, -1] = bool({(second, first) for first, second in pairs} & set(pairs))
     # One imagined draw in each pairing keeps the rating of an unbeaten player finite.
     targets = (scores.mean(axis=(1, 2)) * games + 0.5) / (games + 1)
-    strengths = np.zeros(players + 1)
-    for _ in range(_MAX_ITERATIONS):  # Newton's method. The pseudo-inverse keeps the ratings' mean at 0
-        expected = 1 / (1 + np.exp(-design @ strengths))
-        inverse = np.linalg.pinv(design.T * (expected * (1 - expected)) @ design, 1e-10, hermitian=True)
-        step = inverse @ design.T @ (targets - expected)
-        strengths += step / max(1.0, abs(step).max())
-        if abs(step).max() < 1e-9:
-            break
+    no_prior = np.zeros((players + 1, players + 1))
+    strengths, inverse, expected = fit_bradley_terry(design, targets, np.ones(len(pairs)), no_prior)
 
     # All pairings meet the same worlds, so a world's effect on a rating is summed over them.
     influences = np.tensordot(inverse @ design.T, scores - expected[:, None, None], 1)

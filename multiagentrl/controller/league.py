@@ -14,6 +14,7 @@ import numpy as np
 
 from multiagentrl.common import seeds
 from multiagentrl.common.errors import require
+from multiagentrl.common.statistics import fit_bradley_terry
 from multiagentrl.common.terms import AgentId, Array, Outcome
 from multiagentrl.controller.declarations import Group
 from multiagentrl.controller.games import Substitute, Substitutions
@@ -230,12 +231,5 @@ def fit_strengths(
     for row, (one, other, _, _) in enumerate(results):
         signs[row, [places[one], places[other]]] = 1, -1
     points, games = np.array([result[2:] for result in results], float).reshape(-1, 2).T
-    strengths = np.zeros(len(places))
-    for _ in range(100):  # Newton's method, with short steps while it is far off
-        chances = (1 + np.tanh(signs @ strengths / 2)) / 2
-        slope = signs.T @ (points - games * chances) - prior @ strengths
-        step = np.linalg.solve(signs.T * (games * chances * (1 - chances)) @ signs + prior, slope)
-        strengths += step / max(1.0, longest := abs(step).max())
-        if longest < 1e-6:
-            break
+    strengths, _, _ = fit_bradley_terry(signs, points, games, prior)
     return dict(zip(places, strengths.tolist(), strict=True))

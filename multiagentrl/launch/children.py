@@ -37,22 +37,45 @@ class EndedError(MultiagentError):
         self.ending, self.last_output = ending, last_output
 
 
-class _Channel:
-    """Values in both directions, in the codec's form, which can hold no code."""
+class Channel:
+    """Whole messages over a socket, with one system call for each. Those are most of a small one's cost."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket, self._lock = connection, threading.RLock()
+    def __init__(self, end: socket.socket) -> None:
+        self._socket, self._lock = end, threading.RLock()
 
-    def write(self, value: Any) -> None:
-        data = _framed(value)
-        with self._lock, contextlib.suppress(OSError):  # the other side has gone
-            self._socket.sendall(data)
+    def send(self, message: bytes) -> None:
+        with self._lock, contextlib.suppress(OSError):  # the other side has gone, which its reader finds
+            self._socket.sendall(_LENGTH.pack(len(message)) + message)
 
-    def __iter__(self) -> Iterator[Any]:
-        decode = Decoder(max_items=float("inf")).decode
-        with contextlib.suppress(OSError, MultiagentError), self._socket.makefile("rb") as file:
+    def __iter__(self) -> Iterator[bytes]:
+        with contextlib.suppress(OSError), self._socket.makefile("rb") as file:
             while len(header := file.read(_LENGTH.size)) == _LENGTH.size:
-                yield decode(file.read(*_LENGTH.unpack(header)))
+                if len(message := file.read(size := _LENGTH.unpack(header)[0])) == size:
+                    yield message
+
+    def values(self) -> Iterator[Any]:
+        """Of messages in the codec's form, which can hold no code."""
+        with contextlib.suppress(MultiagentError):
+            yield from map(Decoder(max_items=float("inf")).decode, self)
+
+    def shut(self, way: int) -> None:
+        """Also wakes a thread that waits on it."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(way)
+
+
+def handle_of(end: socket.socket) -> int | str:
+    """For a child's `channel_at`. It inherits a descriptor, but Windows hands a socket over as data."""
+    if sys.platform == "win32":
+        from multiprocessing.reduction import ForkingPickler
+
+        return bytes(ForkingPickler.dumps(end)).hex()
+    return end.fileno()
+
+
+def channel_at(handle: int | str) -> Channel:
+    end = socket.socket(fileno=handle) if isinstance(handle, int) else pickle.loads(bytes.fromhex(handle))
+    return Channel(end)
 
 
 class Child:
@@ -69,15 +92,14 @@ class Child:
     ) -> None:
         """What a `quiet` child prints is not passed on. `preload` has modules that children may share."""
         self._socket, theirs = owned_socket_pair()
-        self._channel, self._tail, self._on_log = _Channel(self._socket), "", on_log
+        self._channel, self._tail, self._on_log = Channel(self._socket), "", on_log
         self._outbox, self._answers = queue.SimpleQueue[bytes | None](), queue.SimpleQueue[Any]()
-        self._outbox.put(_framed(task))
+        self.send(task)
         (output, stdout), (errors, stderr), (self._faults, faults) = os.pipe(), os.pipe(), os.pipe()
         with theirs:
-            handle = theirs.fileno() if sys.platform != "win32" else _pickled(theirs)
             descriptors = {1: stdout, 2: stderr} | {own: own for own in (theirs.fileno(), faults, *pass_fds)}
             try:
-                arguments = [function, handle, faults]
+                arguments = [function, handle_of(theirs), faults]
                 self._process = Process.of_function(
                     f"{__name__}:_run", arguments, descriptors, [__name__, *preload]
                 )
@@ -94,13 +116,12 @@ class Child:
 
     def send(self, value: Any) -> None:
         """Put a value in the child's `parent().inbox`. This never waits, even for a child that is stuck."""
-        self._outbox.put(_framed(value))
+        self._outbox.put(Encoder().encode(value))
 
     def _write_input(self) -> None:
-        with contextlib.suppress(OSError):  # it has died, which `next_answer` reports
-            for data in iter(self._outbox.get, None):
-                self._socket.sendall(data)
-            self._socket.shutdown(socket.SHUT_WR)
+        for message in iter(self._outbox.get, None):
+            self._channel.send(message)
+        self._channel.shut(socket.SHUT_WR)
 
     def _read_output(self, pipe: int, stream: str | None) -> None:
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -114,11 +135,10 @@ class Child:
     def _await_ending(self) -> None:
         self._process.wait()
         self._reader.join(_OUTPUT_SECONDS)
-        with contextlib.suppress(OSError):  # a helper that it forked may hold the other end open
-            self._socket.shutdown(socket.SHUT_RD)
+        self._channel.shut(socket.SHUT_RD)  # a helper that it forked may hold the other end open
 
     def _read_answers(self) -> None:
-        for kind, *content in self._channel:
+        for kind, *content in self._channel.values():
             if kind == "log":
                 self._on_log(*content)
             else:
@@ -167,20 +187,9 @@ class Child:
         self._socket.close()
 
 
-def _framed(value: Any) -> bytes:
-    return _LENGTH.pack(len(data := Encoder().encode(value))) + data
-
-
 def _started(function: Callable[..., None], *arguments: Any) -> threading.Thread:
     (thread := threading.Thread(target=function, args=arguments, daemon=True)).start()
     return thread
-
-
-def _pickled(connection: socket.socket) -> str:
-    """Windows hands a socket over in this way."""
-    from multiprocessing.reduction import ForkingPickler
-
-    return bytes(ForkingPickler.dumps(connection)).hex()
 
 
 class Parent(logging.Handler):
@@ -188,19 +197,19 @@ class Parent(logging.Handler):
 
     current: "Parent"
 
-    def __init__(self, channel: _Channel) -> None:
+    def __init__(self, channel: Channel) -> None:
         super().__init__()
         self._channel = channel
         self.inbox = queue.SimpleQueue[Any]()  # what the parent sends, and then None
 
     def read_input(self, stop: threading.Event) -> None:
-        for value in self._channel:
+        for value in self._channel.values():
             self.inbox.put(value)
         stop.set()
         self.inbox.put(None)
 
     def write(self, *record: Any) -> None:
-        self._channel.write(record)
+        self._channel.send(Encoder().encode(record))
 
     def emit(self, record: logging.LogRecord) -> None:
         self.write("log", record.levelno, _valid(record.getMessage()))
@@ -223,10 +232,7 @@ def answer(value: Any) -> None:
 def _run(function: str, handle: int | str, faults: int) -> None:
     if sys.platform != "win32":
         faulthandler.enable(faults, all_threads=False)
-    connection = (
-        socket.socket(fileno=handle) if isinstance(handle, int) else pickle.loads(bytes.fromhex(handle))
-    )
-    Parent.current, stop = Parent(_Channel(connection)), threading.Event()
+    Parent.current, stop = Parent(channel_at(handle)), threading.Event()
     log.addHandler(parent())
     log.setLevel(logging.INFO)
     log.propagate = False
