@@ -4,6 +4,7 @@ python -m benchmarks.wide [WORD ...]     only the cases whose names hold a WORD
 """
 
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -11,6 +12,8 @@ from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import numpy as np
 
 import multiagentrl
 from benchmarks.league.kuhn import KuhnPoker
@@ -20,6 +23,8 @@ from multiagentrl.transport.keys import create_key
 from tests.support.processes import ControllerProcess
 
 PROGRAM = Path(multiagentrl.__file__).parent / "cli/template/exec/game.py"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+HOUSE = ("run", EXAMPLES / "heating.py", "--agents-from", EXAMPLES / "heating.py")
 
 
 def separate(simulator, agent, keyed, **settings):
@@ -45,6 +50,16 @@ def report_seconds():
     with tempfile.TemporaryDirectory() as folder:
         multiagentrl.run("gym:CartPole-v1", options={"vector": True}, test_games=10**6, out=folder)
         return command("report", folder)[0]
+
+
+def from_log(lines):
+    """A thermostat's decisions."""
+    states = np.random.default_rng(0).uniform([17, -2, 0, 0], [23, 10, 24, 48], (lines, 4)).round(2)
+    with tempfile.TemporaryDirectory() as folder:
+        with (log := Path(folder, "log.jsonl")).open("w") as file:
+            for state in states.tolist():
+                print(json.dumps({"state": state, "action": 2 * (state[0] < 20)}), file=file)
+        return command(*HOUSE, "--agent=ppo", "--learn-games=0", "--imitate", log)
 
 
 RATES = {
@@ -122,6 +137,23 @@ COMMANDS = {
     "vacuum, 2,000 games": ("run", "vacuum", "--test-games", 2000),
     "pacman, ten times the default games": ("run", "pacman", "--learn-games", 200_000, "--test-games", 5000),
     "compare vacuum": ("compare", "vacuum"),
+    **{
+        f"features: {name}, {games:,} games": (*HOUSE, f"--{phase}-games={games}", *options)
+        for name, phase, options in (
+            ("a rule", "test", ["--agent=Rule"]),
+            ("a rule and a baseline", "test", ["--agent=Rule", "--baseline=Rule"]),
+            ("ppo", "learn", ["--agent=ppo"]),
+            ("ppo with a requirement", "learn", ["--agent=ppo", "--require=cold_hours<=0.5"]),
+            ("ppo with a teacher", "learn", ["--agent=ppo", "--imitate=Rule"]),
+        )
+        for games in (500, 5000)
+    },
+    **{
+        f"features: an entry in its own process, {games:,} games": (
+            *("compare", *HOUSE[1:], "--agent=Rule", "--agent=random", f"--test-games={games}"),
+        )
+        for games in (500, 5000)
+    },
 }
 
 
@@ -133,6 +165,9 @@ def main(words):
         print(f"| {name} | {RATES[name]():,.0f} steps a second |", flush=True)
     for name in filter(is_wanted, COMMANDS):
         print("| {} | {:.1f} s, {:.0f} MB |".format(name, *command(*COMMANDS[name])), flush=True)
+    for lines in (10**5, 10**6):
+        if is_wanted(name := f"features: a log of {lines:,} lines"):
+            print("| {} | {:.1f} s, {:.0f} MB |".format(name, *from_log(lines)), flush=True)
     if is_wanted(name := "report of a million games"):
         print(f"| {name} | {report_seconds():.1f} s |")
 
