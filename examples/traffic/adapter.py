@@ -72,7 +72,7 @@ class Traffic(core.Simulator):
     fixed_plan: ignore the agents
     """
 
-    default_agents = {"light": "ppo:discount=0.9,rate=0.002"}
+    default_agents = {"light": "ppo:discount=0.9"}
     learn_games, test_games = 36, 5
     max_parallel = 1  # libsumo holds one simulation in a process; use --workers for more
 

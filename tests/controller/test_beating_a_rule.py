@@ -154,6 +154,13 @@ def test_each_learner_starts_near_its_teacher_and_stays_there(tmp_path, agent, k
     assert result.summary["learn"]["games"] == 100
 
 
+@pytest.mark.parametrize(("games", "update_every"), [(20, 1), (200, 4)])
+def test_an_update_waits_for_a_worlds_games_only_if_the_budget_has_many_worlds(dial, games, update_every):
+    result = dial("ppo:rollout=4,games_per_world=4", learn_games=games, parallel=1, test_games=0)
+    updated = [int(row["game"]) for row in rows(result.folder / "figures.csv") if row["figure"] == "kl"]
+    assert set(np.diff(updated[-10:])) == {update_every}
+
+
 def test_a_run_that_is_stopped_in_a_lesson_goes_on_to_the_same_result(dial, tmp_path):
     class Stopping(Watcher):
         def on_evaluation(self, evaluation):

@@ -24,6 +24,7 @@ from multiagentrl.agents.deep.states import split_rows
 from multiagentrl.common.terms import Array, Box, Parts, Phase
 
 _USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.12
+_FEWEST_UPDATES = 40
 _MOST_STRETCH = 32  # of a rollout, so that it holds all the games on a world
 _FIRST_ACTOR_SHARE = 0.02  # of the rate, after imitating
 _LAST_SPREAD = 0.2  # of exploring after imitating, as a share of the first
@@ -54,7 +55,7 @@ class PPO(NeuralLearner[Batch]):
     """Proximal policy optimisation, for discrete or continuous actions, or actions of several parts."""
 
     discount: float = 0.995
-    rate: float = 0.005
+    rate: float = 0.008
     rollout: int | None = None  # steps between updates, over all games and agents; 512 if they fit
     epochs: int = 4  # passes over a rollout
     batch: int = 256  # steps in one gradient
@@ -72,6 +73,7 @@ class PPO(NeuralLearner[Batch]):
 
     imitation_options: ClassVar[Mapping[str, Any]] = {
         **NeuralLearner.imitation_options,
+        "rate": 0.005,
         "deterministic": True,
         "max_kl": 0.06,
         "clip": 0.35,
@@ -100,7 +102,7 @@ class PPO(NeuralLearner[Batch]):
         """
         if has_continuous_actions:
             return {}
-        damping = {"entropy_weight": 0.3, "kl_weight": 0.3, "cooldown": 0.4}
+        damping = {"rate": 0.005, "entropy_weight": 0.3, "kl_weight": 0.3, "cooldown": 0.4}
         return damping | {"trace": 0.1, "filters": 128, "epochs": 2, "rollout": 1024, "batch": 512}
 
     def make_critic(self, inputs: int) -> nn.Module:
@@ -316,10 +318,11 @@ class PPO(NeuralLearner[Batch]):
         )
         outcome = t.rewards, t.next_states, t.terminated, t.truncated, np.full(len(t), t.durations)
         contexts = self._last_context.take(seats, 0), self._context(seats)
-        # One update needs all of a world's games, even if they follow each other.
+        # An update waits for all of a world's games, unless the budget would then have too few updates.
         if self.slot_count < self.games_per_world:
             are_last = (t.terminated | t.truncated) & ((t.games + 1) % self.games_per_world == 0)
-            self._is_world_open = not are_last.any()
+            worlds = (t.games.max() + 1) / self.games_per_world
+            self._is_world_open = not are_last.any() and worlds > _FEWEST_UPDATES * super()._run_progress
         self._gather(Rollout(seats, t.steps, t.states, *choice, *outcome, *contexts, self._worlds(t)))
 
     def _context(self, seats: Array) -> Array:

@@ -24,7 +24,7 @@ from multiagentrl.common.terms import Array, Box, Parts
 _TARGET_ENTROPY = -1.0, -3.0  # for each number of an action, at the start and the end of learning
 _NORMAL_WIDTH = math.sqrt(2 * math.pi * math.e)  # the exponential of a standard normal's entropy
 _FIRST_TEMPERATURE = 0.03  # in the unit of values
-_DEPARTURE_WEIGHT = 0.03  # of the actor's squared distance from its teacher. It falls with the rate
+_DEPARTURE_WEIGHT = 0.02  # of the actor's squared distance from its teacher
 
 
 class TwinCritics(nn.Module):
@@ -103,7 +103,7 @@ class SAC(OffPolicyLearner):
         if self.online.teacher is not None:  # it stays near, and explores no wider than it was taught to
             taught, spread = self.online.taught(batch.states)
             distance = ((actions - taught) / spread).square().mean()
-            policy_loss = policy_loss + _DEPARTURE_WEIGHT * self._rate_share * distance
+            policy_loss = policy_loss + _DEPARTURE_WEIGHT * distance
             target_entropy = min(target_entropy, float((spread * _NORMAL_WIDTH).log().sum()))
         self.log_figures(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         return value_loss + policy_loss + self.temperature.log * (entropy - target_entropy)  # type: ignore[no-any-return]
