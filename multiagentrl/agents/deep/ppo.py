@@ -24,6 +24,7 @@ from multiagentrl.agents.deep.states import split_rows
 from multiagentrl.common.terms import Array, Box, Parts, Phase
 
 _USUAL_ROLLOUT, _USUAL_ENTROPY_WEIGHT = 512, 0.12
+_DISCRETE_RATE, _CONTINUOUS_RATE = 0.008, 0.005
 _FEWEST_UPDATES = 40
 _MOST_STRETCH = 32  # of a rollout, so that it holds all the games on a world
 _FIRST_ACTOR_SHARE = 0.02  # of the rate, after imitating
@@ -55,7 +56,7 @@ class PPO(NeuralLearner[Batch]):
     """Proximal policy optimisation, for discrete or continuous actions, or actions of several parts."""
 
     discount: float = 0.995
-    rate: float = 0.008
+    rate: float | None = None  # type: ignore[assignment]  # 0.008, or 0.005 if any action is continuous
     rollout: int | None = None  # steps between updates, over all games and agents; 512 if they fit
     epochs: int = 4  # passes over a rollout
     batch: int = 256  # steps in one gradient
@@ -285,7 +286,7 @@ class PPO(NeuralLearner[Batch]):
 
     @property
     def _rate(self) -> float:
-        return super()._rate * (1.0 if self._has_imitated else self._slowing)
+        return self._first_rate * self._rate_share * (1.0 if self._has_imitated else self._slowing)
 
     @property
     def _actor_share(self) -> float:
@@ -347,6 +348,7 @@ class PPO(NeuralLearner[Batch]):
     def prepare(self) -> None:
         super().prepare()
         self._rollout = self.rollout or _USUAL_ROLLOUT
+        self._first_rate = self.rate or (_CONTINUOUS_RATE if self._head.continuous_size else _DISCRETE_RATE)
         # A Gaussian's entropy has no maximum, so a bonus for it would only add noise.
         usual = 0.0 if self._head.continuous_size else _USUAL_ENTROPY_WEIGHT
         self._first_entropy_weight = usual if self.entropy_weight is None else self.entropy_weight
@@ -355,7 +357,12 @@ class PPO(NeuralLearner[Batch]):
         self._last_context: Array = np.zeros((self.seat_count, 0), np.float32)
 
     def settled(self) -> Mapping[str, str | float]:
-        return {**super().settled(), "rollout": self._rollout, "entropy_weight": self._first_entropy_weight}
+        own = {
+            "rate": self._first_rate,
+            "rollout": self._rollout,
+            "entropy_weight": self._first_entropy_weight,
+        }
+        return {**super().settled(), **own}
 
     def _make_head(self) -> ActionHead:
         if isinstance(self.actions, Box):
