@@ -110,7 +110,7 @@ MEASURES = {
     "CartPole, array version": partial(
         ours.rate, CARTPOLE, "random", test_games=524_288, options={"vector": True}
     ),
-    "The tutorial's loop": partial(ours.rate, subjects.TutorialLoop, "q-learning", "learn", learn_games=400),
+    "An own loop": partial(ours.rate, subjects.OwnLoop, "q-learning", "learn", learn_games=400),
     "In process, microseconds a step": _own_microseconds,
     "Neural, DQN runs a minute": partial(_neural, "own", "dqn"),
     "Stable-Baselines3 DQN": partial(_neural, "peer", "dqn"),
@@ -142,7 +142,7 @@ TARGETS = [
     Target("CartPole, 256 games", 0.85, "Y"),
     Target("CartPole, 256 games", 5, "AsyncVectorEnv"),
     Target("CartPole, array version", 40, "Y"),
-    Target("The tutorial's loop", 1.5, "ZeroMQ echo"),
+    Target("An own loop", 1.5, "ZeroMQ echo"),
     Target("States of 1 MB", 0.7, "ZeroMQ, 1 MB"),
     Target("In process, microseconds a step", 15),
     Target("PPO, CartPole", 2, "SBX"),

@@ -90,8 +90,8 @@ class Tally(core.BaseControllerAgent):
         return self.total
 
 
-class TutorialLoop(core.BaseExperiment):
-    """The tutorial's loop: two States and a Reward for each step."""
+class OwnLoop(core.BaseExperiment):
+    """An own loop: two States and a Reward for each step."""
 
     def __init__(self):
         super().__init__()

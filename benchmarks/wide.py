@@ -18,7 +18,7 @@ import numpy as np
 import multiagentrl
 from benchmarks.league.kuhn import KuhnPoker
 from benchmarks.ours import SUBJECTS, command, rate
-from benchmarks.subjects import Births, Count, TutorialLoop, Unlike
+from benchmarks.subjects import Births, Count, OwnLoop, Unlike
 from multiagentrl.transport.keys import create_key
 from tests.support.processes import ControllerProcess
 
@@ -89,10 +89,8 @@ RATES = {
     "pacman, random, in process": partial(rate, "pacman", "random", test_games=30_000, in_process=True),
     "pacman, random, separate processes": partial(separate, "pacman", "random", False, test_games=30_000),
     "pacman, random, with a key": partial(separate, "pacman", "random", True, test_games=30_000),
-    "tutorial's loop, with a key": partial(
-        separate, TutorialLoop, "Tally", True, phase="learn", learn_games=200
-    ),
-    "tutorial's loop, q-learning": partial(rate, TutorialLoop, "q-learning", "learn", learn_games=200),
+    "own loop, with a key": partial(separate, OwnLoop, "Tally", True, phase="learn", learn_games=200),
+    "own loop, q-learning": partial(rate, OwnLoop, "q-learning", "learn", learn_games=200),
     **{
         f"{agents:,} agents in a game, {agent}": partial(
             rate, Count, agent, "learn", options={"agents": agents}, learn_games=games // agents or 2
