@@ -9,6 +9,7 @@ import numpy as np
 from multiagentrl.common.terms import Array
 
 _FEW_DEGREES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+_ROUNDING = 1e-12  # as a share of a sum
 _MOST_PLACES = 9  # on either side of the point. Beyond them, a number has an exponent
 
 
@@ -102,9 +103,16 @@ def mean_ci95(values: Array) -> float | None:
     return mean.ci95
 
 
+def differences(ours: Array, theirs: Array) -> Array:
+    """The same rewards in another order give a sum that differs by rounding, which is no difference."""
+    sizes = np.maximum(abs(ours), abs(theirs))
+    usual = np.median(np.append(np.nan_to_num(sizes), 0.0))  # for sums that cancel
+    return np.where(abs(ours - theirs) < _ROUNDING * np.maximum(sizes, usual), 0.0, ours - theirs)
+
+
 def paired(ours: Array, theirs: Array) -> dict[str, Any]:
     """Compares two players' values on the same worlds, where both have one. If none do, it is empty."""
-    is_known = ~np.isnan(gaps := ours - theirs)
+    is_known = ~np.isnan(gaps := differences(ours, theirs))
     if not len(gaps := gaps[is_known]):
         return {}
     means = {"mean": theirs[is_known], "difference": gaps, "higher": gaps > 0, "lower": gaps < 0}

@@ -13,6 +13,7 @@ import numpy as np
 from multiagentrl.common.errors import require, unknown
 from multiagentrl.common.options import check_options, parse_agent
 from multiagentrl.common.statistics import (
+    differences,
     fit_bradley_terry,
     mean_of_known,
     repeat_length,
@@ -215,7 +216,7 @@ class _Table:
         self._scores: dict[Pair, Array] = {}
         for pair, both in results.items():
             first, second = (one.team.net_wins for one in both) if has_winners else self._returns[pair]
-            lead = np.sign(np.nan_to_num(first - second))
+            lead = np.sign(np.nan_to_num(differences(first, second)))
             self._scores[pair] = np.array([1 + lead, 1 - lead]) / 2
             self._distinct[pair] = max(self._distinct[pair], repeat_length(lead.T))
             self._fill_in(cells[pair], self._scores[pair][0], self._returns[pair][0], self._distinct[pair])

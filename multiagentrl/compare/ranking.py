@@ -9,6 +9,7 @@ import numpy as np
 
 from multiagentrl.common.self_play import returns_cancel
 from multiagentrl.common.statistics import (
+    differences,
     interquartile_mean,
     mean_ci95,
     mean_of_known,
@@ -222,7 +223,7 @@ def _compare_learning(learners: list[tuple[Standing, GameResults]], is_by_steps:
 
 def _gap(own: GameResults, other: GameResults) -> tuple[float | None, float | None]:
     """The mean difference on the same worlds, and half the width of its interval."""
-    gaps = own.team.returns - other.team.returns
+    gaps = differences(own.team.returns, other.team.returns)
     if np.isnan(gaps).all():
         return None, None
     distinct = gaps[:, : distinct_games(own, other)]
@@ -238,7 +239,7 @@ def _pair_figures(standing: Standing, own: GameResults, leader: GameResults) -> 
         figure.difference, figure.higher, figure.lower = pair["difference"], pair["higher"], pair["lower"]
         # Seeds share their worlds, so the games of all seeds are not independent observations.
         games = max(distinct, repeat_length(np.vstack([ours, theirs]).T))
-        figure.difference_ci95 = seeds_by_games_ci95((ours - theirs)[:, :games], has_learned)
+        figure.difference_ci95 = seeds_by_games_ci95(differences(ours, theirs)[:, :games], has_learned)
 
 
 def distinct_games(*entries: GameResults) -> int:

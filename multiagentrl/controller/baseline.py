@@ -7,7 +7,7 @@ import numpy as np
 
 from multiagentrl.common import limits
 from multiagentrl.common.seeds import world_seeds
-from multiagentrl.common.statistics import paired
+from multiagentrl.common.statistics import differences, paired
 from multiagentrl.common.terms import Array, Phase
 from multiagentrl.controller.games import Substitute, Substitutions
 from multiagentrl.controller.plan import Plan
@@ -74,7 +74,7 @@ class Baseline:
         behind = [
             (gaps.item(game), game, team)
             for team in teams
-            for gaps in [ours[team, ""] - theirs[team, ""]]
+            for gaps in [differences(ours[team, ""], theirs[team, ""])]
             for game in np.argsort(gaps, kind="stable")[:_WORST_WORLDS].tolist()
             if gaps[game] < 0
         ]

@@ -4,6 +4,7 @@ import pytest
 from multiagentrl.common.statistics import (
     interquartile_mean,
     mean_ci95,
+    paired,
     percent,
     repeat_length,
     seeds_by_games_ci95,
@@ -86,3 +87,8 @@ def test_the_interval_chooses_the_digits(mean, ci95, text):
 
 def test_a_share_is_never_rounded_to_all_or_none():
     assert list(map(percent, (0, 0.00002, 0.5, 0.9996, 1))) == ["0.0%", "0.002%", "50.0%", "99.96%", "100.0%"]
+
+
+def test_sums_that_differ_only_by_rounding_are_a_tie():
+    ours, theirs = np.array([0.1 + 0.2, 0.1 + 0.2 - 0.3, 1, 1]), np.array([0.3, 0, 1 + 1e-9, 1])
+    assert (paired(ours, theirs)["higher"], paired(ours, theirs)["lower"]) == (0, 0.25)
