@@ -14,10 +14,10 @@ from multiagentrl.common.terms import Array
 
 _GAMES_TO_SEND_A_FIGURE = 10
 _FORM = re.compile(r"\s*(.*\S)\s*(<=|>=)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*")
-_MARGIN = 0.25  # in standard deviations of a game's figure: over two standard errors of 100 test games
+_MARGIN = 0.4  # in standard deviations of a game's figure: four standard errors of 100 test games
 # These three are shares of the learn phase: that the averages span, in which the price can grow by a factor
-# of e, and after which it only rises, so that learning ends on the safe side.
-_WINDOW, _GROWTH_TIME, _SETTLED = 0.05, 0.04, 0.6
+# of e, and after which it only rises. A later fall breaks the limit when the rate is too low to mend that.
+_WINDOW, _GROWTH_TIME, _SETTLED = 0.05, 0.04, 0.3
 _GAMES_FOR_UNIT, _FIRST_PRICE, _MOST_LOG_PRICE = 16, 0.1, 12.0
 _DOMINANT_PACE = (
     0.12  # of growth, once the price drowns the rewards. More of it then only makes learning noisy
