@@ -53,7 +53,9 @@ def _zoo(agent):
 
 
 def _ppo(simulator, options, steps, parallel):
-    return ours.rate(simulator, f"ppo:{options}", "learn", learn_steps=steps, parallel=parallel)
+    """With plain Adam and no bonuses, so that it does the same work as the peer."""
+    agent = f"ppo:{options},precondition=false,curiosity=0,entropy_weight=0"
+    return ours.rate(simulator, agent, "learn", learn_steps=steps, parallel=parallel)
 
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -87,7 +89,9 @@ MEASURES = {
     "PPO, simple_spread": partial(
         ours.rate, EXAMPLES / "spread_mappo.toml", None, "learn", learn_steps=60_000, parallel=32
     ),
-    "PPO, recurrent": partial(_ppo, CARTPOLE, "recurrent=true,epochs=4", trainers.RECURRENT_STEPS, 8),
+    "PPO, recurrent": partial(
+        _ppo, CARTPOLE, "recurrent=true,rollout=1024,epochs=4", trainers.RECURRENT_STEPS, 8
+    ),
     "PPO, pictures": partial(
         _ppo, "gym:benchmarks.pixels:Pixels-v0", "rollout=1024,epochs=4", trainers.PICTURE_STEPS + 64, 8
     ),
