@@ -1,7 +1,18 @@
-"""The endurance trials of docs/running.md at full size. Each raises if it fails.
+"""The endurance trials at full size; the tests run them small. Each raises if it fails.
 
-python -m benchmarks.endurance [cuts] [kills] [slow] [flood] [crowd] [churn] [cluster] [workers]
-[crashes] [dask-workers] [long-table]
+python -m benchmarks.endurance [TRIAL ...]
+
+cuts          A relay cuts the link 200 times. `games.csv` equals the undisturbed run's.
+kills         Either process is killed 50 times. `games.csv` and the policy equal the unbroken run's.
+slow          A slow run is killed or stopped 50 times. Only games in flight or not yet saved are lost.
+flood         100,000 bad requests reach a controller of 1 GB. Each is answered, and a neighbour is unharmed.
+crowd         200 adapters connect at once. Each gets the result that it gets alone.
+churn         After 2,000 experiments, the controller's memory and descriptors are level.
+cluster       One of two Dask workers is killed during a comparison. The ranking equals the local pool's.
+crashes       A simulator is killed 100 times. The run ends by itself, with every game once.
+workers       The rate of eight workers beside one.
+dask-workers  The same on Dask, in another network namespace.
+long-table    The memory and seconds of a resume after ten million rows.
 """
 
 import contextlib

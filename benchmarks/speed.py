@@ -2,7 +2,14 @@
 
 python -m benchmarks.speed [--rounds N] [WORD ...]     only the targets whose names hold a WORD
 
-The rows beside SBX, PufferLib and RLlib need $PEERS: a folder with the venvs that docs/performance.md lists.
+It needs `pip install ".[dev]" dm-env-rpc stable-baselines3 box2d`. The other trainers' requirements
+conflict, so the folder $PEERS has a venv for each, with PyTorch and these packages:
+
+sbx     this package, sbx-rl, sb3-contrib, box2d, pygame
+puffer  pufferlib-core
+ray     ray[rllib], msgpack_numpy
+
+peers.py and trainers.py state the peers' settings.
 """
 
 import argparse
