@@ -37,7 +37,8 @@ def adapter_options() -> list[str]:
     setting = os.environ.get
     simulator = setting("SIMULATOR") or (str(MOUNT) if (MOUNT / "adapter.py").is_file() else "pacman")
     options = [simulator, "--name", setting("EXPERIMENT") or slug(simulator)]
-    options += ["--share", "--expect", setting("REPLICAS") or "1"]
+    if (replicas := setting("REPLICAS") or "1") != "1":
+        options += ["--share", "--expect", replicas]
     options += [f"{option}={setting(name)}" for name, option in SINGLE.items() if setting(name)]
     options += [
         f"{option}={word}" for name, option in REPEATED.items() for word in shlex.split(setting(name, ""))

@@ -73,7 +73,8 @@ class Identity(msgspec.Struct):
             _comparable(key, value) if type(value) is str else value
             for key, value in sorted(self.settings.items())
         ]
-        return hashlib.sha256(encode([name, values, sorted(self.digests.items())])).hexdigest()[:32]
+        inputs = [sorted(own.items()) for own in (self.digests, self.conditions)]
+        return hashlib.sha256(encode([name, values, inputs])).hexdigest()[:32]
 
 
 def identify(declared: Declarations, plan: Plan, agent_sources: Sequence[str] = ()) -> Identity:

@@ -134,7 +134,8 @@ class ExperimentManager:
 
     def _finished(self, declared: Declarations, folder: RunFolder) -> Finished | None:
         plan = Plan(declared, self._config.registry)
-        if folder.read_status().digest != identify(declared, plan).digest(plan.settings.name):
+        identity = identify(declared, plan, self._config.registry.sources)
+        if folder.read_status().digest != identity.digest(plan.settings.name):
             return None
         notice = (
             f"The experiment {plan.settings.name} has finished already. To play it again, give another name."

@@ -336,3 +336,21 @@ def test_a_worker_that_comes_long_after_the_end_says_so_and_starts_nothing(start
         multiagentrl.run(Corridor, "random", controller=restarted.endpoint, seed=1, **settings).folder.name
         == "x-2"
     )
+
+
+def test_a_finished_shared_run_does_not_stand_in_for_other_agent_code_or_another_cut_off(
+    start_controller, tmp_path
+):
+    def shared_run(place, **settings):
+        (file := tmp_path / "fixed.py").write_text(
+            "from multiagentrl import core\n"
+            "class Fixed(core.BaseControllerAgent):\n"
+            "    learns = False\n"
+            f"    def act(self, state, legal_actions, explore): return legal_actions[{place}]\n"
+        )
+        endpoint = start_controller("--agents-from", file).endpoint
+        settings |= {"name": "x", "share": True, "test_games": 3}
+        return multiagentrl.run(Corridor, "Fixed", controller=endpoint, **settings).folder.name
+
+    names = [shared_run(0), shared_run(0), shared_run(-1), shared_run(-1, test_game_steps=2)]
+    assert names == ["x", "x", "x-2", "x-3"]
