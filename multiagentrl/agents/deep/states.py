@@ -116,8 +116,9 @@ class StateEncoder:
         numbers, wholes = self._encode(states)
         if numbers.shape[1] != self.size:
             raise UsageError(
-                f"its network takes states of {self.size} numbers, but this one has {numbers.shape[1]}, "
-                "counting a flag for each value of a word or a discrete part. "
+                f"its network takes states of {self.size} numbers, but this one has {numbers.shape[1]}. "
+                "The first state sets that size, unless a space is declared. Look in both for a word or "
+                "a None in place of a number, since each counts as many flags. "
                 "For a list that varies in length, declare a sequence in the state's space"
             )
         return make_rows(numbers, wholes)
