@@ -15,13 +15,10 @@ from multiagentrl.common.terms import Array
 _GAMES_TO_SEND_A_FIGURE = 10
 _FORM = re.compile(r"\s*(.*\S)\s*(<=|>=)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*")
 _MARGIN = 0.4  # in standard deviations of a game's figure: four standard errors of 100 test games
-# These three are shares of the learn phase: that the averages span, in which the price can grow by a factor
-# of e, and after which it only rises. A later fall breaks the limit when the rate is too low to mend that.
-_WINDOW, _GROWTH_TIME, _SETTLED = 0.05, 0.04, 0.3
-_GAMES_FOR_UNIT, _FIRST_PRICE, _MOST_LOG_PRICE = 16, 0.1, 12.0
-_DOMINANT_PACE = (
-    0.12  # of growth, once the price drowns the rewards. More of it then only makes learning noisy
-)
+# Shares of the learn phase: that the averages span, and in which the price can grow by a factor of e.
+_WINDOW, _GROWTH_TIME = 0.05, 0.04
+_GAMES_FOR_UNIT, _FIRST_PRICE, _MOST_LOG_PRICE = 16, 0.5, 12.0
+_DOMINANT_PACE = 0.12  # of growth, once the price drowns the rewards and more only makes learning noisy
 
 
 class Requirement(NamedTuple):
@@ -43,7 +40,11 @@ class Requirement(NamedTuple):
 
 
 class Multiplier(msgspec.Struct):
-    """A Lagrange multiplier. It moves by factors, since the right price may be of any size."""
+    """A Lagrange multiplier. It moves by factors, since the right price may be of any size.
+
+    Its integral never falls. A cautious teacher starts far within the limit, and a price that fell then
+    would not be back before the learner had gone far beyond it.
+    """
 
     games: int = 0
     progress: float = 0.0
@@ -67,10 +68,9 @@ class Multiplier(msgspec.Struct):
             )
         margin = _MARGIN * spread
         error = min(1.0, max(-1.0, excess / margin + 1)) if margin else (1.0 if excess > 0 else -1.0)
-        if may_move and (error > 0 or progress < _SETTLED):
-            pace = _DOMINANT_PACE if error > 0 and self.price * spread > return_spread > 0 else 1.0
-            moved = self.integral + pace * error * elapsed / _GROWTH_TIME
-            self.integral = min(_MOST_LOG_PRICE, max(-_MOST_LOG_PRICE, moved))
+        if may_move and error > 0:
+            pace = _DOMINANT_PACE if self.price * spread > return_spread > 0 else 1.0
+            self.integral = min(_MOST_LOG_PRICE, self.integral + pace * error * elapsed / _GROWTH_TIME)
         self.price = self.unit * math.exp(self.integral + error / 2)
 
 
