@@ -227,14 +227,15 @@ def test_only_a_neural_learner_with_learn_games_can_imitate_an_agent(dial):
         dial("ppo", imitate="Fixed", learn_games=0)
 
 
-def test_the_manuals_house_is_heated_for_less_than_by_its_rule_and_stays_warm(tmp_path):
+@pytest.mark.parametrize("seed", [0, 24])  # 24 ends cold if the price may fall late
+def test_the_manuals_house_is_heated_for_less_than_by_its_rule_and_stays_warm(tmp_path, seed):
     settings = {
         "agents_from": HEATING,
         "imitate": "Rule",
         "require": "cold_hours<=0.5",
         "out": tmp_path / "run",
     }
-    summary = multiagentrl.run(HEATING, "ppo", **settings).summary
+    summary = multiagentrl.run(HEATING, "ppo", seed=seed, **settings).summary
     pair = summary["baseline"]["teams"]["agent"]
     assert (pair["difference"] > pair["ci95"], summary["requirements"][0]["met"]) == (True, True)
 
